@@ -1,0 +1,1 @@
+"""The empirical likelihood on plain arrays: no labels, data frames or formulas."""

@@ -1,0 +1,99 @@
+"""Centred, orthonormal coordinates, in which units, origin and outliers cannot matter."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from .problem import Array
+
+PROBE = 2048  # rows enough to fix the coordinates, which need only be roughly orthonormal
+
+
+class DependentColumn(Exception):
+    """A column adds nothing to the constant and the columns before it. The caller knows its name."""
+
+    def __init__(self, index: int, by_rounding: bool = False) -> None:
+        super().__init__(index, by_rounding)
+        self.index, self.by_rounding = index, by_rounding
+
+
+def whitening(columns: Array) -> tuple[Array, Array]:
+    """A centre and a lower-triangular rotation that make the bulk of `columns` (one per row) orthonormal."""
+    if columns.shape[1] > 2 * PROBE:
+        try:
+            return _whitening(columns[:, :: columns.shape[1] // PROBE])
+        except DependentColumn:
+            pass  # a rare value may be all that sets the column apart
+    return _whitening(columns)
+
+
+def _whitening(columns: Array) -> tuple[Array, Array]:
+    d, n = columns.shape
+    median = np.sort(columns)[:, n // 2]
+    centred = columns - median[:, None]
+    distance = np.sort(np.abs(centred))
+    scale = distance[np.arange(d), (n - 1 + (distance == 0).sum(1)) // 2]
+    if not scale.all():
+        raise DependentColumn(int(scale.argmin()))
+    block = np.ones((d + 1, n))
+    np.divide(centred, scale[:, None], out=block[1:])
+    block *= 8 / np.maximum(np.abs(block).max(0), 8)  # a far row counts as much as one at the edge of the bulk
+    triangle = np.zeros((d + 1, d + 1))
+    triangle[:n] = lapack.dgeqrf(block.T)[0][: d + 1] / np.sqrt(n)
+    # What is left of a column must stand five digits clear of its rounding error.
+    offset = np.abs(median) / scale
+    lost = np.abs(triangle.diagonal()[1:]) < 1e-11 * (offset + 10)
+    if lost.any():
+        raise DependentColumn(int(lost.argmax()), bool(offset[lost.argmax()] > 1e4))
+    rotation = np.tril(lapack.dtrtri(triangle[1:, 1:])[0].T) / scale
+    return median + scale * triangle[0, 1:] / triangle[0, 0], rotation
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """The affine maps from the tilt's terms and the design's rows to their standardised forms."""
+
+    centre: Array
+    rotation: Array
+    origin: Array
+    design_map: Array
+
+    def terms(self, raw: Array) -> Array:
+        return _with_constant(raw, self.centre, self.rotation)
+
+    def design(self, rows: Array) -> Array:
+        return (rows - self.origin) @ self.design_map
+
+    def to_params(self, linear: Array) -> Array:
+        """The matrix from standardised slopes to the coefficients of h, where the raw terms are `linear @ h`."""
+        right = (self.rotation @ linear).T
+        size = len(right) * len(self.design_map)
+        return (self.design_map[:, None, :, None] * right[:, None]).reshape(size, size)
+
+
+def _with_constant(raw: Array, centre: Array, rotation: Array) -> Array:
+    terms = np.empty((len(raw) + 1, raw.shape[1]))
+    terms[0] = 1
+    np.matmul(rotation, raw - centre[:, None], out=terms[1:])
+    return terms
+
+
+def standardise(raw: Array, design: Array, sample: Array) -> tuple[Coordinates, Array, int]:
+    """The coordinates, each row's standardised terms, and the anchor: the sample whose tilt is held at zero.
+
+    The anchor owns the farthest row. That row's huge terms then stay out of the score, and the bounds that it
+    puts on the other samples lie along coordinate axes, where they cost no precision.
+    """
+    centre, rotation = whitening(raw)
+    terms = _with_constant(raw, centre, rotation)
+    high, low = terms[1:].argmax(), terms[1:].argmin()
+    farthest = high if terms[1:].flat[high] > -terms[1:].flat[low] else low
+    anchor = int(sample[farthest % len(sample)])
+    if design.shape[1] == len(design) - 1:
+        design_map = np.linalg.inv((design - design[anchor])[np.arange(len(design)) != anchor])
+    else:
+        design_map = whitening(design.T)[1].T
+    return Coordinates(centre, rotation, design[anchor], design_map), terms, anchor

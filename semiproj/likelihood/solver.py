@@ -1,0 +1,146 @@
+"""`solve(likelihood, restriction)`: the fit, and every refit behind a test, an interval or a resample."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+
+from .base import Likelihood
+from .curvature import solve_symmetric
+from .exponential import Exponential
+from .newton import MAX_ITERATIONS, Point, climb
+from .problem import BINS, CACHE, Array, Rows
+
+
+@dataclass(frozen=True)
+class Restriction:
+    """The slopes `offset + free @ anything`."""
+
+    offset: Array
+    free: Array
+
+    @classmethod
+    def fixed(cls, slopes: Array) -> Restriction:
+        return cls(slopes, np.zeros((len(slopes), 0)))
+
+    @classmethod
+    def linear(cls, matrix: Array, right: Array) -> Restriction:
+        """From independent equations `matrix @ slopes = right`.
+
+        Elimination keeps the free slopes on their own axes, which matters where an outlier pins one of them.
+        """
+        rank, size = matrix.shape
+        rotation, triangle, order = linalg.qr(matrix, pivoting=True)
+        solved = linalg.solve_triangular(triangle[:, :rank], np.column_stack([rotation.T @ right, triangle[:, rank:]]))
+        offset, free = np.zeros(size), np.zeros((size, size - rank))
+        offset[order[:rank]], free[order[:rank]], free[order[rank:]] = solved[:, 0], -solved[:, 1:], np.eye(size - rank)
+        return cls(offset, free)
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A maximum, or under separation a point at which the likelihood has reached its supremum.
+
+    The columns of `flat` are the directions of the slopes that the data leave undetermined; those of `free` are the
+    rest, or None for all.
+    """
+
+    point: Point
+    converged: bool
+    iterations: int
+    flat: Array
+    free: Array | None
+    covariance: Array  # of the slopes, from the curvature
+
+    def inverse_times(self, right: Array) -> Array:
+        return self.point.curvature.solve(right, self.free)
+
+    def released(self) -> Solution:
+        """The same point, with the covariance that it has once its restriction is lifted."""
+        return replace(self, free=None, covariance=_covariance(self.point, None))
+
+
+def _precision(likelihood: Likelihood) -> tuple[float, float]:
+    """The tolerance and the noise.
+
+    A far outlier makes the decrement fall to about 1 / reach at a wrong answer before it rebounds.
+    """
+    n = max(likelihood.problem.nobs, 100)
+    return min(1e-16 * n, 1e-4 / likelihood.reach), 1e-12 * n
+
+
+def solve(
+    likelihood: Likelihood,
+    restriction: Restriction | None = None,
+    *,
+    starts: Sequence[Array] = (),
+    maxiter: int = MAX_ITERATIONS,
+) -> Solution:
+    """Maximise from the best of `starts`, which must meet the restriction, or else from the default start."""
+    size, free = likelihood.n_inner, None if restriction is None else restriction.free
+    point = max(map(likelihood.evaluate, starts), key=lambda point: point.value, default=None)
+    if point is None or not point.value > 0:  # no better than homogeneity
+        start = likelihood.start()
+        if restriction is not None:
+            start[size:] = restriction.offset + free @ np.linalg.lstsq(free, start[size:])[0]
+        default = likelihood.evaluate(start)
+        point = point if point is not None and point.value > default.value else default
+    tolerance, noise = _precision(likelihood)
+    found = climb(likelihood.evaluate, point, tolerance=tolerance, noise=noise, free=free, maxiter=maxiter)
+    point, converged = found.point, bool(found.converged and found.point.value > -np.inf)
+
+    covariance, flat = _covariance(point, free), np.zeros((likelihood.n_slopes, 0))
+    drifting = np.abs(found.step).max(initial=0) * likelihood.reach > 1e-3
+    vague = np.abs(covariance.diagonal()).max(initial=0) * likelihood.problem.nobs > 1e9
+    if found.decrement < 1e-6 and (drifting or vague):
+        flat, free = _flat_directions(likelihood, point, free)
+        covariance = _covariance(point, free)
+    elif converged and found.iterations:
+        point = point._replace(z=point.z + found.step)  # the last step is too small to need checking
+    return Solution(point, converged, found.iterations, flat, free, covariance)
+
+
+def _covariance(point: Point, free: Array | None) -> Array:
+    information = point.curvature.information
+    if free is None:
+        return solve_symmetric(information, np.eye(len(information)))
+    return free @ solve_symmetric(free.T @ information @ free, free.T)
+
+
+def _flat_directions(likelihood: Likelihood, point: Point, free: Array | None) -> tuple[Array, Array | None]:
+    """Detect separation: at the supremum, the information along a separating direction has vanished."""
+    basis = np.eye(likelihood.n_slopes) if free is None else linalg.orth(free) if free.size else free
+    values, vectors = np.linalg.eigh(basis.T @ likelihood.levelled_information(point) @ basis)
+    vanished = np.abs(values) < 1e-12 * max(likelihood.problem.nobs, 100)
+    flat = basis @ vectors[:, vanished]
+    if not vanished.any():
+        return flat, free
+    return flat, basis @ Restriction.linear(vectors[:, vanished].T, np.zeros(vanished.sum())).free
+
+
+def warm_starts(likelihood: Likelihood, rows: Rows) -> list[Array]:
+    """For a large problem, the maximum on binned data, which is a step or two from the exact one."""
+    problem = likelihood.problem
+    bins = min(BINS, max(128, 2 * CACHE // len(problem.sizes)))
+    if not isinstance(likelihood, Exponential) or len(problem.values) > 1 or problem.atoms < 4 * bins:
+        return []
+    rough = solve(likelihood.on(problem.binned(rows, bins)[0]), maxiter=40)
+    return [rough.point.z] if rough.converged and not rough.flat.size else []
+
+
+def solve_replicates(likelihood: Exponential, counts: Array, start: Array) -> tuple[Array, Array, Array]:
+    """The parameters and maximum for a stack of tables, and which of them a few steps have settled."""
+    z, value = np.tile(start, (len(counts), 1)), np.zeros(len(counts))
+    waiting = np.ones(len(counts), bool)
+    tolerance, noise = min(1e-5, 1e-4 / likelihood.reach), _precision(likelihood)[1]
+    for maxiter in (2, 6):  # the slow few must not hold up the rest
+        stack = likelihood.on(likelihood.problem.with_counts(counts[waiting]))
+        found = climb(stack.evaluate, stack.evaluate(z[waiting]), tolerance=tolerance, noise=noise, maxiter=maxiter)
+        z[waiting], value[waiting] = found.point.z + found.step, found.point.value + found.decrement / 2
+        waiting[waiting] = ~found.converged
+        if not waiting.any():
+            break
+    return z, value, ~waiting
