@@ -1,0 +1,1 @@
+"""Density estimates from the fitted masses."""

@@ -1,0 +1,94 @@
+"""The coefficients of the paper's Eq. (4)/(5), their variances, and the rules that truncate them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from ..bases import Basis
+from ..likelihood.influence import Influence
+from ..likelihood.problem import Array, chunks
+from .curves import Curve
+from .evidence import Evidence
+from .tuning import TUNING
+from .warps import OnPoints, basis_name, span
+
+MAX_K = 512
+RULES = ("auto", "unbiased", "bosq", "threshold")
+
+
+def _rows(basis: Basis, k: int, y: Array) -> Array:
+    return basis(y, k).T
+
+
+def evaluate(basis: Basis, coef: Array, y: Array) -> Array:
+    return np.concatenate([np.zeros(0), *(basis(y[part], len(coef)) @ coef for part in chunks(len(y), len(coef) // 8))])
+
+
+def kernel(terms: list[tuple[Basis, Array]], y: Array, t: Array) -> Array:
+    """Of a sum of series whose coefficients are shrunk by the given factors."""
+    return np.asarray(sum(basis(y, len(factors)) * factors @ basis(t, len(factors)).T for basis, factors in terms))
+
+
+def longest(evidence: Evidence, basis: Basis) -> int:
+    """How many coefficients are worth a look: more with more data, but none so fine that it sees the rounding."""
+    if isinstance(basis, OnPoints):
+        return min(len(basis.points), 64)
+    k = int(np.clip(2.5 * np.sqrt(evidence.size), 8, 160))
+    step = evidence.domain.resolution
+    if step < 0.01 * evidence.spread or basis_name(basis) == "haar":
+        return k if not step or basis_name(basis) != "haar" else int(np.clip(np.ptp(basis.support) / step / 2, 2, k))
+    y = evidence.quantile(np.linspace(0.02, 0.98, 49))
+    y = y[(y > basis.support[0] + step / 8) & (y < basis.support[1] - step / 8)]
+    before, after = basis(y - step / 8, k), basis(y + step / 8, k)
+    # The turn of each function over one rounding step, in radians; the comb's own is 2 pi.
+    turn = 4 * np.sqrt(((after - before) ** 2).sum(0) / ((after**2 + before**2).sum(0) / 2 + 1e-300))
+    return max(int(np.argmax(np.append(turn, np.inf) > np.pi / 2)), 3)
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    evidence: Evidence
+    basis: Basis
+    coef: Array
+    influence: Influence
+
+    @classmethod
+    def of(cls, evidence: Evidence, basis: Basis, k: int | None = None) -> Series:
+        k = k or longest(evidence, basis)
+        return cls(evidence, basis, *evidence.means(partial(_rows, basis, k), k))
+
+    @cached_property
+    def variance(self) -> Array:
+        return np.nan_to_num(self.influence.covariance(diagonal=True))
+
+    def risk(self, penalty: float | None = None) -> Array:
+        """For each k, the MISE less the integral of the squared density. It can be compared across bases."""
+        return np.cumsum((penalty or TUNING.penalty) * self.variance - self.coef**2)
+
+    def kept(self, rule: str) -> Array:
+        """A mask of the coefficients that a rule keeps, ending at the last of them."""
+        if rule in ("auto", "unbiased"):
+            return np.ones(self.risk(2.0 if rule == "unbiased" else None).argmin() + 1, bool)
+        if rule == "bosq":  # a threshold of order sqrt(log n / n), in the coefficients' own units
+            passes = self.coef**2 > 2 * np.log(self.evidence.size) * self.variance.mean()
+        else:
+            passes = self.coef**2 > 2 * np.log(len(self.coef)) * self.variance
+        passes[0] = True
+        last = np.flatnonzero(passes)[-1] + 1
+        return passes[:last] | (rule == "bosq")
+
+    def curve(self, kept: Array, how: str = "") -> Curve:
+        basis, coef, domain = self.basis, self.coef[: len(kept)] * kept, self.evidence.domain
+        nodes = domain.points
+        if nodes is None:
+            low, high = span(basis, len(kept))
+            low, high = max(low, domain.low), min(high, domain.high)
+            even = np.linspace(low, high, 2**14 + 1)  # Haar's steps fall on these
+            stretched = self.evidence.has_spread and high - low > 1000 * self.evidence.spread
+            nodes = np.union1d(even, self.evidence.grid(low, high)) if stretched else even
+        choice = f"{basis_name(basis)} series, k = {len(kept)}{how}"
+        functions = partial(evaluate, basis, coef), partial(kernel, [(basis, kept * 1.0)])
+        return Curve(self.evidence, *functions, nodes, choice, basis, coef)

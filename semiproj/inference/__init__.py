@@ -1,0 +1,1 @@
+"""Tests, intervals and estimates, built on refits and on weighted means."""
