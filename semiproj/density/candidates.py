@@ -80,13 +80,13 @@ def resolve(evidence: Evidence, basis: Any, k: int | None) -> Basis:
 
 
 def candidates(evidence: Evidence) -> list[tuple[Basis, float]]:
-    """Each basis, with the number of coefficients' worth of noise that went into placing it."""
+    """Each basis, with the cost of having placed it to suit the data."""
     points = evidence.domain.points
     if points is not None:
         excess = len(points) > 3 and evidence.masses @ (evidence.values == points[0]) > 1.5 / len(points)
         return [
-            (OnPoints(_on_positions(evidence, name), points, free), cost)
-            for name, cost in (("cosine", 0), ("legendre", 0), ("hermite", 2), ("laguerre", 1))
+            (OnPoints(_on_positions(evidence, name), points, free), placed * TUNING.placing_cost)
+            for name, placed in (("cosine", 0), ("legendre", 0), ("hermite", 2), ("laguerre", 1))
             for free in (False, True)[: 1 + excess]
         ]
     require_spread(evidence)
@@ -94,18 +94,22 @@ def candidates(evidence: Evidence) -> list[tuple[Basis, float]]:
     for name, warp in evidence.warps.items():
         scale = PLAIN if name == "linear" else warp
         base = bases.Hermite(*evidence.moments(scale, 0.5))
-        found.append((base if name == "linear" else Warped(base, warp), 2 + (name == "shifted")))
+        found.append(
+            (base if name == "linear" else Warped(base, warp), (2 + (name == "shifted")) * TUNING.placing_cost)
+        )
     if "log" in evidence.warps and evidence.warps["log"].unit > 0:
         origin = evidence.warps["log"].origin
         mean, deviation = evidence.moments(Warp("linear", origin))
         if mean > deviation:
-            found.append((bases.Laguerre(origin, deviation**2 / mean, (mean / deviation) ** 2), 2))
+            found.append(
+                (bases.Laguerre(origin, deviation**2 / mean, (mean / deviation) ** 2), 2 * TUNING.placing_cost)
+            )
     for low, high, hard_low, hard_high in evidence.extents:
-        cost = TUNING.edge_cost * (hard_low + hard_high)
+        cost = TUNING.jump_cost * (hard_low + hard_high)
         found.append((bases.Cosine(low, high), cost))
         if hard_low and hard_high:
             found.append((bases.Legendre(low, high), cost))
         elif hard_low or hard_high:
             warp = Warp("linear", low) if hard_low else Warp("linear", high, -1.0)
-            found.append((Warped(bases.Laguerre(0.0, evidence.moments(warp)[0]), warp), cost + 1))
+            found.append((Warped(bases.Laguerre(0.0, evidence.moments(warp)[0]), warp), cost + TUNING.placing_cost))
     return found

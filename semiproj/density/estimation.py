@@ -13,7 +13,7 @@ from ..bases import Basis
 from ..exceptions import InputError, check_choice, check_count, listing
 from ..likelihood.base import Target
 from ..likelihood.fit import Fit
-from .averaging import averaged, best_series
+from .averaging import averaged, best_basis
 from .candidates import resolve
 from .curves import Curve
 from .density import Density
@@ -58,7 +58,7 @@ def _is_auto(value: Any) -> bool:
 
 
 def _basis(evidence: Evidence, basis: Any, k: int | None) -> Basis:
-    return best_series(_trimmed(evidence), k).basis if _is_auto(basis) else resolve(evidence, basis, k)
+    return best_basis(_trimmed(evidence), k) if _is_auto(basis) else resolve(evidence, basis, k)
 
 
 def _trimmed(evidence: Evidence) -> Evidence:

@@ -17,6 +17,8 @@ from .domain import Domain
 from .tuning import TUNING
 from .warps import Warp
 
+SMALLEST_OWN = 8  # a smaller sample cannot contradict the model
+
 
 class Extent(NamedTuple):
     """An interval for a curve. At a hard end the density jumps; towards a soft one it fades."""
@@ -107,6 +109,8 @@ class Evidence:
     @cached_property
     def height(self) -> float:
         """The typical height of the curve: about the integral of its square, were its mass one."""
+        if self.domain.points is not None:
+            return float(np.square(self._sorted[1]).sum())
         gaps = np.diff(self.quantile(np.linspace(0.02, 0.98, 9)))
         return float(np.mean(0.12 / np.maximum(gaps, max(self.domain.resolution, self.spread / 20))))
 
@@ -174,7 +178,7 @@ class Evidence:
 
 def own_share(law: Law, response: int) -> float:
     """How far to trust a sample alone over the pooled masses: a James-Stein factor on the gap between the two."""
-    if law.target.sample is None or law.fit.problem.sizes[law.target.sample] < TUNING.smallest_own:
+    if law.target.sample is None or law.fit.problem.sizes[law.target.sample] < SMALLEST_OWN:
         return 0.0
     values = law.fit.problem.values[response]
     features = rank_cosines(values, (law.masses + law.observed().masses) / 2, 8)

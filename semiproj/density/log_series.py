@@ -162,7 +162,7 @@ def log_series(evidence: Evidence) -> Curve:
         edges = np.linspace(*start.ends, 257)  # type: ignore[call-overload]
         nodes = start.warp.inverse((edges[1:] + edges[:-1]) / 2)
         fits += _path(start, y, counts, nodes, np.diff(edges), exposure(nodes))
-    weights = special.softmax(TUNING.evidence_power * np.nan_to_num([fit.log_evidence for fit in fits], nan=-np.inf))
+    weights = special.softmax(np.nan_to_num([fit.log_evidence for fit in fits], nan=-np.inf))
     weights = np.where(weights > 1e-3 * weights.max(), weights, 0)
     used = [(w * evidence.masses.sum() / weights.sum(), fit) for w, fit in zip(weights, fits, strict=True) if w]
 
