@@ -136,6 +136,8 @@ class Analysis:
             groups = ([labels[k] for k in np.flatnonzero(np.equal(leader, first))] for first in dict.fromkeys(leader))
             who = "these sets of samples from one another: " + " | ".join(listing(group, 8) for group in groups)[:600]
         cure = "Use a tilt with fewer terms, merge or drop samples, or call fit(penalty='firth') for finite estimates."
+        if len(missing) == len(self.fit.slopes) > flat.shape[1]:
+            cure += " Another reference sample may show the contrasts that do exist."
         if isinstance(self.fit.likelihood, Weighted):
             cure = "Or else w does not identify theta here. Use a w with fewer parameters, or merge samples."
         return (

@@ -34,7 +34,9 @@ def _style(index: int) -> dict[str, Any]:
 
 
 def _finish(ax: Axes, x: str, y: str, title: str = "") -> Axes:
-    ax.set(xlabel=_text(x), ylabel=_text(y), title=_text(title) or ax.get_title())
+    ax.set(xlabel=_text(x), ylabel=_text(y))
+    if title:
+        ax.set_title(_text(title), fontsize="medium")
     if ax.get_legend_handles_labels()[0]:
         ax.legend(frameon=False, fontsize="small")
     return ax
@@ -67,6 +69,7 @@ def density(
         ax.fill_between(y, band.lower, band.upper, color=look["color"], alpha=0.2, linewidth=0)
     for at, mass in spikes.items():  # a probability has no height on a density's axis, so it is drawn as a share of it
         ax.plot([at, at], [0, mass], transform=ax.get_xaxis_transform(), color=look["color"], marker="^", markevery=[1])
+    ax.lines[0].sticky_edges.y.append(0)
     if discrete and (y == y.round()).all():
         ax.locator_params(axis="x", integer=True)
     return _finish(ax, name, "probability" if discrete else "density")

@@ -10,7 +10,7 @@ from scipy import optimize, special
 
 from ..bases import Basis
 from ..likelihood.problem import Array, chunks
-from .candidates import candidates
+from .candidates import Candidate, candidates
 from .curves import Curve, interpolant
 from .evidence import Evidence
 from .series import evaluate, kernel, longest
@@ -19,18 +19,25 @@ from .warps import basis_name
 
 
 class Scored(NamedTuple):
-    basis: Basis
+    candidate: Candidate
     coef: Array
     risk: Array  # of each truncation, in units of a typical coefficient's variance
 
 
-def _scored(evidence: Evidence, basis: Basis, cost: float, k: int | None) -> Scored:
+def _modes(curves: Array) -> Array:
+    """The number of visible peaks in each column."""
+    rises = np.diff(curves, axis=0, prepend=-np.inf, append=-np.inf) > 0
+    return (rises[:-1] & ~rises[1:] & (curves > 0.01 * curves.max(0))).sum(0)
+
+
+def _scored(evidence: Evidence, candidate: Candidate, k: int | None) -> Scored:
     """The noise from theta is left out: it tilts the whole curve, and no truncation removes it."""
+    basis = candidate.basis
     k = k or longest(evidence, basis)
     masses, squares = evidence.masses, evidence.masses * evidence.law.unit
     coef, first, second = np.zeros((3, k))
     for part in chunks(len(masses), k // 4):
-        table = basis(evidence.values[part], k)
+        table = np.mean([basis(evidence.values[part] + offset, k) for offset in evidence.offsets], axis=0)
         coef, first, second = (
             coef + masses[part] @ table,
             first + squares[part] @ table,
@@ -40,12 +47,37 @@ def _scored(evidence: Evidence, basis: Basis, cost: float, k: int | None) -> Sco
     noise = evidence.height * masses.sum() ** 2 / evidence.size
     risk = np.cumsum(2 * variance - coef**2) / noise
     size = np.arange(1, k + 1)
-    return Scored(basis, coef, risk + cost + TUNING.length_cost * np.log(size) + TUNING.term_cost * size)
+    if evidence.domain.points is None:
+        risk += TUNING.mode_cost * _modes((basis(evidence.probe, k) * coef).cumsum(1))
+    risk += TUNING.placing_cost * candidate.placed + TUNING.jump_cost * candidate.jumps
+    return Scored(candidate, coef, risk + TUNING.length_cost * np.log(size) + TUNING.term_cost * size)
 
 
 def best_basis(evidence: Evidence, k: int | None = None) -> Basis:
-    scored = [_scored(evidence, basis, cost, k) for basis, cost in candidates(evidence)]
-    return min(scored, key=lambda each: each.risk[-1] if k else each.risk.min()).basis
+    scored = [_scored(evidence, candidate, k) for candidate in candidates(evidence)]
+    return min(scored, key=lambda each: each.risk[-1] if k else each.risk.min()).candidate.basis
+
+
+def _weighted(scored: list[Scored]) -> list[tuple[Scored, Array]]:
+    """The candidates that matter, heaviest first, with the weight of each truncation."""
+    flat = special.softmax(-np.concatenate([each.risk for each in scored]) / TUNING.temperature)
+    flat = np.where(flat > 1e-3 * flat.max(), flat, 0)
+    weights = np.split(flat / flat.sum(), np.cumsum([len(each.risk) for each in scored])[:-1])
+    used = [(each, np.trim_zeros(weight, "b")) for each, weight in zip(scored, weights, strict=True) if weight.any()]
+    if 0 < sum(weight.sum() for each, weight in used if each.candidate.jumps) < 0.1:  # it would only leave a kink
+        return _weighted([each for each in scored if not each.candidate.jumps])
+    return sorted(used, key=lambda pair: -pair[1].sum())
+
+
+def _sensitivity(factors: Array, placed: int) -> Array:
+    """How far the estimate follows each coefficient's noise, for the bands.
+
+    A fitted location or scale follows the first few fully. Weights that depend on the data make the rest follow by
+    more than their factors.
+    """
+    factors = np.pad(np.sqrt(factors), (0, max(placed + 1 - len(factors), 0)))
+    factors[: placed + 1] = 1
+    return factors
 
 
 def _calm_tails(evidence: Evidence, nodes: Array, heights: Array) -> Array:
@@ -56,31 +88,27 @@ def _calm_tails(evidence: Evidence, nodes: Array, heights: Array) -> Array:
     for part, rising in ((slice(0, left + 1), True), (slice(right, None), False)):
         calm = optimize.isotonic_regression(heights[part], weights=widths[part], increasing=rising).x
         moved = np.abs(calm.clip(0) - heights[part].clip(0)) @ widths[part] / 2
-        if moved < 2 * np.sqrt(tail / evidence.size):
+        if moved < 2 * np.sqrt(tail / evidence.size) and heights[part].max() < 0.8 * heights.max():
             heights[part] = calm
     return heights
 
 
 def averaged(evidence: Evidence) -> Curve:
-    scored = [_scored(evidence, basis, cost, None) for basis, cost in candidates(evidence)]
-    flat = special.softmax(-np.concatenate([each.risk for each in scored]) / TUNING.temperature)
-    flat = np.where(flat > 1e-3 * flat.max(), flat, 0)
-    weights = np.split(flat / flat.sum(), np.cumsum([len(each.risk) for each in scored])[:-1])
-    used = [(each, np.trim_zeros(weight, "b")) for each, weight in zip(scored, weights, strict=True) if weight.any()]
-    used.sort(key=lambda pair: -pair[1].sum())
-    terms = [(each.basis, weight[::-1].cumsum()[::-1]) for each, weight in used]
-
+    used = _weighted([_scored(evidence, candidate, None) for candidate in candidates(evidence)])
     domain, nodes = evidence.domain, evidence.domain.points
     if nodes is None:
         (low, high, *_), pad = evidence.extents[0], 2 * evidence.spread
         nodes = evidence.grid(max(low - pad, domain.low), min(high + pad, domain.high))
-    heights = np.zeros(len(nodes))
-    for (each, _), (basis, factors) in zip(used, terms, strict=True):
-        heights += evaluate(basis, each.coef[: len(factors)] * factors, nodes)
-    heights = _calm_tails(evidence, nodes, heights) if domain.points is None else heights
-
-    components = [{"basis": basis_name(s.basis), "k": int(w.argmax()) + 1, "weight": w.sum()} for s, w in used]
+    heights, terms, components = np.zeros(len(nodes)), [], []
+    for ((basis, placed, _, fade), coef, _), weight in used:
+        factors = weight[::-1].cumsum()[::-1]
+        heights += evaluate(basis, coef[: len(factors)] * factors, nodes) * np.interp(nodes, *fade)
+        terms.append((basis, factors[0] * _sensitivity(factors / factors[0], min(placed, len(coef) - 1))))
+        components.append({"basis": basis_name(basis), "k": int(weight.argmax()) + 1, "weight": factors[0]})
+    function = interpolant(nodes, _calm_tails(evidence, nodes, heights) if domain.points is None else heights)
     choice = "average of series, led by {basis} with k = {k} (weight {weight:.2f})".format(**components[0])
-    leader, function = used[0][0], interpolant(nodes, heights)
-    coef = leader.coef[: int(used[0][1].argmax()) + 1]
-    return Curve(evidence, function, partial(kernel, terms), nodes, choice, leader.basis, coef, None, components)
+    leader, weight = used[0]
+    coef = leader.coef[: weight.argmax() + 1]
+    return Curve(
+        evidence, function, partial(kernel, terms), nodes, choice, leader.candidate.basis, coef, None, components
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from ..bases import Basis
 from ..columns import some_rows
 from ..exceptions import InputError, listing
 from .evidence import Evidence
-from .tuning import TUNING
 from .warps import OnPoints, Warp, Warped, basis_name, span
 
 ON_INTERVAL = {"cosine": bases.Cosine, "fourier": bases.Fourier, "legendre": bases.Legendre, "haar": bases.Haar}
@@ -79,37 +78,47 @@ def resolve(evidence: Evidence, basis: Any, k: int | None) -> Basis:
     return basis
 
 
-def candidates(evidence: Evidence) -> list[tuple[Basis, float]]:
-    """Each basis, with the cost of having placed it to suit the data."""
+class Candidate(NamedTuple):
+    basis: Basis
+    placed: int = 0  # how many of its location, scale and shift were fitted to the data
+    jumps: int = 0
+    fade: tuple[list[float], list[float]] = ([0], [1])  # a polyline that takes the curve to zero across any padding
+
+
+def candidates(evidence: Evidence) -> list[Candidate]:
     points = evidence.domain.points
     if points is not None:
         excess = len(points) > 3 and evidence.masses @ (evidence.values == points[0]) > 1.5 / len(points)
         return [
-            (OnPoints(_on_positions(evidence, name), points, free), placed * TUNING.placing_cost)
+            Candidate(OnPoints(_on_positions(evidence, name), points, free), placed + free)
             for name, placed in (("cosine", 0), ("legendre", 0), ("hermite", 2), ("laguerre", 1))
             for free in (False, True)[: 1 + excess]
         ]
     require_spread(evidence)
-    found: list[tuple[Basis, float]] = []
+    found = []
     for name, warp in evidence.warps.items():
-        scale = PLAIN if name == "linear" else warp
-        base = bases.Hermite(*evidence.moments(scale, 0.5))
-        found.append(
-            (base if name == "linear" else Warped(base, warp), (2 + (name == "shifted")) * TUNING.placing_cost)
-        )
+        base = bases.Hermite(*evidence.moments(PLAIN if name == "linear" else warp, 0.5))
+        found.append(Candidate(base if name == "linear" else Warped(base, warp), 2 + (name == "shifted")))
     if "log" in evidence.warps and evidence.warps["log"].unit > 0:
         origin = evidence.warps["log"].origin
         mean, deviation = evidence.moments(Warp("linear", origin))
         if mean > deviation:
-            found.append(
-                (bases.Laguerre(origin, deviation**2 / mean, (mean / deviation) ** 2), 2 * TUNING.placing_cost)
-            )
+            found.append(Candidate(bases.Laguerre(origin, deviation**2 / mean, (mean / deviation) ** 2), 2))
     for low, high, hard_low, hard_high in evidence.extents:
-        cost = TUNING.jump_cost * (hard_low + hard_high)
-        found.append((bases.Cosine(low, high), cost))
+        ends = [float(hard_low or low == evidence.domain.low), 1, 1, float(hard_high or high == evidence.domain.high)]
+        fade = [low, *evidence.quantile([0, 1]), high], ends
+        found.append(Candidate(bases.Cosine(low, high), 0, hard_low + hard_high, fade))
         if hard_low and hard_high:
-            found.append((bases.Legendre(low, high), cost))
+            found.append(Candidate(bases.Legendre(low, high), 0, 2))
         elif hard_low or hard_high:
             warp = Warp("linear", low) if hard_low else Warp("linear", high, -1.0)
-            found.append((Warped(bases.Laguerre(0.0, evidence.moments(warp)[0]), warp), cost + TUNING.placing_cost))
+            found.append(Candidate(Warped(bases.Laguerre(0.0, evidence.moments(warp)[0]), warp), 1, 1))
+            sign = warp.unit
+            unit, median = np.abs(evidence.quantile([0.5 - 0.25 * sign, 0.5]) - warp.origin)
+            if (
+                0 < unit < median < 0.7 * evidence.moments(warp)[1]
+            ):  # a tail too long for Laguerre functions to follow smoothly
+                stretched = Warp("log", warp.origin - sign * unit, sign * unit)
+                reach = 1.2 * stretched(np.array([low, high]))[0].max()
+                found.append(Candidate(Warped(bases.Legendre(0.0, reach), stretched), 0, 1))
     return found

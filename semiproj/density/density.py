@@ -146,15 +146,25 @@ class Density:
         parts = zip(weights, self._parts, strict=True)
         return np.asarray(sum(weight * curve.influence(y).covariance(diagonal) for weight, (_, curve) in parts))
 
-    def _window(self, tail: float = 0.002) -> Array:
-        """Points across the part of the support that holds nearly all of the curve's mass."""
-        cumulative = self._cells[0].cumsum()
-        first, last = cumulative.searchsorted(np.array([tail, 1 - tail]) * cumulative[-1])
+    def _window(self) -> Array:
+        """Points across the bulk of the curve: nearly all of its mass, less any tail too low to see."""
+        nodes, masses = self._nodes, self._cells[0]
+        if self.discrete and len(nodes) <= 30:
+            return nodes
+        cumulative, heights = masses.cumsum(), masses if self.discrete else masses / np.diff(nodes)
+        first, inner_first, inner_last, last = cumulative.searchsorted(
+            cumulative[-1] * np.array([0.002, 0.05, 0.95, 0.998])
+        )
+        visible = np.flatnonzero(heights >= heights[first : last + 1].max() / 300)
+        first, last = np.clip(visible[0], first, inner_first), np.clip(visible[-1], inner_last, last)
         if self.discrete:
-            return self._nodes if len(self._nodes) <= 30 else self._nodes[first : last + 1]
-        low, high = self._nodes[first], self._nodes[min(last + 1, len(self._nodes) - 1)]
+            return nodes[first : last + 1]
+        low, high = nodes[first], nodes[last + 1]
         pad = 0.08 * (high - low)
-        return np.linspace(max(low - pad, self.support[0]), min(high + pad, self.support[1]), 401)
+        even = np.linspace(max(low - pad, self.support[0]), min(high + pad, self.support[1]), 401)
+        return np.union1d(
+            even, nodes[cumulative.searchsorted(cumulative[-1] * np.linspace(0.01, 0.99, 99))].clip(low, high)
+        )
 
     def _bin_edges(self, size: float) -> Array:
         """For a histogram of a sample of this size; rounded values fall evenly into the bins."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,17 @@ class Domain:
     points: Array | None = None  # of a discrete law
     spikes: tuple[float, ...] = ()
     resolution: float = 0.0  # the step to which the values are rounded
+    stretches: tuple[tuple[float, float, float], ...] = ()  # the same locally: from, to and step
+    heaping: float = 1.0  # how much more the counts of neighbouring values differ than chance explains
+
+    def smooth_enough(self, functions: Callable[[Array], Array], count: int) -> int:
+        """How many of these ever finer functions (points x count) have waves of four rounding steps or more."""
+        for low, high, step in self.stretches:
+            if high - low < 100 * step:
+                signs = np.sign(functions(np.linspace(low, high, 128)))
+                crossings = (signs[1:] * signs[:-1] < 0).sum(0)
+                count = min(count, int(np.append(crossings - 1 > (high - low) / (2 * step), True).argmax()))
+        return count
 
 
 def _lattice(values: Array) -> Array:
@@ -61,19 +74,28 @@ def _spikes(values: Array, counts: Array) -> list[int]:
     return sorted(found)
 
 
-def _resolution(values: Array, counts: Array) -> float:
-    """The rounding step, averaged over the observations. Heaping on round numbers counts as coarser rounding.
+def _rounding(values: Array, counts: Array) -> tuple[float, tuple[tuple[float, float, float], ...]]:
+    """The rounding step overall, and in each fifth of the data. Heaping on round numbers counts as coarser rounding.
 
     The chance of a tie is the step times the integral of the squared density.
     """
-    tied = counts @ (counts - 1)
-    if not tied or len(values) < 3:
-        return 0.0
-    reach = max(1, len(values) // 12)
-    index = np.arange(len(values))
+    tied = counts * (counts - 1)
+    if not tied.any() or len(values) < 3:
+        return 0.0, ()
+    reach, index = max(1, len(values) // 12), np.arange(len(values))
     start, stop = np.maximum(index - reach, 0), np.minimum(index + reach, len(values) - 1)
     middle = counts.cumsum() - counts / 2
-    return float(tied / (counts @ ((middle[stop] - middle[start]) / (values[stop] - values[start]))))
+    crowding = counts * (middle[stop] - middle[start]) / (values[stop] - values[start])
+    cuts = np.unique(middle.searchsorted(np.linspace(0.005, 0.995, 6) * counts.sum()).clip(0, len(values) - 1))
+    stretches = tuple(
+        (values[a], values[b], tied[a : b + 1].sum() / crowding[a : b + 1].sum()) for a, b in pairwise(cuts)
+    )
+    return float(tied.sum() / crowding.sum()), stretches
+
+
+def _heaping(counts: Array) -> float:
+    expected = 0.5 * (counts[:-2] + counts[1:-1] + counts[2:]).sum()
+    return max(np.square(np.diff(counts, 2) / 2).sum() / max(1.5 * expected, 1), 1.0)
 
 
 def _given(support: Any, values: Array, counts: Array) -> tuple[float, float, Array | None]:
@@ -123,6 +145,16 @@ def judge(fit: Fit, response: int, support: Any, zero_apart: bool) -> Domain:
         return Domain(first, last, first, last, points=values)
     if support is None:  # values pile up where they are censored, so none lies beyond
         low, high = first if spiked[0] else low, last if spiked[-1] else high
-    resolution = _resolution(rest, counts[~spiked])
+    rounding = _rounding(rest, counts[~spiked])
     spikes_at = tuple(values[spiked].tolist())
-    return Domain(low, high, float(rest[0]), float(rest[-1]), support is not None, None, spikes_at, resolution)
+    return Domain(
+        low,
+        high,
+        float(rest[0]),
+        float(rest[-1]),
+        support is not None,
+        None,
+        spikes_at,
+        *rounding,
+        _heaping(counts[~spiked]),
+    )

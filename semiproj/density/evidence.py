@@ -61,10 +61,15 @@ class Evidence:
         return expect(self.law, tabulated(masked(self.values)) if small else applied(masked, self.values))
 
     @cached_property
-    def _sorted(self) -> tuple[Array, Array, Array]:
-        """The distinct values that matter to this distribution, with their masses and counts."""
+    def relevant(self) -> Array:
+        """The atoms that this distribution reaches; those of a distant sample say nothing of its ends."""
         unit, kept = self.law.unit, self.masses > 0
-        kept &= unit > 1e-3 * unit[kept].max()
+        return kept & (unit > 1e-3 * unit[kept].max(initial=0))
+
+    @cached_property
+    def _sorted(self) -> tuple[Array, Array, Array]:
+        """The distinct relevant values, with their masses and counts."""
+        kept = self.relevant
         values, inverse = np.unique(self.values[kept], return_inverse=True)
         return values, np.bincount(inverse, self.masses[kept]), np.bincount(inverse, self.law.fit.problem.totals[kept])
 
@@ -92,19 +97,19 @@ class Evidence:
 
     @cached_property
     def inflation(self) -> float:
-        """The factor by which clusters or sampling weights raise the variance of a smooth mean."""
+        """The factor by which heaping, clusters or sampling weights raise the noise in the fine detail."""
         law = self.law
         if not law.fit.robust:
-            return 1.0
+            return self.domain.heaping
         features = tabulated(rank_cosines(self.values, law.masses, 4))
         plain = replace(law, fit=replace(law.fit, robust=False))
         robust, model = (expect(each, features)[1].covariance(diagonal=True).sum() for each in (law, plain))
-        return float(np.clip(np.nan_to_num(robust / model, nan=1.0), 0.5, law.fit.problem.nobs))
+        return self.domain.heaping * float(np.clip(np.nan_to_num(robust / model, nan=1.0), 0.5, law.fit.problem.nobs))
 
     @cached_property
     def size(self) -> float:
         """The size of a plain sample that would say as much about fine detail."""
-        return float(self.masses.sum() ** 2 / (self.masses @ self.law.unit) / self.inflation)
+        return max(float(self.masses.sum() ** 2 / (self.masses @ self.law.unit + 1e-300) / self.inflation), 2.0)
 
     @cached_property
     def height(self) -> float:
@@ -135,8 +140,8 @@ class Evidence:
         soft = bound if pad >= room else values[0] + sign * pad
         if masses[:inner].sum() / masses.sum() / run < TUNING.edge_height * self.height:
             return soft, None
-        step = max(spacing, min(self.domain.resolution, abs(values[1] - values[0])) / 2)
-        return soft, bound if room <= (20 if self.domain.given else 4) * step else values[0] + sign * step
+        step = max(spacing, min(self.domain.resolution, np.abs(np.diff(values[:5])).mean()) / 2)
+        return soft, bound if room <= step + (20 if self.domain.given else 3) * spacing else values[0] + sign * step
 
     @cached_property
     def extents(self) -> list[Extent]:
@@ -166,6 +171,18 @@ class Evidence:
         if far_high - far_low > 5 * self.spread:
             warps["asinh"] = Warp("asinh", middle, TUNING.asinh_unit * self.spread)
         return warps
+
+    @cached_property
+    def offsets(self) -> Array:
+        """Points across a rounding cell. A basis that is fine near an end would otherwise fit the last value alone."""
+        step = min(self.domain.resolution, np.median(np.diff(self._sorted[0]))) if self.domain.resolution else 0
+        return step * np.array([-0.35, 0, 0.35]) if step and step * self.height > 0.01 else np.zeros(1)
+
+    @cached_property
+    def probe(self) -> Array:
+        """A coarse grid over the data, on which to judge a curve's shape."""
+        warp = Warp("asinh", self.quantile([0.5])[0], self.spread)
+        return warp.inverse(np.linspace(*warp(self.quantile([0, 1]))[0], 150))
 
     def grid(self, low: float, high: float) -> Array:
         """Nodes for a curve: dense where the data are, and on both sides of each possible jump."""

@@ -7,7 +7,7 @@ each start is a penalised Poisson fit. Starts and penalties are averaged by thei
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -75,11 +75,9 @@ def _starts(evidence: Evidence) -> Iterator[Start]:
     first, last = evidence.quantile([0, 1])
 
     def start(family: str, warp: Warp, low: float, high: float, jumps: int) -> Start:
-        count = np.clip(2 * np.sqrt(evidence.size), 8, 64)
-        if domain.resolution:  # no wave so short that it sees the rounding
-            steepest = warp(evidence.quantile([0.1, 0.9]))[1].max()
-            count = np.clip(np.ptp(warp(np.array([low, high]))[0]) / (2 * steepest * domain.resolution), 1, count)
-        return Start(family, warp, float(low), float(high), jumps, int(count))
+        widest = Start(family, warp, float(low), float(high), jumps, int(np.clip(2 * np.sqrt(evidence.size), 8, 64)))
+        count = domain.smooth_enough(lambda y: widest.columns(y)[0][-widest.cosines :].T, widest.cosines)
+        return replace(widest, cosines=max(count, 1))
 
     for name, warp in evidence.warps.items():
         z = np.sort(warp(np.array([first, last]))[0])
@@ -100,7 +98,9 @@ def _exposure(evidence: Evidence) -> partial[Array]:
     """How many observations stand behind a unit of mass, as a function of y; capped where the sample hardly reaches."""
     knots = evidence.quantile(np.linspace(0, 1, 21) ** 2 * (3 - 2 * np.linspace(0, 1, 21)))
     cell = ((knots[1:] + knots[:-1]) / 2).searchsorted(evidence.values)
-    mass, squares = (np.bincount(cell, evidence.masses * weight, len(knots)) for weight in (1, evidence.law.unit))
+    mass, squares = (
+        np.bincount(cell, evidence.masses * evidence.relevant * weight, len(knots)) for weight in (1, evidence.law.unit)
+    )
     unit = squares[mass > 0] / mass[mass > 0]
     return partial(np.interp, xp=knots[mass > 0], fp=1 / np.maximum(unit, 0.02 * unit.max()) / evidence.inflation)
 
@@ -149,6 +149,7 @@ def _kernel(fits: list[tuple[float, Solved]], exposure: partial[Array], y: Array
         (at_y, slope), at_t, size = fit.start.columns(y), fit.start.columns(t)[0], len(fit.coef)
         change = (at_y[:size] - fit.mean[:, None]) * _heights(fit, at_y, slope)
         total += weight * solve_symmetric(fit.curvature, change).T @ at_t[:size] * exposure(t)
+        total += weight * _heights(fit, at_y, slope)[:, None] / sum(share for share, _ in fits)  # beside a spike
     return total
 
 

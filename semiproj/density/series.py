@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ..bases import Basis
+from ..bases import Basis, Haar
 from ..likelihood.influence import Influence
 from ..likelihood.problem import Array, chunks
 from .curves import Curve
@@ -38,14 +38,9 @@ def longest(evidence: Evidence, basis: Basis) -> int:
         return min(len(basis.points), 64)
     k = int(np.clip(2.5 * np.sqrt(evidence.size), 8, 160))
     step = evidence.domain.resolution
-    if step < 0.01 * evidence.spread or basis_name(basis) == "haar":
-        return k if not step or basis_name(basis) != "haar" else int(np.clip(np.ptp(basis.support) / step / 2, 2, k))
-    y = evidence.quantile(np.linspace(0.02, 0.98, 49))
-    y = y[(y > basis.support[0] + step / 8) & (y < basis.support[1] - step / 8)]
-    before, after = basis(y - step / 8, k), basis(y + step / 8, k)
-    # The turn of each function over one rounding step, in radians; the comb's own is 2 pi.
-    turn = 4 * np.sqrt(((after - before) ** 2).sum(0) / ((after**2 + before**2).sum(0) / 2 + 1e-300))
-    return max(int(np.argmax(np.append(turn, np.inf) > np.pi / 2)), 3)
+    if isinstance(basis, Haar):
+        return int(np.clip(np.ptp(basis.support) / (2 * step), 2, k)) if step else k
+    return max(evidence.domain.smooth_enough(lambda y: basis(y, k), k), 3)
 
 
 @dataclass(frozen=True, eq=False)

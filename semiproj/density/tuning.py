@@ -12,9 +12,10 @@ class Tuning:
 
     # The average of series. Costs are added to the unbiased risk, in units of a typical coefficient's variance.
     temperature: float = 4.0
-    term_cost: float = 0.8  # times k
+    term_cost: float = 0.4  # times k
     length_cost: float = 2.5  # times log k
     placing_cost: float = 0.5  # for each location, scale or shift fitted to the data
+    mode_cost: float = 4.0  # for each peak
     jump_cost: float = 1.0
 
     # The log-series

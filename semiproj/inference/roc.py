@@ -152,7 +152,8 @@ class Roc:
 
     def plot(self, ax: Axes | None = None, *, alpha: float = 0.05) -> Axes:
         """Draw the curve with its pointwise band, over the empirical curve."""
-        levels = np.linspace(0.005, 0.995, 100)
+        control = self._fitted.control
+        levels = np.unique(control.cdf(control.quantile(np.linspace(0.005, 0.995, 100)))).clip(1e-9, 1 - 1e-9)
         band = 1 - levels, *self.sensitivity(levels).conf_int(alpha).T
         observed = self._observed and self._observed.curve()
         return plots.roc(ax, self._fitted.curve(), band, observed, f"{self._title}: AUC {self.auc.value:.3f}")
