@@ -215,7 +215,7 @@ class Density:
             critical *= self._widening(np.unique(at[errors > 1e-3 * errors.max()]), alpha)
         lower, upper = heights - critical * errors, heights + critical * errors
         if self._nonnegative:  # the variance grows with the density, so limits are symmetric in its square root
-            shift = np.minimum((critical * errors) ** 2 / (4 * heights + 1e-300), critical * errors / 2)
+            shift = (critical * errors) ** 2 / np.maximum(4 * heights, 2 * critical * errors + 1e-300)
             lower, upper = np.where(2 * heights > critical * errors, lower + shift, 0), upper + shift
         table = {
             "density": heights,

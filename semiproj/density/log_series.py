@@ -131,6 +131,8 @@ def _path(start: Start, y: Array, counts: Array, nodes: Array, widths: Array, ex
         point = climb(objective, objective(coef), tolerance=1e-2, noise=1e-9 * n, maxiter=50).point
         assert isinstance(point.curvature, DenseCurvature)
         coef, curvature = point.z, point.curvature.matrix
+        if not np.isfinite(np.linalg.slogdet(curvature)[1]):  # too few distinct values for this start
+            return
         if not cutoff:  # a unit-information prior on the start's own parameters
             prior = np.linalg.slogdet(curvature / n)[1] / 2 - TUNING.jump_prior * start.jumps
         laplace = point.value + (np.log(penalty[free:]).sum() - np.linalg.slogdet(curvature)[1]) / 2

@@ -91,7 +91,11 @@ def standardise(raw: Array, design: Array, sample: Array) -> tuple[Coordinates, 
     terms = _with_constant(raw, centre, rotation)
     high, low = terms[1:].argmax(), terms[1:].argmin()
     farthest = high if terms[1:].flat[high] > -terms[1:].flat[low] else low
-    anchor = int(sample[farthest % len(sample)])
+    pivot, row = divmod(int(farthest), len(sample))
+    anchor, far = int(sample[row]), terms[1:, row]
+    if abs(far[pivot]) > 100 and len(far) > 1:  # shear the terms so that only one of them is large there
+        rotation = rotation - np.outer(far / far[pivot] * (np.arange(len(far)) != pivot), rotation[pivot])
+        terms = _with_constant(raw, centre, rotation)
     if design.shape[1] == len(design) - 1:
         design_map = np.linalg.inv((design - design[anchor])[np.arange(len(design)) != anchor])
     else:

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import linalg
 
 from .problem import Array
 
-RIDGE = 1e-14  # relative to the diagonal: keeps steps finite where the likelihood is flat
+RIDGE = 1e-14  # relative to one plus the diagonal: keeps steps finite where the likelihood is flat
 
 
 def solve_symmetric(matrix: Array, right: Array) -> Array:
     """Solve for the columns of `right`, whatever the scale of each coordinate."""
-    scale = (np.abs(matrix.diagonal(0, -2, -1)) + 1e-60)[..., None] ** -0.5
+    scale = (np.abs(matrix.diagonal(0, -2, -1)) + 1)[..., None] ** -0.5
     scaled = matrix * scale * scale.mT
     diagonal = np.einsum("...ii->...i", scaled)
     diagonal += np.copysign(RIDGE, diagonal)
@@ -77,6 +78,12 @@ class Curvature:
     def ascent(self, gradient: Array, free: Array | None) -> Array:
         return self.solve(gradient[:, None], free)[:, 0]
 
+    def covariance(self, free: Array | None) -> Array:
+        """Of the slopes, confined to the span of `free`."""
+        if free is None:
+            return solve_symmetric(self.information, np.eye(len(self.outer)))
+        return free @ solve_symmetric(free.T @ self.information @ free, free.T)
+
 
 class DenseCurvature(Curvature):
     """One matrix, or a stack of them for replicates."""
@@ -89,3 +96,25 @@ class DenseCurvature(Curvature):
         if free is None and self.concave:
             return solve_symmetric(self.matrix, gradient[..., None])[..., 0]
         return self.solve(gradient[:, None], free, uphill=not self.concave)[:, 0]
+
+
+class RootCurvature(DenseCurvature):
+    """root.T @ root, for steps along directions too flat for that product to show."""
+
+    def __init__(self, root: Array, size: int) -> None:
+        super().__init__(root.T @ root, size)
+        self.root = root
+
+    def solve(self, right: Array, free: Array | None = None, uphill: bool = False) -> Array:
+        basis = np.eye(len(right)) if free is None else linalg.block_diag(np.eye(len(self.cross)), free)
+        root = self.root @ basis
+        scale = np.sqrt((root**2).sum(0) + 1)[:, None]
+        _, values, vectors = np.linalg.svd(root / scale.T, full_matrices=False)
+        return basis @ (vectors.T @ (vectors @ (basis.T @ right / scale) / (values[:, None] ** 2 + 1e-21)) / scale)
+
+    def ascent(self, gradient: Array, free: Array | None) -> Array:
+        return self.solve(gradient[:, None], free)[:, 0]
+
+    def covariance(self, free: Array | None) -> Array:
+        size = len(self.cross)
+        return self.solve(np.eye(len(self.root))[:, size:], free)[size:]

@@ -94,8 +94,9 @@ class Exponential(Likelihood):
         return Point(z, value, gradient, DenseCurvature(self.embedding.T @ products @ self.embedding, m - 1))
 
     def levelled_information(self, point: Point) -> Array:
-        totals = self.problem.totals / (self.problem.terms**2).sum(0)
-        return self.on(replace(self.problem, totals=totals)).evaluate(point.z).curvature.information
+        lift = 1e12  # far above the solver's ridge
+        totals = lift * self.problem.totals / (self.problem.terms**2).sum(0)
+        return self.on(replace(self.problem, totals=totals)).evaluate(point.z).curvature.information / lift
 
     def log_tilt(self, z: Array, target: Target) -> Array:
         return target.row @ self.slopes(z) @ self.problem.terms[1:]
@@ -112,14 +113,15 @@ class Exponential(Likelihood):
         moments = self.problem.terms[1:, atoms] @ weights.T
         return (target.row[:, None, None] * moments).reshape(self.n_slopes, len(weights))
 
-    def _jacobian(self, membership: Array, atoms: Index) -> Array:
+    def jacobian(self, membership: Array, atoms: Index) -> Array:
+        """The derivative of a mix of the samples' log-weights at each atom: parameters x atoms."""
         slopes = (self.problem.design.T @ membership)[:, None] * self.problem.terms[1:, atoms]
         return np.concatenate([membership[self.others], slopes.reshape(self.n_slopes, membership.shape[1])])
 
     def denominator_jacobian(self, z: Array, atoms: Index) -> Array:
-        return self._jacobian(self.probabilities(z, atoms), atoms)
+        return self.jacobian(self.probabilities(z, atoms), atoms)
 
     def scores(self, z: Array, sample: Array, atom: Array) -> Array:
         residual = -self.probabilities(z, atom)
         residual[sample, np.arange(len(atom))] += 1
-        return self._jacobian(residual, atom)
+        return self.jacobian(residual, atom)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import linalg
 
 from .base import Likelihood
-from .curvature import solve_symmetric
 from .exponential import Exponential
-from .newton import MAX_ITERATIONS, Point, climb
+from .newton import MAX_ITERATIONS, Climb, Point, climb
 from .problem import BINS, CACHE, Array, Rows
+from .separation import evaluate_finely, flat_directions, has_root
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Solution:
 
     def released(self) -> Solution:
         """The same point, with the covariance that it has once its restriction is lifted."""
-        return replace(self, free=None, covariance=_covariance(self.point, None))
+        return replace(self, free=None, covariance=self.point.curvature.covariance(None))
 
 
 def _precision(likelihood: Likelihood) -> tuple[float, float]:
@@ -70,6 +71,21 @@ def _precision(likelihood: Likelihood) -> tuple[float, float]:
     """
     n = max(likelihood.problem.nobs, 100)
     return min(1e-16 * n, 1e-4 / likelihood.reach), 1e-12 * n
+
+
+def _refined(likelihood: Likelihood, found: Climb, free: Array | None, maxiter: int) -> Climb:
+    """Go on with finer steps, which a lone row among close neighbours or a distant sample needs.
+
+    Their rounding error keeps the decrement from vanishing, so they end when the value stops rising.
+    """
+    noise, evaluate = _precision(likelihood)[1], partial(evaluate_finely, likelihood)
+    tolerance, used, point = min(1e-11, 1e-4 / likelihood.reach), found.iterations, evaluate(found.point.z)
+    while True:
+        found = climb(evaluate, point, tolerance=tolerance, noise=noise, free=free, maxiter=12)
+        used, settled = used + found.iterations, found.converged or found.point.value - point.value < 1e3 * noise
+        if settled or used >= maxiter:
+            return found._replace(converged=settled, iterations=used)
+        point = found.point
 
 
 def solve(
@@ -89,36 +105,27 @@ def solve(
         default = likelihood.evaluate(start)
         point = point if point is not None and point.value > default.value else default
     tolerance, noise = _precision(likelihood)
-    found = climb(likelihood.evaluate, point, tolerance=tolerance, noise=noise, free=free, maxiter=maxiter)
-    point, converged = found.point, bool(found.converged and found.point.value > -np.inf)
-
-    covariance, flat = _covariance(point, free), np.zeros((likelihood.n_slopes, 0))
+    refinable = maxiter >= MAX_ITERATIONS and has_root(likelihood)
+    found = climb(
+        likelihood.evaluate, point, tolerance=tolerance, noise=noise, free=free, maxiter=70 if refinable else maxiter
+    )
+    covariance, flat = found.point.curvature.covariance(free), np.zeros((likelihood.n_slopes, 0))
     drifting = np.abs(found.step).max(initial=0) * likelihood.reach > 1e-3
     vague = np.abs(covariance.diagonal()).max(initial=0) * likelihood.problem.nobs > 1e9
-    if found.decrement < 1e-6 and (drifting or vague):
-        flat, free = _flat_directions(likelihood, point, free)
-        covariance = _covariance(point, free)
-    elif converged and found.iterations:
-        point = point._replace(z=point.z + found.step)  # the last step is too small to need checking
-    return Solution(point, converged, found.iterations, flat, free, covariance)
+    if found.converged and not (drifting or vague):
+        last = found.step if found.iterations else 0  # too small to need checking
+        point = found.point._replace(z=found.point.z + last)
+        return Solution(point, bool(point.value > -np.inf), found.iterations, flat, free, covariance)
 
-
-def _covariance(point: Point, free: Array | None) -> Array:
-    information = point.curvature.information
-    if free is None:
-        return solve_symmetric(information, np.eye(len(information)))
-    return free @ solve_symmetric(free.T @ information @ free, free.T)
-
-
-def _flat_directions(likelihood: Likelihood, point: Point, free: Array | None) -> tuple[Array, Array | None]:
-    """Detect separation: at the supremum, the information along a separating direction has vanished."""
-    basis = np.eye(likelihood.n_slopes) if free is None else linalg.orth(free) if free.size else free
-    values, vectors = np.linalg.eigh(basis.T @ likelihood.levelled_information(point) @ basis)
-    vanished = np.abs(values) < 1e-12 * max(likelihood.problem.nobs, 100)
-    flat = basis @ vectors[:, vanished]
-    if not vanished.any():
-        return flat, free
-    return flat, basis @ Restriction.linear(vectors[:, vanished].T, np.zeros(vanished.sum())).free
+    found = _refined(likelihood, found, free, maxiter) if refinable else found
+    if refinable or found.decrement < 1e-6:
+        flat = flat_directions(likelihood, found.point, free)
+    if flat.size:
+        basis = np.eye(len(flat)) if free is None else free
+        free = basis @ Restriction.linear(flat.T @ basis, np.zeros(flat.shape[1])).free
+    return Solution(
+        found.point, bool(found.converged), found.iterations, flat, free, found.point.curvature.covariance(free)
+    )
 
 
 def warm_starts(likelihood: Likelihood, rows: Rows) -> list[Array]:
