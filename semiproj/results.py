@@ -97,7 +97,7 @@ class DensityRatioResults(LikelihoodModelResults, ResultsWrapper):
         figures: dict[str, Any],
     ) -> None:
         self._outline, self._coefficients, self._options, self._figures = model._outline, coefficients, options, figures
-        self._names = pd.Index(self._outline.names, dtype=object)
+        self._names = pd.Index(np.array(self._outline.names, object), object, copy=False)
         self.model, self.scale, self.k_constant = model, 1.0, 0
         self.mle_retvals, self.mle_settings = outcome, {"optimizer": options.method, "maxiter": options.maxiter}
         self.converged, self.separated, self.cov_type = (

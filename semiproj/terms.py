@@ -13,7 +13,7 @@ import pandas as pd
 from .columns import some_rows
 from .exceptions import InputError, listing
 from .formula import Namespace, as_terms, tilt_formula
-from .likelihood.problem import Array
+from .likelihood.problem import Array, chunks
 
 NAMED = {
     "normal": ["{}", "I({} ** 2)"],
@@ -68,8 +68,11 @@ def _named_terms(name: str, y: Array, centre: float) -> list[Array]:
 
 
 def _all_named_terms(kinds: list[tuple[str, float]], y: Array) -> Array:
-    parts = (_named_terms(name, column, centre) for (name, centre), column in zip(kinds, y, strict=True))
-    return np.array([term for part in parts for term in part], float)
+    terms = np.empty((sum(len(NAMED[name]) for name, _ in kinds), y.shape[1]))
+    for part in chunks(y.shape[1], 8):
+        blocks = (_named_terms(name, column, centre) for (name, centre), column in zip(kinds, y[:, part], strict=True))
+        terms[:, part] = [term for block in blocks for term in block]
+    return terms
 
 
 def _named(name: str, y: Array, symbols: list[str]) -> Terms:

@@ -27,7 +27,7 @@ def score_test_of_fit(fit: Fit) -> HypothesisTest:
     problem, likelihood = fit.problem, fit.likelihood
     if not fit.solution.converged:
         return HypothesisTest.undefined("the fit did not converge")
-    cosines = [rank_cosines(values, problem.totals, 3) for values in problem.values]
+    cosines = (rank_cosines(values, problem.totals, 3) for values in problem.values)
     terms = independent_terms(np.vstack([problem.terms, *cosines]), problem.totals)
     p, d = problem.design.shape[1], len(problem.terms) - 1
     if len(terms) == d + 1:

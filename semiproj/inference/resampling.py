@@ -52,7 +52,7 @@ def ordered_rows(fit: Fit) -> Array:
 def batch_size(likelihood: Likelihood) -> int:
     problem = likelihood.problem
     width = len(problem.sizes) * len(problem.terms)
-    return int(np.clip(4 * CACHE // (width * max(problem.nobs, width)), 1, 250))
+    return int(np.clip(8 * CACHE // (width * max(problem.nobs, width)), 1, 250))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from .problem import Array
+from .problem import Array, chunks
 
 PROBE = 2048  # rows enough to fix the coordinates, which need only be roughly orthonormal
 
@@ -77,7 +77,8 @@ class Coordinates:
 def _with_constant(raw: Array, centre: Array, rotation: Array) -> Array:
     terms = np.empty((len(raw) + 1, raw.shape[1]))
     terms[0] = 1
-    np.matmul(rotation, raw - centre[:, None], out=terms[1:])
+    for part in chunks(raw.shape[1], 4 * len(terms)):
+        terms[1:, part] = rotation @ (raw[:, part] - centre[:, None])
     return terms
 
 

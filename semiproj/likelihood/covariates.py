@@ -48,7 +48,7 @@ class ManySamples(Exponential):
         left = np.hstack([design, probe]).T
         value, score, trace = -self.null_value, np.zeros((m, d)), np.zeros(m)
         sums, outer = np.zeros((m, d * d + self.n_slopes + probe.shape[1])), np.zeros((self.n_slopes, self.n_slopes))
-        for q, totals, pi, value_part, score_part in self.sweep(z, m):
+        for q, totals, pi, _, value_part, score_part, _ in self.sweep(self.theta(z), 0):
             value, score = value + value_part, score + score_part
             means = left @ pi
             expected = (means[:p, None] * q[1:]).reshape(self.n_slopes, -1)
@@ -68,5 +68,4 @@ class ManySamples(Exponential):
         cross = (design[:, :, None] * moments[:, None, 0, 1:]).reshape(m, -1) - shared
         outer += np.einsum("ki,kj,kab->iajb", design, design, moments[:, 1:, 1:], optimize=True).reshape(outer.shape)
         inner = DiagonalLessLowRank(moments[self.others, 0, 0], factor[self.others])
-        gradient = np.concatenate([score[self.others, 0], (design.T @ score[:, 1:]).ravel()])
-        return Point(z, value, gradient, Curvature(inner, cross[self.others], outer))
+        return Point(z, value, self.pull_back(score), Curvature(inner, cross[self.others], outer))

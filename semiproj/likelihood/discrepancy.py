@@ -15,7 +15,8 @@ from .problem import Array
 def rank_cosines(values: Array, masses: Array, count: int) -> Array:
     """Smooth, bounded functions of the response that no outlier or change of units can affect."""
     ranks = mid_distribution(values, masses / masses.sum())
-    return np.sqrt(2) * np.cos(np.pi * np.arange(1, count + 1)[:, None] * ranks)
+    waves = np.pi * np.arange(1, count + 1)[:, None] * ranks
+    return np.multiply(np.cos(waves, out=waves), np.sqrt(2), out=waves)
 
 
 def discrepancy(fit: Fit, samples: Sequence[int], features: Array) -> tuple[Array, Array]:

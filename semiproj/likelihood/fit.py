@@ -115,6 +115,9 @@ class Fit:
 
 def independent_terms(terms: Array, totals: Array) -> Array:
     """Those rows of `terms` that are no combination of the rows before them."""
+    step = terms.shape[1] // 2048
+    if step > 1 and len(independent_terms(terms[:, ::step], totals[::step])) == len(terms):
+        return terms
     kept, basis = [], np.zeros((0, terms.shape[1]))
     levelled = terms * np.sqrt(totals / (terms**2).sum(0))
     for index, term in enumerate(levelled):

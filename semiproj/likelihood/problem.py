@@ -26,6 +26,10 @@ def chunks(length: int, height: int) -> Iterator[slice]:
     return (slice(start, min(start + width, length)) for start in range(0, length, width))
 
 
+def _times(values: Array, weights: Array | None) -> Array:
+    return values if weights is None else values * weights
+
+
 @dataclass(frozen=True)
 class Rows:
     """The observations. A row stands for `freq` observations, each of sampling weight `weight`."""
@@ -41,6 +45,14 @@ class Rows:
         if self.freq is None or self.weight is None:
             return self.weight if self.freq is None else self.freq
         return self.freq * self.weight
+
+    @cached_property
+    def own_atoms(self) -> bool:
+        """Whether row i is atom i, which spares a great deal of indexing."""
+        return self.atom[-1] == len(self.atom) - 1 and bool((self.atom[1:] > self.atom[:-1]).all())
+
+    def at_atoms(self, values: Array) -> Array:
+        return values[: len(self.atom)] if self.own_atoms else values[self.atom]
 
     def take(self, index: Array) -> Rows:
         columns = (self.freq, self.weight, self.cluster)
@@ -83,12 +95,19 @@ class Problem:
     def tabulate(cls, values: Array, terms: Array, design: Array, anchor: int, rows: Rows) -> Problem:
         m, atoms, weight = len(design), values.shape[1], rows.case_weight
         if m * atoms <= 4 * CACHE:
-            table = np.bincount(rows.sample * atoms + rows.atom, weight, m * atoms).reshape(m, atoms).astype(float)
+            cell = rows.sample * atoms
+            cell += rows.atom
+            table = np.bincount(cell, weight, m * atoms).reshape(m, atoms).astype(float)
             return cls(values, terms, design, anchor, table, table.sum(0), table.sum(1))
-        in_order = (rows.atom[1:] >= rows.atom[:-1]).all()
-        counts = SparseCounts(rows if in_order else rows.take(rows.atom.argsort(kind="stable")), m)
-        totals, sizes = np.bincount(rows.atom, weight, atoms), np.bincount(rows.sample, weight, m)
-        return cls(values, terms, design, anchor, counts, totals.astype(float), sizes.astype(float))
+        sizes = np.bincount(rows.sample, weight, m).astype(float)
+        if rows.own_atoms and len(rows.atom) == atoms:
+            totals = np.ones(atoms) if weight is None else weight
+        else:
+            rows, totals = (
+                rows.take(rows.atom.argsort(kind="stable")),
+                np.bincount(rows.atom, weight, atoms).astype(float),
+            )
+        return cls(values, terms, design, anchor, SparseCounts(rows, m), totals, sizes)
 
     def with_rows(self, rows: Rows) -> Problem:
         return self.tabulate(self.values, self.terms, self.design, self.anchor, rows)
@@ -110,26 +129,32 @@ class Problem:
     def nobs(self) -> float:
         return float(self.sizes.sum())
 
+    def sums(self, rows: Rows) -> Array:
+        """Samples x terms: the sufficient statistics."""
+        weighted = (_times(rows.at_atoms(term), rows.case_weight) for term in self.terms[1:])
+        return np.column_stack([self.sizes, *(np.bincount(rows.sample, term, len(self.sizes)) for term in weighted)])
+
     def binned(self, rows: Rows, bins: int = BINS, apart: tuple[float, ...] = ()) -> tuple[Problem, Rows]:
         """Merge atoms into narrow bins of the one response; each value in `apart` keeps a bin to itself."""
         y = self.values[0]
         centre = np.median(y[:: len(y) // 1024 + 1])
         distance = np.abs(y[:: len(y) // 1024 + 1] - centre)
         scale = 3 * np.median(distance[distance > 0]) if distance.any() else np.ptp(y)
-        position = np.arcsinh((y - centre) / scale)  # bins widen in the tails, so outliers cost no resolution
-        position -= position.min()
-        key = (position * (bins / position.max())).astype(np.intp)
+        low, high = np.arcsinh((np.array([y.min(), y.max()]) - centre) / scale)
+        key = np.empty(len(y), np.intp)
+        for part in chunks(len(y), 8):  # bins widen in the tails, so outliers cost no resolution
+            key[part] = (np.arcsinh((y[part] - centre) / scale) - low) * (bins / (high - low))
         for value in apart:
             key += np.sign(y - value).astype(np.intp) + 1
         totals = np.bincount(key, self.totals)
-        used = totals > 0
+        used, weights = totals > 0, None if rows.own_atoms and rows.case_weight is None else self.totals
 
         def average(columns: Array) -> Array:
-            return np.array([np.bincount(key, self.totals * column)[used] for column in columns]) / totals[used]
+            return np.array([np.bincount(key, _times(column, weights))[used] for column in columns]) / totals[used]
 
         values = average(self.values)
         for value in apart:
             values[0, np.abs(values[0] - value).argmin()] = value  # averaging rounds
         terms = np.vstack([np.ones(used.sum()), *(average(term[None]) for term in self.terms[1:])])
-        merged = replace(rows, atom=(used.cumsum() - 1)[key][rows.atom])
+        merged = replace(rows, atom=rows.at_atoms((used.cumsum() - 1).take(key, out=key, mode="clip")))
         return self.tabulate(values, terms, self.design, self.anchor, merged), merged

@@ -70,7 +70,7 @@ def _precision(likelihood: Likelihood) -> tuple[float, float]:
     A far outlier makes the decrement fall to about 1 / reach at a wrong answer before it rebounds.
     """
     n = max(likelihood.problem.nobs, 100)
-    return min(1e-16 * n, 1e-4 / likelihood.reach), 1e-12 * n
+    return min(1e-14 * n, 1e-4 / likelihood.reach), 1e-12 * n
 
 
 def _refined(likelihood: Likelihood, found: Climb, free: Array | None, maxiter: int) -> Climb:
@@ -113,7 +113,7 @@ def solve(
     drifting = np.abs(found.step).max(initial=0) * likelihood.reach > 1e-3
     vague = np.abs(covariance.diagonal()).max(initial=0) * likelihood.problem.nobs > 1e9
     if found.converged and not (drifting or vague):
-        last = found.step if found.iterations else 0  # too small to need checking
+        last = found.step if maxiter else 0  # too small to need checking
         point = found.point._replace(z=found.point.z + last)
         return Solution(point, bool(point.value > -np.inf), found.iterations, flat, free, covariance)
 
@@ -129,22 +129,31 @@ def solve(
 
 
 def warm_starts(likelihood: Likelihood, rows: Rows) -> list[Array]:
-    """For a large problem, the maximum on binned data, which is a step or two from the exact one."""
+    """For a large problem, the maximum on binned data, which leaves one exact pass to confirm it."""
     problem = likelihood.problem
-    bins = min(BINS, max(128, 2 * CACHE // len(problem.sizes)))
+    bins = min(4 * BINS, max(256, CACHE // len(problem.sizes)))
     if not isinstance(likelihood, Exponential) or len(problem.values) > 1 or problem.atoms < 4 * bins:
         return []
-    rough = solve(likelihood.on(problem.binned(rows, bins)[0]), maxiter=40)
-    return [rough.point.z] if rough.converged and not rough.flat.size else []
+    binned = problem.binned(rows, bins)[0]
+    rough = solve(likelihood.on(binned), maxiter=40)
+    if not rough.converged or rough.flat.size:
+        return []
+    # Most of what binning loses is in each sample's sums of the terms, and those are cheap to get exactly.
+    lost = problem.sums(rows) - binned.counts[..., slice(0, binned.atoms)] @ binned.terms.T
+    return [rough.point.z + rough.point.curvature.ascent(likelihood.pull_back(lost), None)]
 
 
 def solve_replicates(likelihood: Exponential, counts: Array, start: Array) -> tuple[Array, Array, Array]:
     """The parameters and maximum for a stack of tables, and which of them a few steps have settled."""
-    z, value = np.tile(start, (len(counts), 1)), np.zeros(len(counts))
+    problem, pi = likelihood.problem, likelihood.probabilities(start, slice(None))
+    # The first step shares one curvature among all the replicates.
+    scores = counts @ problem.terms.T - np.tensordot(counts.sum(1), pi[:, None] * problem.terms, (1, 2))
+    gradients = scores.reshape(len(counts), -1) @ likelihood.embedding
+    z, value = start + likelihood.evaluate(start).curvature.solve(gradients.T).T, np.zeros(len(counts))
     waiting = np.ones(len(counts), bool)
-    tolerance, noise = min(1e-5, 1e-4 / likelihood.reach), _precision(likelihood)[1]
-    for maxiter in (2, 6):  # the slow few must not hold up the rest
-        stack = likelihood.on(likelihood.problem.with_counts(counts[waiting]))
+    tolerance, noise = min(1e-4, 1e-3 / likelihood.reach), _precision(likelihood)[1]
+    for maxiter in (1, 5):  # the slow few must not hold up the rest
+        stack = likelihood.on(problem.with_counts(counts if waiting.all() else counts[waiting]))
         found = climb(stack.evaluate, stack.evaluate(z[waiting]), tolerance=tolerance, noise=noise, maxiter=maxiter)
         z[waiting], value[waiting] = found.point.z + found.step, found.point.value + found.decrement / 2
         waiting[waiting] = ~found.converged
