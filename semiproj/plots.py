@@ -59,7 +59,9 @@ def density(
     from matplotlib import cbook, lines
 
     ax = _axes(ax)
-    look = _style(_labelled_lines(ax)) | ({"marker": "o", "linestyle": ":", "markersize": 4} if discrete else {})
+    look: dict[str, Any] = _style(_labelled_lines(ax)) | (
+        {"marker": "o", "linestyle": ":", "markersize": 4} if discrete else {}
+    )
     look |= cbook.normalize_kwargs(style, lines.Line2D)
     look["label"] = _text(look["label"]) + "".join(f" (mass {mass:.2f} at {at:g})" for at, mass in spikes.items())
     ax.plot(y, heights, **look)

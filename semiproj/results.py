@@ -355,7 +355,7 @@ class DensityRatioResults(LikelihoodModelResults, ResultsWrapper):
         Examples
         --------
         >>> round(res.score_test(np.eye(4)).statistic)
-        292
+        289
         """
         return hypotheses.score_test(self._analysis.plain, term_tests.restriction(self._analysis, hypothesis))
 
@@ -364,10 +364,10 @@ class DensityRatioResults(LikelihoodModelResults, ResultsWrapper):
 
         Examples
         --------
-        >>> linear = DensityRatio.from_formula("flipper_length_mm ~ C(species)", datasets.load_penguins(), tilt="linear")
+        >>> linear = DensityRatio.from_formula(res.model.formula, datasets.load_penguins(), tilt="linear")
         >>> statistic, pvalue, df = res.compare_lr_test(linear.fit())
         >>> round(statistic, 2), df
-        (1.35, 2)
+        (0.26, 2)
         """
         if not isinstance(restricted, DensityRatioResults):
             raise InputError("compare_lr_test takes the results of another DensityRatio: call fit() on it first.")
@@ -529,7 +529,7 @@ class DensityRatioResults(LikelihoodModelResults, ResultsWrapper):
         Examples
         --------
         >>> res.ratio("Chinstrap", [185, 205]).value.round(1).tolist()
-        [0.4, 4.9]
+        [0.4, 5.3]
         """
         return self._analysis.estimate(l, partial(self._analysis.ratio, y, to))
 
@@ -601,7 +601,7 @@ class DensityRatioResults(LikelihoodModelResults, ResultsWrapper):
         Examples
         --------
         >>> round(float(res.density("Gentoo").cdf(216)), 1)
-        0.4
+        0.5
         """
         subject = self._analysis.subject(l, response, support)
         return estimation.density(subject, basis, k, method, nonnegative, pooling, bandwidth)
@@ -686,9 +686,9 @@ class DensityRatioResults(LikelihoodModelResults, ResultsWrapper):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = object.__new__(type(self))  # the analysis is never changed, and may hold code that cannot be copied
-        vars(twin).update(vars(self), model=copy.copy(self.model), mle_retvals=dict(self.mle_retvals))
+        twin.__dict__.update(self.__dict__, model=copy.copy(self.model), mle_retvals=dict(self.mle_retvals))
         for name in ("params", "bse"):
-            vars(twin).pop(name, None)
+            twin.__dict__.pop(name, None)
         return twin
 
     def __copy__(self) -> Self:
@@ -705,7 +705,7 @@ class DensityRatioResults(LikelihoodModelResults, ResultsWrapper):
         >>> str(light.summary()) == str(res.summary())
         True
         """
-        self.__dict__ = vars(restore(self._state(False)))
+        self.__dict__ = restore(self._state(False)).__dict__
 
     def save(self, fname: str | PathLike[str] | IO[bytes], remove_data: bool = False) -> None:
         """Write a pickle of plain data that later releases can load. With `remove_data`, the file leaves out the data.

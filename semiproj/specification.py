@@ -53,11 +53,9 @@ class Specification(ABC):
 
     def __init__(self, observations: Observations, tilt: Tilt) -> None:
         self.observations, self.tilt, self.design = observations, tilt, observations.design
-        if len(observations.sample) == len(self.design.labels) == len(self.design.columns) + 1 > 2:
-            if observations.freq is None or observations.freq.max() == 1:
-                raise InputError(
-                    "Every row is a sample of its own. Is the grouping an ID column? Choose a coarser one."
-                )
+        rows = len(observations.sample) if observations.freq is None else observations.freq.sum()
+        if rows == len(self.design.labels) == len(self.design.columns) + 1 > 2:
+            raise InputError("Every row is a sample of its own. Is the grouping an ID column? Choose a coarser one.")
 
     def _atoms(self) -> Array | slice:
         """Set `rows`, and return a row for each atom. Ties are merged where that saves work."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import importlib
 import pickle
 import sys
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial, reduce
 from types import FunctionType, ModuleType
 from typing import Any
@@ -94,7 +94,7 @@ def _unpack_column(packed: dict[str, Any]) -> pd.Series:
 
 
 def unpack_outline(packed: dict[str, Any]) -> Outline:
-    return Outline(**packed | {"design": Design(**packed["design"])})
+    return replace(Outline(**packed), design=Design(**packed["design"]))
 
 
 def pack_data(spec: Specification) -> dict[str, Any]:

@@ -76,7 +76,7 @@ def _all_named_terms(kinds: list[tuple[str, float]], y: Array) -> Array:
 
 
 def _named(name: str, y: Array, symbols: list[str]) -> Terms:
-    kinds, names, squares = [], [], []
+    kinds, names, squares = [], list[str](), []
     for column, symbol in zip(y, symbols, strict=True):
         kind = "linear" if name == "normal" and _two_valued(column) else name
         probe = np.sort(column[:: len(column) // 256 + 1])

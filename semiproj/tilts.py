@@ -54,10 +54,10 @@ class Weight:
     >>> group = ["plain"] * 300 + ["sized"] * 200
     >>> power = tilts.Weight(lambda y, theta: y ** theta[0], start=[0.0])
     >>> DensityRatio(y, group, tilt=power).fit().params.round(1).tolist()
-    [1.1]
+    [1.0]
     >>> length_bias = tilts.Weight(lambda y: y)
     >>> round(DensityRatio(y, group, tilt=length_bias).fit().mean("plain").value, 1)
-    2.0
+    1.9
     """
 
     w: Function | Mapping[Any, Function]

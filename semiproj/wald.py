@@ -47,6 +47,12 @@ class Contrasts(ContrastResults):
         return str(self)
 
 
+class Joint(ContrastResults):
+    def __repr__(self) -> str:
+        df = f"{self.df_num:g} and {self.df_denom:g}" if self.distribution == "F" else f"{self.df_denom:g}"
+        return f"Wald test\n{self.distribution} = {self.statistic:.4g}, df = {df}, p = {self.pvalue:.3g}"
+
+
 class Pairs(MultiCompResult):
     def __repr__(self) -> str:
         return repr(self.result_frame)
@@ -68,9 +74,9 @@ def t_test(coefficients: Coefficients, matrix: Array, right: Array, df: float | 
 def wald_test(coefficients: Coefficients, matrix: Array, right: Array, use_f: bool, df_resid: float) -> ContrastResults:
     statistic, size = coefficients.wald(matrix, right)
     if not use_f:
-        return ContrastResults(statistic=statistic, df_denom=size, distribution="chi2")
+        return Joint(statistic=statistic, df_denom=size, distribution="chi2")
     ratio, df = (statistic / size, df_resid) if coefficients.df is None else hotelling(statistic, size, coefficients.df)
-    return ContrastResults(F=ratio, df_num=size, df_denom=df)
+    return Joint(F=ratio, df_num=size, df_denom=df)
 
 
 def wald_test_terms(

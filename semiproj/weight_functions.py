@@ -155,11 +155,10 @@ class WeightFunctions:
     def __init__(self, weight: Weight, design: Design, problem: Problem) -> None:
         labels = [design.labels[k] for k in design.others]
         for option in (weight.w, weight.start, weight.gradient, weight.hessian):
-            if isinstance(option, Mapping) and (
-                set(option) - set(labels) or (option is weight.w and set(labels) - set(option))
-            ):
+            keys = set(option) if isinstance(option, Mapping) else set(labels)
+            if keys - set(labels) or (option is weight.w and keys != set(labels)):
                 raise InputError(
-                    f"A dict in tilts.Weight needs the keys {listing(labels)}, not {listing(option)}. The reference, "
+                    f"A dict in tilts.Weight needs the keys {listing(labels)}, not {listing(keys)}. The reference, "
                     f"{design.labels[design.reference]!r}, has w = 1; C(group, Treatment(label)) picks another."
                 )
         y = problem.values[0] if len(problem.values) == 1 else problem.values.T
@@ -175,7 +174,7 @@ class WeightFunctions:
     def check_feasible(self) -> None:
         if not self.likelihood.evaluate(self.likelihood.start()).value > -np.inf:
             raise InputError(
-                "The constraint set is empty at start: no distribution on the data makes every w average to one, "
+                "The constraint set is empty: no distribution on the data makes every w average to one, "
                 "as when w lies above one, or below it, at every observation. Change start, or pass normalize=True."
             )
 

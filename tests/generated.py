@@ -20,11 +20,7 @@ def awkward(seed):
 
 
 def separated(y, group, degree):
-    """Whether a linear programme finds a direction that raises the likelihood for ever.
-
-    Only the order of the values matters to a pair of samples, and ranks keep the programme well conditioned. With
-    more samples the spacing can matter, so it is kept but compressed in the far tails by unit-norm rows.
-    """
+    """Whether a linear programme finds a direction along which no row's own sample ever loses to another."""
     m, distance = group.max() + 1, np.abs(y - np.median(y))
     z = (y - np.median(y)) / np.median(distance[distance > 0])
     q = np.vander(z, degree + 1)

@@ -13,7 +13,7 @@ from ..likelihood.problem import Array, chunks
 from .candidates import Candidate, candidates
 from .curves import Curve, interpolant
 from .evidence import Evidence
-from .series import evaluate, kernel, longest
+from .series import evaluate, followed, kernel, longest
 from .tuning import TUNING
 from .warps import basis_name
 
@@ -69,17 +69,6 @@ def _weighted(scored: list[Scored]) -> list[tuple[Scored, Array]]:
     return sorted(used, key=lambda pair: -pair[1].sum())
 
 
-def _sensitivity(factors: Array, placed: int) -> Array:
-    """How far the estimate follows each coefficient's noise, for the bands.
-
-    A fitted location or scale follows the first few fully. Weights that depend on the data make the rest follow by
-    more than their factors.
-    """
-    factors = np.pad(np.sqrt(factors), (0, max(placed + 1 - len(factors), 0)))
-    factors[: placed + 1] = 1
-    return factors
-
-
 def _calm_tails(evidence: Evidence, nodes: Array, heights: Array) -> Array:
     """Make each tail fall steadily, unless its bumps stand clear of the noise."""
     tail = min(0.1, 1 / np.sqrt(evidence.size))
@@ -103,7 +92,8 @@ def averaged(evidence: Evidence) -> Curve:
     for ((basis, placed, _, fade), coef, _), weight in used:
         factors = weight[::-1].cumsum()[::-1]
         heights += evaluate(basis, coef[: len(factors)] * factors, nodes) * np.interp(nodes, *fade)
-        terms.append((basis, factors[0] * _sensitivity(factors / factors[0], min(placed, len(coef) - 1))))
+        # Weights that depend on the data make the curve follow the noise by more than the factors say.
+        terms.append((basis, factors[0] * followed(np.sqrt(factors / factors[0]), min(placed, len(coef) - 1))))
         components.append({"basis": basis_name(basis), "k": int(weight.argmax()) + 1, "weight": factors[0]})
     function = interpolant(nodes, _calm_tails(evidence, nodes, heights) if domain.points is None else heights)
     choice = "average of series, led by {basis} with k = {k} (weight {weight:.2f})".format(**components[0])

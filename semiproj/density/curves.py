@@ -33,8 +33,12 @@ class Curve:
         return self.evidence.means(partial(self.kernel, y), len(y))[1]
 
 
+def _interpolated(nodes: Array, heights: Array, y: Array) -> Array:
+    return np.interp(y, nodes, heights, left=0, right=0)
+
+
 def interpolant(nodes: Array, heights: Array) -> Callable[[Array], Array]:
-    return partial(np.interp, xp=nodes, fp=heights, left=0.0, right=0.0)
+    return partial(_interpolated, nodes, heights)
 
 
 def nearest_density(heights: Array, widths: Array, mass: float) -> tuple[float, float]:

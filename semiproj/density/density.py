@@ -44,7 +44,7 @@ class Density:
     --------
     >>> density = res.density("Gentoo", "cosine", 12)
     >>> density.k, density([200, 215]).round(3).tolist(), round(float(density.ppf(0.5)))
-    (12, [0.001, 0.057], 217)
+    (12, [0.0, 0.064], 216)
     """
 
     def __init__(
@@ -57,7 +57,7 @@ class Density:
         self.basis, self.coef = leader.basis, leader.coef
         if leader.coef is not None and all(curve.basis is leader.basis for _, curve in parts):
             series = [share * np.asarray(curve.coef) for share, curve in parts]
-            self.coef = sum(np.pad(coef, (0, max(map(len, series)) - len(coef))) for coef in series)
+            self.coef = np.sum([np.pad(coef, (0, max(map(len, series)) - len(coef))) for coef in series], axis=0)
         self.k = None if self.coef is None else len(self.coef)
 
         self._nodes = np.unique(np.concatenate([curve.nodes for _, curve in parts]))
@@ -119,7 +119,7 @@ class Density:
         y = np.union1d(self._nodes, points)
         smooth = np.zeros(len(y)) if self.discrete else np.interp(y, self._nodes, np.append(0, self._cells[0].cumsum()))
         steps = np.append(0, jumps.cumsum())
-        heights = np.column_stack([smooth + steps[points.searchsorted(y, side)] for side in ("left", "right")]).ravel()  # type: ignore[call-overload]
+        heights = np.column_stack([smooth + steps[points.searchsorted(y, side)] for side in ("left", "right")]).ravel()
         return np.repeat(y, 2), heights / heights[-1]
 
     def cdf(self, y: ArrayLike) -> Any:
@@ -203,7 +203,7 @@ class Density:
         Examples
         --------
         >>> res.density("Gentoo", "cosine", 12).conf_int([215]).round(3).values.tolist()
-        [[0.057, 0.003, 0.051, 0.063]]
+        [[0.064, 0.006, 0.052, 0.076]]
         """
         at = self._window() if y is None else np.asarray(y, float).ravel()
         if not at.size or not np.isfinite(at).all():

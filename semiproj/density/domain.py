@@ -94,8 +94,9 @@ def _rounding(values: Array, counts: Array) -> tuple[float, tuple[tuple[float, f
 
 
 def _heaping(counts: Array) -> float:
+    """The square root of the overdispersion: heaps are noise for fine detail, but leave the coarse shape intact."""
     expected = 0.5 * (counts[:-2] + counts[1:-1] + counts[2:]).sum()
-    return max(np.square(np.diff(counts, 2) / 2).sum() / max(1.5 * expected, 1), 1.0)
+    return max(np.square(np.diff(counts, 2) / 2).sum() / max(expected, 1), 1.0) ** 0.5
 
 
 def _given(support: Any, values: Array, counts: Array) -> tuple[float, float, Array | None]:

@@ -23,6 +23,7 @@ from .kernel import kernel_estimate
 from .log_series import log_series
 from .mise import MiseCurve
 from .series import MAX_K, RULES, Series
+from .warps import basis_name
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,11 @@ def _trimmed(evidence: Evidence) -> Evidence:
     return evidence.without_outliers() if evidence.domain.points is None and evidence.has_spread else evidence
 
 
-def _truncated(basis: Basis, k: int | str, evidence: Evidence) -> Curve:
+def _truncated(basis: Basis, placed: int, k: int | str, evidence: Evidence) -> Curve:
     if isinstance(k, int):
-        return Series.of(evidence, basis, k).curve(np.ones(k, bool))
+        return Series.of(evidence, basis, k).curve(np.ones(k, bool), placed)
     series = Series.of(evidence, basis)
-    return series.curve(series.kept(k), f" (by the {'MISE curve' if k == 'auto' else f'{k} rule'})")
+    return series.curve(series.kept(k), placed, f" (by the {'MISE curve' if k == 'auto' else f'{k} rule'})")
 
 
 def _smoother(
@@ -88,7 +89,10 @@ def _smoother(
         return partial(kernel_estimate, bandwidth="plug-in" if bandwidth is None else bandwidth)
     if _is_auto(basis) and _is_auto(k):
         return lambda evidence: (averaged if method == "projection" else log_series)(_trimmed(evidence))
-    return partial(_truncated, _basis(pooled, basis, k if isinstance(k, int) else None), k)
+    chosen = _basis(pooled, basis, k if isinstance(k, int) else None)
+    return partial(
+        _truncated, chosen, 2 * (chosen is not basis and basis_name(chosen).startswith(("hermite", "laguerre"))), k
+    )
 
 
 def density(

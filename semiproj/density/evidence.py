@@ -181,13 +181,16 @@ class Evidence:
     @cached_property
     def probe(self) -> Array:
         """A coarse grid over the data, on which to judge a curve's shape."""
+        return self._spaced(self.quantile([0, 1]), 150)
+
+    def _spaced(self, ends: Array, count: int) -> Array:
         warp = Warp("asinh", self.quantile([0.5])[0], self.spread)
-        return warp.inverse(np.linspace(*warp(self.quantile([0, 1]))[0], 150))
+        start, stop = warp(ends)[0]
+        return warp.inverse(np.linspace(start, stop, count))
 
     def grid(self, low: float, high: float) -> Array:
         """Nodes for a curve: dense where the data are, and on both sides of each possible jump."""
-        warp = Warp("asinh", self.quantile([0.5])[0], self.spread)
-        nodes = [warp.inverse(np.linspace(*warp(np.array([low, high]))[0], 700)), self.quantile(np.linspace(0, 1, 200))]
+        nodes = [self._spaced(np.array([low, high]), 700), self.quantile(np.linspace(0, 1, 200))]
         ends = np.unique([end for extent in self.extents for end in extent[:2]])
         nodes += [ends + sign * 1e-6 * self.spread for sign in (-1, 1)]
         return np.unique(np.concatenate([*nodes, [low, high]]).clip(low, high))

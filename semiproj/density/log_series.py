@@ -176,7 +176,7 @@ def log_series(evidence: Evidence) -> Curve:
         columns, own = start.columns(nodes), [(weight, fit) for weight, fit in used if fit.start == start]
         heights += sum(weight * _heights(fit, *columns) for weight, fit in own)
         components.append({"start": start.family, "weight": sum(weight for weight, _ in own) / evidence.masses.sum()})
-    components.sort(key=lambda component: -component["weight"])  # type: ignore[operator]
+    components.sort(key=lambda component: -component["weight"])
     choice = "log-series, led by the {start} start (weight {weight:.2f})".format(**components[0])
     return Curve(
         evidence, interpolant(nodes, heights), partial(_kernel, used, exposure), nodes, choice, components=components

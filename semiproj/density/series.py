@@ -32,6 +32,13 @@ def kernel(terms: list[tuple[Basis, Array]], y: Array, t: Array) -> Array:
     return np.asarray(sum(basis(y, len(factors)) * factors @ basis(t, len(factors)).T for basis, factors in terms))
 
 
+def followed(factors: Array, placed: int) -> Array:
+    """How far a curve follows each coefficient's noise: a fitted location or scale follows the first few fully."""
+    factors = np.pad(factors, (0, max(placed + 1 - len(factors), 0)))
+    factors[: placed + 1] = 1
+    return factors
+
+
 def longest(evidence: Evidence, basis: Basis) -> int:
     """How many coefficients are worth a look: more with more data, but none so fine that it sees the rounding."""
     if isinstance(basis, OnPoints):
@@ -75,7 +82,7 @@ class Series:
         last = np.flatnonzero(passes)[-1] + 1
         return passes[:last] | (rule == "bosq")
 
-    def curve(self, kept: Array, how: str = "") -> Curve:
+    def curve(self, kept: Array, placed: int, how: str = "") -> Curve:
         basis, coef, domain = self.basis, self.coef[: len(kept)] * kept, self.evidence.domain
         nodes = domain.points
         if nodes is None:
@@ -85,5 +92,5 @@ class Series:
             stretched = self.evidence.has_spread and high - low > 1000 * self.evidence.spread
             nodes = np.union1d(even, self.evidence.grid(low, high)) if stretched else even
         choice = f"{basis_name(basis)} series, k = {len(kept)}{how}"
-        functions = partial(evaluate, basis, coef), partial(kernel, [(basis, kept * 1.0)])
+        functions = partial(evaluate, basis, coef), partial(kernel, [(basis, followed(kept * 1.0, placed))])
         return Curve(self.evidence, *functions, nodes, choice, basis, coef)

@@ -35,7 +35,7 @@ class Warp:
     def inverse(self, z: Array) -> Array:
         undo = {"linear": np.positive, "log": np.exp, "asinh": np.sinh, "logit": special.expit}[self.kind]
         with np.errstate(over="ignore"):
-            return self.origin + self.unit * undo(z)  # type: ignore[operator]
+            return self.origin + self.unit * undo(z)
 
 
 def span(basis: Basis, k: int) -> tuple[float, float]:

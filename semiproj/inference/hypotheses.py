@@ -20,7 +20,7 @@ from .coefficients import determined
 from .outcome import HypothesisTest
 
 UNSETTLED = "the restricted fit did not converge"
-IRREGULAR = "homogeneity is not a regular hypothesis for this weight function"
+IRREGULAR = "that samples are alike is not a regular hypothesis for this weight function"
 
 
 def refuse_if_robust(fit: Fit, what: str, instead: str) -> None:
@@ -60,6 +60,8 @@ def _span(fit: Fit, restriction: Restriction | None) -> Array:
 
 def score_test(fit: Fit, null: Restriction, within: Restriction | None = None) -> HypothesisTest:
     solution, larger = fit.restricted(null), _span(fit, within)
+    if not fit.likelihood.regular_at(solution.point.z):
+        return HypothesisTest.undefined(IRREGULAR)
     if not solution.converged:
         return HypothesisTest.undefined(UNSETTLED)
     beyond = larger - null.free @ np.linalg.lstsq(null.free, larger)[0]
@@ -71,6 +73,8 @@ def lr_test(fit: Fit, null: Restriction, within: Restriction | None = None, meth
     check_choice("method", method, ("bartlett", "chi2"))
     refuse_if_robust(fit, "A likelihood ratio test", "score_test or wald_test")
     small, large = fit.restricted(null), fit.solution if within is None else fit.restricted(within)
+    if not fit.likelihood.regular_at(small.point.z):
+        return HypothesisTest.undefined(IRREGULAR)
     if not (small.converged and large.converged):
         return HypothesisTest.undefined(UNSETTLED)
     factor = 1.0

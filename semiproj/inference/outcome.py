@@ -31,7 +31,7 @@ class HypothesisTest:
     --------
     >>> test = res.test_homogeneity()
     >>> round(test.statistic, 1), test.df
-    (431.8, 4)
+    (430.7, 4)
     """
 
     statistic: float

@@ -155,7 +155,7 @@ class Roc:
         control = self._fitted.control
         levels = np.unique(control.cdf(control.quantile(np.linspace(0.005, 0.995, 100)))).clip(1e-9, 1 - 1e-9)
         band = 1 - levels, *self.sensitivity(levels).conf_int(alpha).T
-        observed = self._observed and self._observed.curve()
+        observed = None if self._observed is None else self._observed.curve()
         return plots.roc(ax, self._fitted.curve(), band, observed, f"{self._title}: AUC {self.auc.value:.3f}")
 
     def __repr__(self) -> str:

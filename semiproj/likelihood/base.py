@@ -48,6 +48,10 @@ class Likelihood(ABC):
     @abstractmethod
     def evaluate(self, z: Array) -> Point: ...
 
+    def regular_at(self, z: Array) -> bool:
+        """Whether test statistics are asymptotically chi-square when z is the truth."""
+        return True
+
     def levelled_information(self, point: Point) -> Array:
         """The information on the slopes if far atoms had no more leverage than near ones."""
         return point.curvature.information

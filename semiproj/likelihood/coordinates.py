@@ -35,9 +35,10 @@ def _whitening(columns: Array) -> tuple[Array, Array]:
     median = np.sort(columns)[:, n // 2]
     centred = columns - median[:, None]
     distance = np.sort(np.abs(centred))
-    scale = distance[np.arange(d), (n - 1 + (distance == 0).sum(1)) // 2]
-    if not scale.all():
-        raise DependentColumn(int(scale.argmin()))
+    ties = (distance <= 1e-14 * (np.abs(median) + distance[:, 3 * n // 4])[:, None]).sum(1)  # up to rounding
+    if ties.max() == n:
+        raise DependentColumn(int(ties.argmax()))
+    scale = distance[np.arange(d), (n - 1 + ties) // 2]
     block = np.ones((d + 1, n))
     np.divide(centred, scale[:, None], out=block[1:])
     block *= 8 / np.maximum(np.abs(block).max(0), 8)  # a far row counts as much as one at the edge of the bulk

@@ -37,7 +37,7 @@ def _root(likelihood: Likelihood, z: Array, floor: float, levelled: bool) -> Arr
         residual[sample, np.arange(len(atom))] += 1
         weights = (totals / (problem.terms[:, chunk] ** 2).sum(0) if levelled else totals)[atom] * pi[sample, atom]
         rows = likelihood.jacobian(residual, chunk.start + atom) * np.sqrt(weights)
-        root = np.linalg.qr(np.vstack([root, rows.T]), "r")
+        root = linalg.qr(np.vstack([root, rows.T]), mode="raw", check_finite=False)[1]
     return root
 
 

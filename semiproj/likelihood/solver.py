@@ -101,7 +101,7 @@ def solve(
     if point is None or not point.value > 0:  # no better than homogeneity
         start = likelihood.start()
         if restriction is not None:
-            start[size:] = restriction.offset + free @ np.linalg.lstsq(free, start[size:])[0]
+            start[size:] = restriction.offset + restriction.free @ np.linalg.lstsq(restriction.free, start[size:])[0]
         default = likelihood.evaluate(start)
         point = point if point is not None and point.value > default.value else default
     tolerance, noise = _precision(likelihood)

@@ -6,6 +6,7 @@ of the paper's Eq. (3), and the likelihood is its profile, a saddle point in (la
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -71,10 +72,31 @@ class Weighted(Likelihood):
 
     def start(self) -> Array:
         inner = self.shares[self.others]
-        if self.normalize:
-            typical = np.median(self.log_weights(self.initial).value[self.others], axis=1)
-            inner = np.log(inner / self.shares[self.problem.anchor]) - typical
-        return np.concatenate([inner, self.initial])
+        if not self.normalize:
+            return np.concatenate([inner, self._pilot])
+        typical = np.median(self.log_weights(self.initial).value[self.others], axis=1)
+        return np.concatenate([np.log(inner / self.shares[self.problem.anchor]) - typical, self.initial])
+
+    @cached_property
+    def _pilot(self) -> Array:
+        """The maximum with lambda held at the samples' shares, if the constraints can be met there.
+
+        It is consistent, and it avoids a trap: where two samples have one w their constraints merge, and the profile
+        has a ridge from which Newton's method cannot escape.
+        """
+        free = Weighted(self.problem, self.log_weights, self.owner, self.initial, True)
+        inner, n = np.log(self.shares[self.others] / self.shares[self.problem.anchor]), self.problem.nobs
+
+        def evaluate(slopes: Array) -> Point:
+            _, value, gradient, curvature = free.evaluate(np.concatenate([inner, slopes]))
+            return Point(slopes, value, gradient[len(inner) :], DenseCurvature(curvature.outer, 0, concave=False))
+
+        slopes = climb(evaluate, evaluate(self.initial), tolerance=1e-8, noise=1e-12 * n, maxiter=50).point.z
+        return self.initial if self._with_multipliers(slopes, self.log_weights(slopes).value) is None else slopes
+
+    def regular_at(self, z: Array) -> bool:
+        excess = np.expm1(self.log_weights(z[self.n_inner :]).value[self.others].clip(max=30))
+        return self.normalize or np.linalg.matrix_rank(excess, tol=1e-7 * np.sqrt(self.problem.atoms)) == len(excess)
 
     def _mixture(self, z: Array, atoms: Index) -> tuple[Array, Array, Array]:
         """The log denominator, each sample's share of it, and its derivative in the inner parameters."""

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import signal, stats
+
+from semiproj import DensityRatio
+
+GROUP = np.repeat([0, 1], 300)
+METHODS = ["projection", "log-series", "kernel"]
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(3)
+
+
+def distance(density, law, low, high):
+    y = np.linspace(low, high, 4001)
+    return np.trapezoid(np.abs(density(y) - law.pdf(y)), y)
+
+
+def peaks(density, low, high):
+    heights = density(np.linspace(low, high, 4001))
+    return len(signal.find_peaks(np.pad(heights, 1), prominence=heights.max() / 200)[0])
+
+
+def test_kernel_is_the_naive_sum_reflected_at_the_support(res, data):
+    y, masses, t = np.linspace(0, 10, 7)[:, None], res.masses["b"].to_numpy(), data.y.to_numpy()
+    density = res.density("b", method="kernel", bandwidth=0.9, support=(0, 10), pooling="full")
+    assert_allclose(
+        density(y[:, 0]), sum(stats.norm.pdf(y, image, 0.9) for image in (t, -t, 20 - t)) @ masses, rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize("rule", ["plug-in", "cv"])
+def test_bandwidths_approach_the_optimum_for_normal_data(rng, rule):
+    res = DensityRatio(rng.normal(size=4000), np.repeat([0, 1], 2000)).fit()
+    assert res.density(0, method="kernel", bandwidth=rule).bandwidth == pytest.approx(1.06 * 4000**-0.2, rel=0.25)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_wrong_tilt_is_not_pooled(rng, method):
+    res = DensityRatio(rng.normal(0, 1 + 2 * GROUP), GROUP, tilt="linear").fit()
+    adaptive, full = res.density(0, method=method), res.density(0, method=method, pooling="full")
+    assert adaptive.pooling < 0.1 and distance(adaptive, stats.norm, -9, 9) < distance(full, stats.norm, -9, 9) / 3
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_rounding_and_heaping_leave_no_comb(rng, method):
+    group = np.repeat([0, 1], 3000)
+    y = rng.normal(120 + 5 * group, 15)
+    for rounded in (5 * (y / 5).round(), np.where(rng.random(6000) < 0.5, y.round(-1), y.round())):
+        density = DensityRatio(rounded, group).fit().density(0, method=method)
+        assert peaks(density, 85, 155) == 1 and distance(density, stats.norm(120, 15), 60, 180) < 0.1
+
+
+@pytest.mark.parametrize("method", METHODS[:2])
+def test_wages_and_outliers(rng, method):
+    wages = DensityRatio(np.exp(rng.normal(10 + 0.3 * GROUP)), GROUP, tilt="lognormal").fit().density(0, method=method)
+    assert wages.cdf(0) == 0 and peaks(wages, 0, 1e6) == 1
+    assert distance(wages, stats.lognorm(1, scale=np.exp(10)), 0, 1e6) < 0.15
+    stray = DensityRatio(np.append(rng.normal(GROUP[1:]), 1e6), np.append(GROUP[1:], 0)).fit().density(0, method=method)
+    assert distance(stray, stats.norm, -5, 5) < 0.15 and "set aside" in repr(stray)
+
+
+def test_log_series_is_positive_on_its_support(penguins):
+    density = penguins.density("Gentoo", method="log-series")
+    assert density(np.linspace(*density.support, 500)).min() > 0
+
+
+def test_counts_get_probabilities(rng):
+    res = DensityRatio(rng.poisson(3 + GROUP), GROUP, tilt="linear").fit()
+    pmf, k = res.density(0), np.arange(20)
+    assert pmf.discrete and pmf(1.5) == 0 and pmf(k).sum() == pytest.approx(1)
+    assert np.abs(pmf(k) - stats.poisson.pmf(k, 3)).sum() < 0.15
+    assert_allclose(pmf.cdf(k + 0.5), pmf(k).cumsum())
+    assert_allclose(pmf.cdf(k), pmf(k).cumsum())
+    assert set(pmf.rvs(500, rng=0)) <= set(k)
+    whole = res.density(0, "cosine", len(pmf.atoms))
+    assert_allclose(whole.cdf(k), res.cdf(0, k).value, atol=1e-9)
+    assert not res.density(0, support=(-1, 20)).discrete
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_spike_at_zero(rng, method):
+    y = rng.gamma(3, 1 + 0.3 * GROUP) * (rng.random(600) > 0.4)
+    density, share = DensityRatio(y, GROUP, tilt="two-part").fit().density(0, method=method), np.mean(y[:300] == 0)
+    assert_allclose(
+        [density.atoms[0], density.cdf(0), density.cdf(-1e-9), density.ppf(share / 2)], [share, share, 0, 0], atol=1e-6
+    )
+    assert distance(lambda y: density(y) / (1 - share), stats.gamma(3), 0, 25) < 0.2

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from semiproj import DensityRatio, InputError, SeparationWarning
+from tests.generated import awkward, separated
+from tests.helpers import fit, quietly
+
+
+@pytest.mark.parametrize("block", range(6))
+def test_generated_data_end_in_a_zero_score_or_confirmed_separation(block):
+    for seed in range(100 * block, 100 * block + 100):
+        y, group, tilt = awkward(seed)
+        try:
+            res = quietly(DensityRatio(y, group, tilt=tilt))
+        except InputError:
+            continue
+        degree = res.df_model // group.max()
+        assert res.converged and res.separated == separated(y, group, degree), seed
+        masses = res.masses.to_numpy()
+        for h in np.vander(y - np.median(y), degree + 1).T:  # the score is the gap between own and fitted moments
+            gap = h @ masses - np.bincount(group, h) / np.bincount(group)
+            assert (np.abs(gap) <= 1e-5 * (np.abs(h) @ masses + 1e-6 * np.abs(h).mean())).all(), seed
+
+
+@pytest.mark.parametrize(("distance", "size"), [(20, 20), (1000, 20), (1000, 400), (0, 1)])
+def test_what_exists_is_the_fit_without_the_separated_sample(distance, size):
+    rng, group = np.random.default_rng(0), np.repeat([0, 1, 2], [150, 150, size])
+    y = rng.normal(np.array([0, 0.5, distance])[group])
+    rest = DensityRatio(y[group < 2], group[group < 2]).fit()
+    with pytest.warns(SeparationWarning, match=r"0, 1 \| 2.*firth"):
+        res = DensityRatio(y, group).fit()
+    assert_allclose([res.params[:2], res.bse[:2]], [rest.params, rest.bse], rtol=1e-5)
+    assert_allclose(res.llf, rest.llf - size * np.log(size), atol=1e-6)
+    assert_allclose([res.cdf(1, 0.2).se, res.mean(2).value], [rest.cdf(1, 0.2).se, y[group == 2].mean()], rtol=1e-4)
+    assert res.params[2:].isna().all() and res.theta.loc[2].isna().all() and np.isnan(res.ratio(2, 0.0).value)
+    assert np.isnan(res.wald_test(np.eye(4)).pvalue)
+    assert_allclose(res.wald_test(np.eye(4)[:2]).statistic, rest.wald_test(np.eye(2)).statistic, rtol=1e-5)
+    assert res.lr_test(np.eye(4)).statistic == pytest.approx(res.llr)
+    assert np.isfinite(res.model.fit(penalty="firth").bse).all()
+
+
+def test_separation_with_a_covariate(data):
+    data["y"] += 30 * (data.sex == "m")
+    with pytest.warns(SeparationWarning):
+        res = fit(data, "y ~ C(sex) + x", tilt="linear")
+    assert res.converged and res.params.isna().tolist() == [True, False]
+
+
+@pytest.mark.parametrize("sample", range(3))
+def test_how_far_an_outlier_lies_stops_mattering(data, sample):
+    row = data.index[data.group == "abc"[sample]][0]
+    near, far = (fit(data.assign(y=data.y.where(data.index != row, value))) for value in (1e6, 1e10))
+    assert_allclose(near.llr, far.llr, atol=1e-3)

@@ -1,0 +1,77 @@
+import csv
+import io
+import subprocess
+import sys
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from statsmodels.base.model import LikelihoodModelResults
+from statsmodels.base.wrapper import ResultsWrapper
+from statsmodels.iolib.summary2 import summary_col
+
+from tests.helpers import fit
+
+ODD = {"a": "=1+1", "b": "<b>x</b>", "c": "é, $5% a_b$ \\x"}
+
+
+def test_labels_stay_text(data):
+    res = fit(data.replace(ODD))
+    summary = res.summary()
+    assert "<b>" not in summary.as_html() and "&lt;b&gt;x" in summary.as_html()
+    assert r"\$5\% a\_b\$ \textbackslash{}x" in summary.as_latex() and "<" not in summary.as_latex()
+    cells = [cell for row in csv.reader(io.StringIO(summary.as_csv())) for cell in row]
+    assert ODD["c"] in cells and not any(cell.startswith("=") for cell in cells)
+    assert res.t_test(f"{res.params.index[-1]} = 0").effect == res.params.iloc[-1]
+    res.plot_diagnostics().figure.canvas.draw()
+
+
+def test_tiny_coefficients_keep_their_digits(data):
+    res = fit(data.assign(y=data.y * 1e6))
+    assert f"{res.params.iloc[1]:.3e}" in str(res.summary()) and f"{res.params.iloc[1]:.3e}" in str(
+        res.t_test(np.eye(4))
+    )
+
+
+def test_statsmodels_tools_accept_the_results(res, data):
+    assert isinstance(res, LikelihoodModelResults) and isinstance(res, ResultsWrapper)
+    assert f"{res.params.iloc[0]:.4f}" in str(summary_col([res, fit(data, tilt="linear")], stars=True))
+    assert res.cov_params(column="C(group)[T.b]:y") == pytest.approx(res.bse.iloc[0] ** 2)
+    assert all(hasattr(part, name) for part in (res, res.model) for name in dir(part))
+
+
+def test_plots_draw_on_the_given_axes_with_labels(res):
+    curve = res.mise("a")
+    kinds = [lambda ax, kind=kind: res.plot_diagnostics(kind, ax=ax) for kind in ("cdf", "quantile", "ratio")]
+    for draw in [
+        res.density("a").plot,
+        res.plot_densities,
+        curve.plot,
+        curve.plot_bases,
+        curve.plot_coefficients,
+        res.roc("c", "a").plot,
+        *kinds,
+    ]:
+        ax = plt.subplots()[1]
+        assert draw(ax=ax) is ax and ax.get_xlabel() and ax.get_ylabel() and ax.lines
+
+
+def test_reprs_are_readable(res):
+    shown = [
+        res,
+        res.model,
+        res.density("a"),
+        res.mise("a"),
+        res.mean(),
+        res.roc("c", "a"),
+        res.test_fit(),
+        res.wald_test_terms(),
+    ]
+    shown += [res.t_test_pairwise("C(group)"), res.wald_test(np.eye(4)), res.f_test(np.eye(4)), res.t_test(np.eye(4))]
+    for each in shown:
+        assert " at 0x" not in repr(each) and "<class" not in repr(each)
+
+
+def test_import_is_light():
+    code = "import semiproj, sys; print([m for m in ('matplotlib', 'statsmodels.api') if m in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -1,0 +1,92 @@
+import copy
+import pickle
+import pickletools
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import semiproj
+from semiproj import InputError
+from semiproj.tilts import Weight
+from tests.helpers import fit
+
+MODELS = {
+    "plain": {},
+    "formula tilt": {"tilt": "bs(y, df=3) + np.log(y)", "freq_weights": "count"},
+    "covariate": {"formula": "y ~ C(group) + center(x)", "weights": "w"},
+    "clusters": {"tilt": np.sqrt, "cov_type": "cluster", "cov_kwds": {"groups": "school"}},
+    "known weight": {"tilt": Weight(np.sqrt)},
+    "firth": {"penalty": "firth"},
+}
+
+
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_round_trip(data, model, tmp_path):
+    res = fit(data.set_index(["sex", "z"]).astype({"group": "category"}), **model)
+    res.save(tmp_path / "res.pkl")
+    l = {"group": "b", "x": 0.5}
+    for twin in (
+        semiproj.load(tmp_path / "res.pkl"),
+        pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(res)))),
+        copy.deepcopy(res),
+    ):
+        assert str(twin.summary()) == str(res.summary())
+        pd.testing.assert_frame_equal(twin.masses, res.masses)
+        assert_allclose([twin.density(l)(5.0), twin.ratio(l, 5.0).se], [res.density(l)(5.0), res.ratio(l, 5.0).se])
+
+
+def test_file_names_nothing_of_ours_but_restore(res):
+    texts = [arg for _, arg, _ in pickletools.genops(pickle.dumps(res)) if isinstance(arg, str)]
+    assert [text for text in texts if text.startswith(("semiproj", "patsy", "statsmodels"))] == ["semiproj.results"]
+
+
+def test_remove_data(res, data):
+    light, other = copy.deepcopy(res), res.model.fit()
+    light.remove_data()
+    assert (
+        str(light.summary()) == str(res.summary())
+        and light.wald_test_terms().statistic == res.wald_test_terms().statistic
+    )
+    assert data.y.to_numpy()[:2].tobytes() not in pickle.dumps(light) and other.mean("a").value == res.mean("a").value
+    with pytest.raises(InputError, match="remove_data"):
+        light.density("a")
+
+
+def test_lambda_is_refused_and_the_old_file_survives(data, tmp_path):
+    res, path = fit(data, tilt=lambda y: y), tmp_path / "res.pkl"
+    path.write_text("old")
+    with pytest.raises(InputError, match="lambda"):
+        res.save(path)
+    assert path.read_text() == "old" and copy.deepcopy(res).llr == res.llr
+    res.save(path, remove_data=True)
+    assert semiproj.load(path).llr == res.llr
+
+
+def test_users_function_is_not_needed_in_a_new_process(tmp_path):
+    saving = (
+        "import semiproj\ndef root(v): return v ** 0.5\n"
+        "res = semiproj.DensityRatio.from_formula('root(body_mass_g) ~ C(sex)', semiproj.datasets.load_penguins(), tilt='root(y)')"
+        ".fit()\nres.save('res.pkl')\n"
+    )
+    report = "print(res.summary(), res.density('male')(65.0), res.quantile('male', 0.5))"
+    scripts = saving, "import semiproj\nres = semiproj.load('res.pkl')\n"
+    first, second = (subprocess.check_output([sys.executable, "-c", s + report], cwd=tmp_path) for s in scripts)
+    assert first == second
+    with pytest.raises(InputError, match="'root'"):
+        semiproj.load(tmp_path / "res.pkl").ratio("male", 65.0)
+
+
+def test_format_1_still_loads():
+    res = semiproj.load(Path(__file__).parent / "reference" / "saved" / "format_1.pkl")
+    fresh = fit(semiproj.datasets.load_penguins(), "body_mass_g ~ C(sex) + C(island)", tilt="y + np.log(y)")
+    assert_allclose([res.params, res.bse], [fresh.params, fresh.bse], rtol=1e-6)
+    assert_allclose(res.masses, fresh.masses, rtol=1e-6)
+    assert_allclose(
+        res.ratio({"sex": "male", "island": "Dream"}, 4000).value, fresh.ratio(("male", "Dream"), 4000).value, rtol=1e-6
+    )
+    assert "Torgersen" in str(res.summary())
