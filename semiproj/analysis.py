@@ -47,6 +47,8 @@ class Analysis:
         covariance = fit.solution.covariance
         if fit.robust:
             covariance = Influence.of_slopes(fit, np.eye(len(covariance))).covariance()
+        if not fit.solution.converged:  # standard errors would make it look like an estimate
+            covariance = covariance * np.nan
         return Coefficients(fit.slopes, covariance, fit.solution.flat, self.spec.to_params, fit.df)
 
     def resampled(self, rows: Array, units: Array) -> Analysis:

@@ -55,7 +55,7 @@ class Joint(ContrastResults):
 
 class Pairs(MultiCompResult):
     def __repr__(self) -> str:
-        return repr(self.result_frame)
+        return self.result_frame.to_string(max_rows=60)
 
 
 class Terms(WaldTestResults):

@@ -78,6 +78,7 @@ def test_other_optimisers_agree(res, method):
 def test_unfinished_fit_says_so(res):
     with pytest.warns(ConvergenceWarning):
         short = res.model.fit(maxiter=1)
+    assert short.bse.isna().all() and np.isnan(short.wald_test(np.eye(4)).pvalue)
     assert not short.converged and np.isnan(short.llr_pvalue) and "did not converge" in str(short.summary())
 
 

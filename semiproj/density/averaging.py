@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from ..bases import Basis
 from ..likelihood.problem import Array, chunks
 from .candidates import Candidate, candidates
 from .curves import Curve, interpolant
@@ -53,9 +52,9 @@ def _scored(evidence: Evidence, candidate: Candidate, k: int | None) -> Scored:
     return Scored(candidate, coef, risk + TUNING.length_cost * np.log(size) + TUNING.term_cost * size)
 
 
-def best_basis(evidence: Evidence, k: int | None = None) -> Basis:
+def best_candidate(evidence: Evidence, k: int | None = None) -> Candidate:
     scored = [_scored(evidence, candidate, k) for candidate in candidates(evidence)]
-    return min(scored, key=lambda each: each.risk[-1] if k else each.risk.min()).candidate.basis
+    return min(scored, key=lambda each: each.risk[-1] if k else each.risk.min()).candidate
 
 
 def _weighted(scored: list[Scored]) -> list[tuple[Scored, Array]]:

@@ -13,7 +13,7 @@ from ..bases import Basis
 from ..exceptions import InputError, check_choice, check_count, listing
 from ..likelihood.base import Target
 from ..likelihood.fit import Fit
-from .averaging import averaged, best_basis
+from .averaging import averaged, best_candidate
 from .candidates import resolve
 from .curves import Curve
 from .density import Density
@@ -23,7 +23,6 @@ from .kernel import kernel_estimate
 from .log_series import log_series
 from .mise import MiseCurve
 from .series import MAX_K, RULES, Series
-from .warps import basis_name
 
 
 @dataclass(frozen=True)
@@ -58,8 +57,12 @@ def _is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def _basis(evidence: Evidence, basis: Any, k: int | None) -> Basis:
-    return best_basis(_trimmed(evidence), k) if _is_auto(basis) else resolve(evidence, basis, k)
+def _basis(evidence: Evidence, basis: Any, k: int | None) -> tuple[Basis, int]:
+    """The basis, and how many of its location and scale were fitted to this distribution."""
+    if _is_auto(basis):
+        chosen, placed, *_ = best_candidate(_trimmed(evidence), k)
+        return chosen, min(placed, 2)
+    return resolve(evidence, basis, k), 2 * (isinstance(basis, str) and basis.lower() == "hermite")
 
 
 def _trimmed(evidence: Evidence) -> Evidence:
@@ -68,9 +71,9 @@ def _trimmed(evidence: Evidence) -> Evidence:
 
 def _truncated(basis: Basis, placed: int, k: int | str, evidence: Evidence) -> Curve:
     if isinstance(k, int):
-        return Series.of(evidence, basis, k).curve(np.ones(k, bool), placed)
-    series = Series.of(evidence, basis)
-    return series.curve(series.kept(k), placed, f" (by the {'MISE curve' if k == 'auto' else f'{k} rule'})")
+        return Series.of(evidence, basis, k, placed).curve(np.ones(k, bool))
+    series = Series.of(evidence, basis, None, placed)
+    return series.curve(series.kept(k), f" (by the {'MISE curve' if k == 'auto' else f'{k} rule'})")
 
 
 def _smoother(
@@ -89,10 +92,7 @@ def _smoother(
         return partial(kernel_estimate, bandwidth="plug-in" if bandwidth is None else bandwidth)
     if _is_auto(basis) and _is_auto(k):
         return lambda evidence: (averaged if method == "projection" else log_series)(_trimmed(evidence))
-    chosen = _basis(pooled, basis, k if isinstance(k, int) else None)
-    return partial(
-        _truncated, chosen, 2 * (chosen is not basis and basis_name(chosen).startswith(("hermite", "laguerre"))), k
-    )
+    return partial(_truncated, *_basis(pooled, basis, k if isinstance(k, int) else None), k)
 
 
 def density(
@@ -123,10 +123,10 @@ def density(
 def mise(subject: Subject, basis: Any, k_max: int | None) -> MiseCurve:
     k_max = None if k_max is None else check_count("k_max", k_max, MAX_K)
     pooled = subject.evidence(True)
-    chosen = _basis(pooled, basis, None)
+    chosen, placed = _basis(pooled, basis, None)
     if k_max and subject.domain.points is not None:
         k_max = min(k_max, len(subject.domain.points))
-    series = Series.of(pooled, chosen, k_max)
+    series = Series.of(pooled, chosen, k_max, placed)
     classical = np.full(len(series.coef), np.nan)
     if subject.has_own and subject.fit.robust:
         classical = Series.of(subject.evidence(False), chosen, len(classical)).variance

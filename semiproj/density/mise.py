@@ -50,8 +50,12 @@ class MiseCurve:
         self._series, self._redo, self._title = series, redo, f"{name} for {label}"
         self.basis, self.k = series.basis, len(series.kept("auto"))
         index = pd.RangeIndex(1, len(classical) + 1, name="k")
-        bias = np.maximum(np.append((series.coef**2 - series.variance)[:0:-1].cumsum()[::-1], 0), 0)
-        variance, own = series.variance.cumsum(), classical.cumsum()
+        charged = series.charged(series.variance)
+        self._captured = pd.Series((series.coef**2 - charged).cumsum(), index)
+        beyond = self._captured.iloc[-1] - self._captured.to_numpy()
+        # A negative estimate at the chosen k is noise in the tail, which must not flatter the shorter series.
+        bias = np.maximum(beyond - min(beyond[self.k - 1], 0) * (index <= self.k), 0)
+        variance, own = charged.cumsum(), series.charged(classical).cumsum()
         columns = {"variance": variance, "bias2": bias, "mise": variance + bias}
         self.table = pd.DataFrame(columns | {"variance_classical": own, "mise_classical": own + bias}, index)
         self.coefficients = pd.DataFrame({"coef": series.coef, "se": np.sqrt(series.variance)}, index.rename("j"))
@@ -116,9 +120,5 @@ class MiseCurve:
 
 
 def _comparable(curves: list[MiseCurve]) -> list[pd.Series]:
-    captured = [(curve.coefficients.coef**2 - curve.coefficients.se**2).cumsum() for curve in curves]
-    whole = max(energy[curve.k] for curve, energy in zip(curves, captured, strict=True))
-    return [
-        curve.table.variance + (whole - energy).clip(lower=0).to_numpy()
-        for curve, energy in zip(curves, captured, strict=True)
-    ]
+    whole = max(curve._captured[curve.k] for curve in curves)
+    return [curve.table.variance + (whole - curve._captured).clip(lower=0) for curve in curves]

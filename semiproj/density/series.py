@@ -56,19 +56,25 @@ class Series:
     basis: Basis
     coef: Array
     influence: Influence
+    placed: int = 0  # how many of the basis's location and scale were fitted to the data
 
     @classmethod
-    def of(cls, evidence: Evidence, basis: Basis, k: int | None = None) -> Series:
+    def of(cls, evidence: Evidence, basis: Basis, k: int | None = None, placed: int = 0) -> Series:
         k = k or longest(evidence, basis)
-        return cls(evidence, basis, *evidence.means(partial(_rows, basis, k), k))
+        return cls(evidence, basis, *evidence.means(partial(_rows, basis, k), k), placed)
 
     @cached_property
     def variance(self) -> Array:
         return np.nan_to_num(self.influence.covariance(diagonal=True))
 
+    def charged(self, variance: Array) -> Array:
+        """Fitting a location or scale makes an early coefficient vanish, but costs its variance at every k."""
+        early = min(self.placed + 1, len(variance))
+        return np.concatenate([[variance[:early].sum()], np.zeros(early - 1), variance[early:]])
+
     def risk(self, penalty: float | None = None) -> Array:
         """For each k, the MISE less the integral of the squared density. It can be compared across bases."""
-        return np.cumsum((penalty or TUNING.penalty) * self.variance - self.coef**2)
+        return np.cumsum((penalty or TUNING.penalty) * self.charged(self.variance) - self.coef**2)
 
     def kept(self, rule: str) -> Array:
         """A mask of the coefficients that a rule keeps, ending at the last of them."""
@@ -82,7 +88,7 @@ class Series:
         last = np.flatnonzero(passes)[-1] + 1
         return passes[:last] | (rule == "bosq")
 
-    def curve(self, kept: Array, placed: int, how: str = "") -> Curve:
+    def curve(self, kept: Array, how: str = "") -> Curve:
         basis, coef, domain = self.basis, self.coef[: len(kept)] * kept, self.evidence.domain
         nodes = domain.points
         if nodes is None:
@@ -92,5 +98,5 @@ class Series:
             stretched = self.evidence.has_spread and high - low > 1000 * self.evidence.spread
             nodes = np.union1d(even, self.evidence.grid(low, high)) if stretched else even
         choice = f"{basis_name(basis)} series, k = {len(kept)}{how}"
-        functions = partial(evaluate, basis, coef), partial(kernel, [(basis, followed(kept * 1.0, placed))])
+        functions = partial(evaluate, basis, coef), partial(kernel, [(basis, followed(kept * 1.0, self.placed))])
         return Curve(self.evidence, *functions, nodes, choice, basis, coef)

@@ -73,7 +73,11 @@ class Coefficients:
         """The chi-square statistic and its degrees of freedom; NaN if the hypothesis cannot be tested this way."""
         matrix, right = independent_equations(matrix, right)
         rows = matrix @ self.to_params
-        if not determined(rows, self.flat).all() or (self.df is not None and len(rows) > self.df):
+        if (
+            np.isnan(self.covariance).any()
+            or not determined(rows, self.flat).all()
+            or (self.df is not None and len(rows) > self.df)
+        ):
             return np.nan, len(rows)
         scale = np.sqrt(np.abs(self.covariance.diagonal()))
         scale[scale == 0] = 1

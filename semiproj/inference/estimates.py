@@ -234,7 +234,7 @@ class Estimate:
         return float(self._values.item())
 
     def __repr__(self) -> str:
-        return repr(self.summary_frame())
+        return self.summary_frame().to_string(max_rows=60)
 
     def _repr_html_(self) -> str:
-        return self.summary_frame()._repr_html_()
+        return self.summary_frame().to_html(max_rows=60, border=0, classes="tex2jax_ignore mathjax_ignore")

@@ -159,7 +159,7 @@ class Roc:
         return plots.roc(ax, self._fitted.curve(), band, observed, f"{self._title}: AUC {self.auc.value:.3f}")
 
     def __repr__(self) -> str:
-        return f"ROC of {self._title}\n{self.summary_frame()}"
+        return f"ROC of {self._title}\n{self.summary_frame().to_string()}"
 
 
 def _youden_limits(value: Array, parts: list[Influence], critical: float) -> Array:

@@ -21,7 +21,14 @@ def test_coefficients_are_equation_five(res, data, name):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"method": "log-series"}, {"method": "kernel"}, {"basis": "haar", "k": "threshold"}, {"k": "bosq"}, {"k": 5}]
+    [
+        {},
+        {"method": "log-series"},
+        {"method": "kernel"},
+        {"basis": "haar", "k": "threshold"},
+        {"basis": "legendre", "k": "bosq"},
+        {"k": 5},
+    ]
     + [{"basis": name, "k": 12} for name in NAMES],
     ids=str,
 )
