@@ -49,7 +49,7 @@ class Analysis:
             covariance = Influence.of_slopes(fit, np.eye(len(covariance))).covariance()
         if not fit.solution.converged:  # standard errors would make it look like an estimate
             covariance = covariance * np.nan
-        return Coefficients(fit.slopes, covariance, fit.solution.flat, self.spec.to_params, fit.df)
+        return Coefficients(fit.slopes, covariance, fit.solution.flat, self.spec.to_params, fit.clusters, fit.df)
 
     def resampled(self, rows: Array, units: Array) -> Analysis:
         cluster = None if self.options.cluster is None else units
@@ -68,6 +68,11 @@ class Analysis:
     @cached_property
     def lack_of_fit(self) -> HypothesisTest:
         return goodness.score_test_of_fit(self.plain)
+
+    @property
+    def null_params(self) -> Array | None:
+        null = self.fit.likelihood.homogeneous
+        return None if null is None else self.spec.to_params @ null
 
     @property
     def has_alpha(self) -> bool:
@@ -161,11 +166,17 @@ class Analysis:
             return ", ".join(f"{key}={value}" for key, value in l.items())
         return ", ".join(map(str, l)) if isinstance(l, tuple) else str(l)
 
+    def listed(self, l: Any) -> list[Any] | None:
+        """The labels, if `l` is a list or an array of them or None for all; None if it is one sample."""
+        if l is None:
+            return self.design.labels
+        several = isinstance(l, list | range | np.ndarray | pd.Index | pd.api.extensions.ExtensionArray)
+        return list(l) if several else None
+
     def estimate(self, l: Any, make: Callable[[Law, str], Estimate]) -> Estimate:
-        """For one sample, a list of them, or None for all."""
-        if l is not None and not isinstance(l, list | np.ndarray | pd.Index):
+        labels = self.listed(l)
+        if labels is None:
             return make(self.fit.law(self.target(l)), self.name(l))
-        labels = self.design.labels if l is None else list(l)
         if not 0 < len(labels) <= MAX_LISTED:
             raise InputError(f"Name from 1 to {MAX_LISTED:,} samples, not {len(labels):,}; predict() takes more.")
         return Estimate._join([make(self.fit.law(self.target(label)), self.name(label)) for label in labels])
@@ -207,6 +218,8 @@ class Analysis:
         )
 
     def delta_method(self, function: Callable[[pd.Series], Any], coefficients: Coefficients) -> Estimate:
+        if not coefficients.slopes.size:
+            raise InputError("A known weight function has no parameters to transform.")
         names, errors = self.spec.outline.names, np.sqrt(np.abs(coefficients.covariance.diagonal())) + 1e-300
 
         def at(move: Array) -> Array:  # in standard errors, so that one step size suits every coefficient

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -95,7 +96,7 @@ class Table:
             self.length = max((len(data[name]) for name in self.names if np.ndim(data[name])), default=1)
         else:
             raise InputError(f"data must be a data frame or a dict of columns, not {type(data).__name__}.")
-        self.data, self.rows = data, np.ones(self.length, bool)
+        self.data, self.rows = copy.copy(data), np.ones(self.length, bool)
         self.index = data.index if isinstance(data, pd.DataFrame) else index
 
     def __getitem__(self, name: Any) -> pd.Series:
@@ -131,7 +132,7 @@ class Table:
             self.rows = self.aligned(subset, "subset").astype("boolean").to_numpy(bool, na_value=False, copy=True)
             return
         index = pd.RangeIndex(self.length) if self.index is None else self.index
-        if given is None or not given.isin(index).all():
+        if given is None or not given.isin(index).all() or (len(given) == self.length > 2 and given.isin([0, 1]).all()):
             raise InputError("subset must be a boolean mask, such as data.x > 0, or labels from the data's index.")
         self.rows = np.array(index.isin(given))
 

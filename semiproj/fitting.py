@@ -79,7 +79,13 @@ def maximum(spec: Specification, options: Options, start: Array | None) -> Fit:
     if options.cluster is not None:
         rows = replace(rows, cluster=options.cluster)
     solution = solve(likelihood, starts=starts, maxiter=options.maxiter)
-    return Fit(likelihood, rows, solution, options.cov_type != "nonrobust")
+    fit = Fit(likelihood, rows, solution, options.cov_type != "nonrobust")
+    if fit.df == 0:
+        raise InputError(
+            f"The sample {spec.design.labels[fit.clusters_by_sample.argmin()]!r} lies in a single cluster, so its "
+            "variance cannot be estimated. Use finer clusters, or merge or drop that sample."
+        )
+    return fit
 
 
 def penalised(plain: Fit) -> tuple[Fit, Fit]:

@@ -22,6 +22,10 @@ from .likelihood.problem import Array
 
 Columns = Mapping[Any, Any]
 Namespace = dict[str, Any]
+NOT_ROWWISE = (
+    "depends on all the rows at once, as x - x.mean() does, so it has no value at new ones. "
+    "Use center() or standardize(), which remember the data, or write the constants out."
+)
 
 
 @contextmanager
@@ -33,6 +37,8 @@ def _reported(what: str, cure: str = "") -> Iterator[None]:
         cause = error.__cause__
         if isinstance(cause, InputError):
             raise cause from None
+        if isinstance(cause, NotImplementedError):
+            raise InputError(f"{what}: a spline has no value outside the range of the data it was built on.") from error
         raise InputError(f"{what}: {cause or getattr(error, 'message', error)}. {cure}".strip()) from error
 
 
@@ -48,13 +54,17 @@ def _codes(terms: Iterable[patsy.Term]) -> list[str]:
     return list(dict.fromkeys(factor.code for term in terms for factor in term.factors))
 
 
+def _has_arithmetic(node: patsy.infix_parser.ParseNode) -> bool:
+    return node.type not in ("+", "PYTHON_EXPR") or any(map(_has_arithmetic, node.args))
+
+
 def split(formula: str) -> tuple[list[str], list[str]]:
     """The code of each response, and of each factor of the design."""
     description = _parse(formula) if isinstance(formula, str) else None
     if description is None or not description.lhs_termlist:
         raise InputError(f"The formula must have the response on its left, as in 'y ~ C(group)', not {formula!r}.")
-    if any(len(term.factors) != 1 for term in description.lhs_termlist):
-        raise InputError("Join several responses with +, and write arithmetic on one inside I(...).")
+    if _has_arithmetic(patsy.parse_formula.parse_formula(formula).args[0]):
+        raise InputError("Join several responses with +, and write arithmetic on one inside I(), as in I(post - pre).")
     return _codes(description.lhs_termlist), _codes(description.rhs_termlist)
 
 
@@ -202,6 +212,7 @@ class DesignCoder:
                 values[code] = factor[witness]
                 shown[code] = [row[0] if len(row) == 1 else tuple(row) for row in values[code].tolist()]
         self.info = _design_info(terms, values)
+        self._first = {name: columns[name].iloc[:1] for e in self.expressions.values() for name in e.columns}
         self.design = self._describe(_matrix(self.info, values), self._own_labels(columns, witness) or shown)
 
     def _own_labels(self, columns: Columns, witness: Array) -> dict[Any, list[Any]]:
@@ -239,6 +250,15 @@ class DesignCoder:
         )
 
     def __call__(self, columns: Columns, length: int) -> Array:
+        try:
+            rowwise = np.allclose(self._coded(self._first, 1), self.design.matrix[self.sample[0]], 1e-9, 1e-12)
+        except InputError:
+            rowwise = False
+        if not rowwise:
+            raise InputError(f"A term of the design {NOT_ROWWISE}")
+        return self._coded(columns, length)
+
+    def _coded(self, columns: Columns, length: int) -> Array:
         values: dict[str, Any] = {}
         for code, expression in self.expressions.items():
             factor = _as_factor(expression(columns), code, length)

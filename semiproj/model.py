@@ -261,7 +261,7 @@ class DensityRatio(LikelihoodModel):
 
         Examples
         --------
-        >>> res.model.fit(cov_type="cluster", cov_kwds={"groups": "island"}).df_resid_inference
+        >>> res.model.fit(cov_type="cluster", cov_kwds={"groups": "year"}).df_resid_inference
         2
         """
         options = Options.checked(self._spec, method, maxiter, cov_type, cov_kwds, penalty)

@@ -63,10 +63,7 @@ class Observations:
         column = table.used(table.aligned(groups, "groups"))
         if column.isna().any():
             raise InputError(f"The cluster is missing in {column.isna().sum():,} rows. Fill them in, or drop them.")
-        codes, levels = factorize(column)
-        if len(levels) < 2:
-            raise InputError("There is only one cluster. A cluster covariance needs many: check groups.")
-        return codes
+        return factorize(column)[0]
 
     def code(self, rows: Any) -> Array:
         """The design's rows for new data, given by column name or, after the array constructor, by position."""

@@ -22,10 +22,10 @@ MAX_CURVES = 28
 
 
 def _chosen(analysis: Analysis, samples: Any) -> list[Any]:
-    labels = analysis.design.labels if samples is None else samples if isinstance(samples, list) else [samples]
-    if not 0 < len(labels) <= MAX_CURVES:
+    labels = analysis.listed(samples) or [samples]
+    if len(labels) > MAX_CURVES:
         raise InputError(
-            f"A plot shows 1 to {MAX_CURVES} samples, not {len(labels):,}. Choose some with samples=[...]."
+            f"A plot shows up to {MAX_CURVES} samples, not {len(labels):,}. Choose some with samples=[...]."
         )
     return labels
 

@@ -28,7 +28,7 @@ from .bases import Basis
 from .density import estimation
 from .density.density import Density
 from .density.mise import MiseCurve
-from .exceptions import InputError, check_choice
+from .exceptions import InputError, check_choice, listing
 from .fitting import Options
 from .formula import linear_constraint
 from .inference import distributions, goodness, hypotheses, resampling
@@ -47,7 +47,17 @@ if TYPE_CHECKING:
     from .model import DensityRatio
 
 # What the summary needs of the data. It is worked out on demand, and kept when the results are saved.
-FIGURES = ("llr", "homogeneity", "lack_of_fit", "theta", "multipliers", "alpha_errors", "has_alpha", "separation")
+FIGURES = (
+    "llr",
+    "null_params",
+    "homogeneity",
+    "lack_of_fit",
+    "theta",
+    "multipliers",
+    "alpha_errors",
+    "has_alpha",
+    "separation",
+)
 
 
 class DensityRatioResults(LikelihoodModelResults, ResultsWrapper):
@@ -218,7 +228,11 @@ class DensityRatioResults(LikelihoodModelResults, ResultsWrapper):
         table = pd.DataFrame(self._coefficients.combinations(np.eye(self.df_model))[1], self._names, self._names)
         if column is None:
             return table
-        return table.iloc[column, column] if np.asarray(column).dtype.kind in "iu" else table.loc[column, column]
+        if np.asarray(column).dtype.kind in "iu":
+            return table.iloc[column, column]
+        if not np.isin(column, self._outline.names).all():
+            raise InputError(f"column must be positions, or among {listing(self._names)}.")
+        return table.loc[column, column]
 
     def cov_theta(self) -> pd.DataFrame:
         """The covariance of the rows of `theta`, laid end to end.
@@ -261,7 +275,7 @@ class DensityRatioResults(LikelihoodModelResults, ResultsWrapper):
         """
         columns = [self.params, self.bse, self.tvalues, self.pvalues, *self.conf_int(alpha).to_numpy().T]
         settings = {name: getattr(self, name) for name in ("converged", "cov_type", "llf", "llnull", "aic")}
-        settings |= {"penalty": self._options.penalty, "clusters": self.use_t and self.df_resid_inference + 1}
+        settings |= {"penalty": self._options.penalty, "clusters": self._coefficients.clusters}
         return summarise(self._outline, self._figure, settings, columns, alpha, title)
 
     # Hypotheses
@@ -310,7 +324,7 @@ class DensityRatioResults(LikelihoodModelResults, ResultsWrapper):
         combine_terms: Sequence[str] | None = None,
         scalar: bool = True,
     ) -> WaldTestResults:
-        """A Wald test that all the coefficients of each term of the design are zero. `anova` is usually better.
+        """A Wald test that each term of the design has no effect. `anova` is usually better.
 
         Examples
         --------
@@ -318,7 +332,9 @@ class DensityRatioResults(LikelihoodModelResults, ResultsWrapper):
         {'C(species)': 4}
         """
         extra, combine = extra_constraints or (), combine_terms or ()
-        return wald.wald_test_terms(self._coefficients, self._outline, skip_single, extra, combine)
+        return wald.wald_test_terms(
+            self._coefficients, self._outline, self._figure("null_params"), skip_single, extra, combine
+        )
 
     def t_test_pairwise(
         self,
@@ -742,7 +758,9 @@ class DensityRatioResults(LikelihoodModelResults, ResultsWrapper):
 def _as_series(value: Any) -> pd.Series:
     if isinstance(value, Estimate):
         return pd.Series(np.ravel(value.value), value.labels)
-    return value.astype(float) if isinstance(value, pd.Series) else pd.Series(np.ravel(value), dtype=float)
+    if isinstance(value, list | tuple) and any(isinstance(item, Estimate) for item in value):
+        return pd.concat(map(_as_series, value))
+    return pd.Series(value if isinstance(value, pd.Series | dict) else np.ravel(value)).map(float)
 
 
 def _resampled_statistic(

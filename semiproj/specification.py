@@ -14,6 +14,7 @@ import pandas as pd
 from .columns import combine, factorize
 from .design import Design, check_size
 from .exceptions import InputError, UnknownSampleError, listing
+from .formula import NOT_ROWWISE
 from .likelihood.base import Likelihood, Target
 from .likelihood.coordinates import DependentColumn, standardise
 from .likelihood.covariates import DENSE_SAMPLES, exponential_likelihood
@@ -232,6 +233,8 @@ class ExponentialSpecification(Specification):
         return target.row @ flat.reshape(len(target.row), -1)
 
     def log_tilt(self, slopes: Array, target: Target, y: Array | None) -> tuple[Array, Array]:
+        if y is not None and not np.allclose(self.terms(self.observations.y[:, :2]), self.values[:, :2], 1e-9, 0):
+            raise InputError(f"The tilt {NOT_ROWWISE}")
         terms = self.coordinates.terms(self.terms.constant[:, None] if y is None else self.terms(y))[1:]
         gradient = (target.row[:, None, None] * terms).reshape(len(slopes), -1).T
         return gradient @ slopes, gradient
@@ -262,7 +265,7 @@ class WeightSpecification(Specification):
         rows = np.eye(len(design.labels))[:, design.others]
         problem = Problem.tabulate(y, np.ones((1, y.shape[1])), rows, design.reference, self.rows)
         self.weights = WeightFunctions(tilt, design, problem)
-        self.likelihood, self.to_params = self.weights.likelihood, np.diag(self.weights.scale)
+        self.likelihood, self.to_params = self.weights.likelihood, self.weights.to_params
         check_size(self.likelihood.n_slopes, "The model")
         self.weights.check_feasible()
 
@@ -302,7 +305,7 @@ class WeightSpecification(Specification):
     def sample_slopes(self, slopes: Array) -> Array:
         table = np.full((len(self.design.labels), len(self.outline.terms)), np.nan)
         for sample, part in self.weights.parts.items():
-            table[sample, : len(part.start)] = slopes[self.weights.owner == sample] * part.scale
+            table[sample, : len(part.start)] = part.axes @ slopes[self.weights.owner == sample]
         return table
 
     def slope_gradient(self, sample: int) -> Array:

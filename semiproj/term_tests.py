@@ -37,7 +37,8 @@ def adjusted(pvalues: Array, method: str) -> Array:
     check_choice(
         "The adjustment", method, [*multitest_methods_names, "bonferroni", "holm", "sidak", "holm-sidak", "hommel"]
     )
-    return np.where(np.isnan(pvalues), np.nan, multipletests(np.nan_to_num(pvalues, nan=1.0), method=method)[1])
+    with np.errstate(divide="ignore"):
+        return np.where(np.isnan(pvalues), np.nan, multipletests(np.nan_to_num(pvalues, nan=1.0), method=method)[1])
 
 
 def anova(analysis: Analysis, typ: int) -> pd.DataFrame:

@@ -120,8 +120,14 @@ def freeze_terms(tilt: Any, y: Array, responses: list[str], namespace: Namespace
         return _named(tilt, y, ["y"] if len(y) == 1 else responses)
     if not callable(tilt):
         raise InputError(f"tilt must be one of {listing(NAMED)}, a formula in y, a function or a tilts.Weight.")
-    with np.errstate(all="ignore"):
-        value = tilt(y[0].copy() if len(y) == 1 else y.T.copy())
+    try:
+        with np.errstate(all="ignore"):
+            value = tilt(y[0].copy() if len(y) == 1 else y.T.copy())
+    except TypeError as error:
+        raise InputError(
+            f"The tilt failed on an array of responses ({error}). A function h takes y alone, and uses NumPy; "
+            "a function w(y, theta) goes in tilts.Weight(w, start)."
+        ) from error
     count = len(as_terms(value, y.shape[1], function_name(tilt)))
     names = list(map(str, value.columns)) if isinstance(value, pd.DataFrame) else [f"h{j + 1}" for j in range(count)]
     return Terms.plain(names, partial(_called, tilt))

@@ -13,6 +13,7 @@ from statsmodels.stats.contrast import ContrastResults, MultiCompResult, WaldTes
 from .exceptions import InputError, listing
 from .formula import linear_constraint
 from .inference.coefficients import Coefficients, hotelling
+from .inference.hypotheses import NO_NULL
 from .likelihood.problem import Array
 from .specification import Outline
 from .tables import Block, Summary, number, p_value
@@ -75,17 +76,22 @@ def wald_test(coefficients: Coefficients, matrix: Array, right: Array, use_f: bo
     statistic, size = coefficients.wald(matrix, right)
     if not use_f:
         return Joint(statistic=statistic, df_denom=size, distribution="chi2")
-    ratio, df = (statistic / size, df_resid) if coefficients.df is None else hotelling(statistic, size, coefficients.df)
+    ratio, df = statistic / size, df_resid
+    if coefficients.df and coefficients.clusters and size < coefficients.clusters:
+        ratio, df = hotelling(statistic, size, coefficients.df, coefficients.clusters)
     return Joint(F=ratio, df_num=size, df_denom=df)
 
 
 def wald_test_terms(
     coefficients: Coefficients,
     outline: Outline,
+    null: Array | None,
     skip_single: bool,
     extra: Sequence[tuple[str, Any]],
     combine: Sequence[str],
 ) -> Terms:
+    if null is None:
+        raise InputError(NO_NULL)
     axes, term_of = np.eye(len(outline.names)), np.array(outline.term_of)
     blocks = {term: axes[term_of == term] for term in outline.term_of}
     tested = {term: block for term, block in blocks.items() if len(block) > 1 or not skip_single}
@@ -94,7 +100,7 @@ def wald_test_terms(
             raise InputError(f"No term contains {part!r}. The terms are {listing(blocks)}.")
         tested[part] = np.vstack([block for term, block in blocks.items() if part in term])
     use_f, rows = coefficients.df is not None, {}
-    for name, hypothesis in [*tested.items(), *extra]:
+    for name, hypothesis in [*((name, (block, block @ null)) for name, block in tested.items()), *extra]:
         test = wald_test(coefficients, *linear_constraint(hypothesis, outline.names), use_f, np.inf)
         rows[name] = [test.statistic, float(test.pvalue), *([test.df_num] if use_f else []), test.df_denom]
     columns = ["statistic", "pvalue", "df_constraint", *["df_denom"] * use_f]

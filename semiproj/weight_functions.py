@@ -9,7 +9,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy import optimize
+from scipy import linalg, optimize
 
 from .columns import some_rows
 from .design import Design
@@ -22,7 +22,7 @@ STEP = 1e-4  # of central differences, in units that move log w by about one
 
 
 class _SampleWeight:
-    """One sample's w at the atoms, as a function of slopes = theta / scale."""
+    """One sample's w at the atoms, as a function of slopes, where theta = axes @ slopes."""
 
     def __init__(self, weight: Weight, label: Any, y: Array) -> None:
         def own(option: Any, default: Any = None) -> Any:
@@ -30,10 +30,29 @@ class _SampleWeight:
 
         self.w, self.gradient, self.hessian, self.y = own(weight.w), own(weight.gradient), own(weight.hessian), y
         self.label, self.start = label, np.array(own(weight.start, ()), float).ravel()
-        self.scale = np.ones(len(self.start))
+        self.axes = np.eye(len(self.start))
         self.takes_theta = bool(self.start.size) or _needs_two_arguments(self.w)
         self._check_start()
-        self.scale = np.array([self._natural_scale(j) for j in range(len(self.start))])
+        self.axes = np.diag([self._natural_scale(j) for j in range(len(self.start))])
+        self._whiten(weight.normalize)
+
+    @property
+    def initial(self) -> Array:
+        return np.linalg.solve(self.axes, self.start)
+
+    def _whiten(self, normalize: bool) -> None:
+        """Turn to axes along which log w changes independently, as it does not when y has a distant origin."""
+        with np.errstate(all="ignore"):
+            first = self.differenced(self.initial)[1]
+            first = first - first.mean(1, keepdims=True) * normalize
+        if not (first.size and np.isfinite(first).all()):
+            return
+        _, sizes, directions = np.linalg.svd(first.T / np.sqrt(len(self.y)), full_matrices=False)
+        if len(sizes) == len(first) and sizes[-1] > 1e-6:
+            plain, self.axes = self.axes, self.axes @ directions.T / sizes
+            with np.errstate(all="ignore"):  # but no step may be so long that w bends within it
+                bends = np.sqrt(np.mean(self.differenced(self.initial)[2].diagonal() ** 2, axis=0))
+            self.axes = self.axes / np.sqrt(np.maximum(bends, 1)) if np.isfinite(bends).all() else plain
 
     def _w(self, theta: Array, y: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -44,13 +63,18 @@ class _SampleWeight:
 
     def log(self, slopes: Array, y: Array | None = None) -> Array:
         with np.errstate(all="ignore"):
-            return np.log(self._w(slopes * self.scale, self.y if y is None else y))
+            return np.log(self._w(self.axes @ slopes, self.y if y is None else y))
 
     def _check_start(self) -> None:
         try:
             w = self._w(self.start, self.y)
-        except IndexError as error:
-            raise InputError(f"w needs more than the {len(self.start)} parameters in start ({error}).") from error
+        except InputError:
+            raise
+        except (IndexError, TypeError, ValueError) as error:
+            raise InputError(
+                f"w failed on an array of responses and the {len(self.start)} parameters in start ({error}). "
+                "Give start one value for each parameter, and write w with NumPy's functions."
+            ) from error
         if (bad := ~(np.isfinite(w) & (w > 0))).any():
             raise InputError(
                 f"The weight function of sample {self.label!r} is not positive and finite at start: it is "
@@ -73,13 +97,13 @@ class _SampleWeight:
 
     def _supplied(self, function: Any, slopes: Array, order: int) -> Array:
         shape = (len(self.y), *[len(slopes)] * order)
-        value = np.asarray(function(self.y.copy(), slopes * self.scale), float)
+        value = np.asarray(function(self.y.copy(), self.axes @ slopes), float)
         if value.shape != shape and not (len(slopes) == 1 and value.size == len(self.y)):
             raise InputError(
                 f"The {('gradient', 'hessian')[order - 1]} of w must have shape {shape}, not {value.shape}."
             )
-        scale = self.scale if order == 1 else np.outer(self.scale, self.scale)
-        return np.moveaxis(value.reshape(shape) * scale, 0, -1) / self._w(slopes * self.scale, self.y)
+        value = value.reshape(shape) @ self.axes
+        return (value if order == 1 else self.axes.T @ value).T / self._w(self.axes @ slopes, self.y)
 
     def differenced(self, slopes: Array) -> tuple[Array, Array, Array]:
         steps, value = STEP * np.eye(len(slopes)), self.log(slopes)
@@ -111,7 +135,7 @@ class _SampleWeight:
         return np.linalg.matrix_rank(first, tol=floor * np.sqrt(len(self.y))) == len(slopes) if slopes.size else True
 
     def check(self, normalize: bool) -> None:
-        start = self.start / self.scale
+        start = self.initial
         nearby = start + 0.05 * np.sqrt(np.arange(2, len(start) + 2))
         for point in (start, nearby):
             with np.errstate(all="ignore"):
@@ -123,7 +147,7 @@ class _SampleWeight:
             cure = " With normalize=True a constant factor is already free: remove it from w." if normalize else ""
             raise InputError(
                 f"The weight function of sample {self.label!r} does not identify theta: a parameter, or a "
-                f"combination of them, has no effect on the distribution.{cure}"
+                f"combination of them, has no effect on the distribution.{cure} If y is far from zero, centre it in w."
             )
 
     def constant_at(self) -> Array | None:
@@ -133,7 +157,7 @@ class _SampleWeight:
             logs = np.nan_to_num(self.log(slopes), nan=1e3, posinf=1e3, neginf=-1e3)
             return logs - logs.mean()
 
-        slopes = self.start / self.scale
+        slopes = self.initial
         if slopes.size and np.abs(spread(slopes)).max() > 0:
             slopes = optimize.least_squares(spread, slopes, xtol=1e-14, ftol=1e-14, gtol=1e-15).x
         return slopes if np.abs(spread(slopes)).max() < 1e-7 and self.identified_at(slopes, True, 1e-3) else None
@@ -166,9 +190,9 @@ class WeightFunctions:
         for part in self.parts.values():
             part.check(weight.normalize)
         self.owner = np.array([k for k, part in self.parts.items() for _ in part.start], int)
-        self.scale = np.concatenate([part.scale for part in self.parts.values()])
+        self.to_params = linalg.block_diag(*(part.axes for part in self.parts.values()))
         self.reference, self._last = design.reference, (None, None)
-        initial = np.concatenate([part.start for part in self.parts.values()]) / self.scale
+        initial = np.concatenate([part.initial for part in self.parts.values()])
         self.likelihood = Weighted(problem, self, self.owner, initial, weight.normalize)
 
     def check_feasible(self) -> None:

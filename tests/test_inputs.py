@@ -39,6 +39,16 @@ def test_data_are_untouched_and_later_edits_do_not_reach_the_fit(data):
     assert res.mean({"group": "a", "x": 0}).value == mean
 
 
+def test_clusters_are_those_of_the_frame_as_it_was(data):
+    model, how = (
+        DensityRatio.from_formula("y ~ C(group)", data),
+        {"cov_type": "cluster", "cov_kwds": {"groups": "school"}},
+    )
+    before = model.fit(**how).bse
+    data["school"] = data.school.to_numpy()[::-1]
+    assert_allclose(model.fit(**how).bse, before)
+
+
 def test_one_mask_serves_weights_clusters_and_masses(data):
     data.index = data.index[::-1]
     data.loc[[3, 70], "y"] = np.nan
@@ -95,6 +105,11 @@ WRONG = {
     "many IDs": (lambda d: fit({"y": np.arange(1e5), "group": np.arange(10**5) // 2}), "limit is 2,000"),
     "fractional counts": (lambda d: fit(d, freq_weights="w"), "sampling weights go in"),
     "negative weights": (lambda d: fit(d, weights="x"), "zero or more"),
+    "difference of responses": (lambda d: fit(d, "y - z ~ C(group)"), r"I\(post - pre\)"),
+    "unfrozen design": (lambda d: fit(d, "y ~ I(x - x.mean())").predict(d[:2]), "all the rows at once"),
+    "unfrozen tilt": (lambda d: fit(d, tilt=lambda y: y / y.std()).ratio("b", [4, 5]), "all the rows at once"),
+    "sample in one cluster": (lambda d: fit(d, cov_type="cluster", cov_kwds={"groups": "group"}), "single cluster"),
+    "zeros and ones as subset": (lambda d: fit(d, subset=(d.x > 0) * 1), "boolean mask"),
     "unequal lengths": (lambda d: DensityRatio([1, 2, 3], [0, 1]), "equally long"),
 }
 

@@ -70,8 +70,9 @@ def test_lambda_is_refused_and_the_old_file_survives(data, tmp_path):
 def test_users_function_is_not_needed_in_a_new_process(tmp_path):
     saving = (
         "import semiproj\ndef root(v): return v ** 0.5\n"
-        "res = semiproj.DensityRatio.from_formula('root(body_mass_g) ~ C(sex)', semiproj.datasets.load_penguins(), tilt='root(y)')"
-        ".fit()\nres.save('res.pkl')\n"
+        "data = semiproj.datasets.load_penguins()\n"
+        "res = semiproj.DensityRatio.from_formula('root(body_mass_g) ~ C(sex)', data, tilt='root(y)').fit()\n"
+        "res.save('res.pkl')\n"
     )
     report = "print(res.summary(), res.density('male')(65.0), res.quantile('male', 0.5))"
     scripts = saving, "import semiproj\nres = semiproj.load('res.pkl')\n"

@@ -80,10 +80,20 @@ def test_no_chi_square_where_homogeneity_is_irregular(data):
         (Weight(lambda y, t: np.exp((t[0] + t[1]) * y), [0, 0]), "does not identify"),
         (Weight(lambda y, t: np.exp(t[0] * y), [1.0], normalize=False), "constraint set is empty"),
         (Weight(shift, [0.1], gradient=lambda y, t: y), "does not match"),
-        (Weight(shift), "more than the 0 parameters"),
+        (Weight(shift), "the 0 parameters in start"),
         (Weight({"a": shift, "b": shift}, [0.1]), "needs the keys"),
     ],
 )
 def test_bad_weights_are_named(data, weight, message):
     with pytest.raises(InputError, match=message):
         fit(data, tilt=weight)
+
+
+def test_distant_origin_does_not_spoil_the_errors(data):
+    res = fit(data.assign(y=data.y + 2000), tilt=Weight(lambda y, t: np.exp(t[0] + t[1] * y), [0, 0], normalize=False))
+    assert_allclose(res.bse[1::2], fit(data, tilt="linear").bse, rtol=1e-3)
+
+
+def test_term_tests_are_of_no_effect_wherever_theta_puts_it(data):
+    plain, moved = (fit(data, tilt=Weight(lambda y, t, c=c: y ** (t[0] - c), [2.0])) for c in (0, 1))
+    assert_allclose(moved.wald_test_terms().statistic, plain.wald_test_terms().statistic, rtol=1e-5)

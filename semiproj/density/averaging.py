@@ -29,6 +29,15 @@ def _modes(curves: Array) -> Array:
     return (rises[:-1] & ~rises[1:] & (curves > 0.01 * curves.max(0))).sum(0)
 
 
+def _neglect(evidence: Evidence, curves: Array) -> Array:
+    """The deviance, beyond chance, of the tail that each curve most underrates. Squared error is blind to low tails."""
+    weights, masses = evidence.tails
+    unit = evidence.masses.sum() / evidence.size
+    seen = masses[:, None] / unit
+    expected = np.clip(weights @ curves.clip(0) / unit, 0.5, seen)
+    return np.maximum(2 * special.kl_div(seen, expected) - 8, 0).max(0, initial=0)
+
+
 def _scored(evidence: Evidence, candidate: Candidate, k: int | None) -> Scored:
     """The noise from theta is left out: it tilts the whole curve, and no truncation removes it."""
     basis = candidate.basis
@@ -36,7 +45,7 @@ def _scored(evidence: Evidence, candidate: Candidate, k: int | None) -> Scored:
     masses, squares = evidence.masses, evidence.masses * evidence.law.unit
     coef, first, second = np.zeros((3, k))
     for part in chunks(len(masses), k // 4):
-        table = np.mean([basis(evidence.values[part] + offset, k) for offset in evidence.offsets], axis=0)
+        table = np.mean([basis(values[part], k) for values in evidence.blurred], axis=0)
         coef, first, second = (
             coef + masses[part] @ table,
             first + squares[part] @ table,
@@ -47,7 +56,8 @@ def _scored(evidence: Evidence, candidate: Candidate, k: int | None) -> Scored:
     risk = np.cumsum(2 * variance - coef**2) / noise
     size = np.arange(1, k + 1)
     if evidence.domain.points is None:
-        risk += TUNING.mode_cost * _modes((basis(evidence.probe, k) * coef).cumsum(1))
+        curves = (basis(evidence.probe, k) * coef).cumsum(1)
+        risk += TUNING.mode_cost * _modes(curves) + _neglect(evidence, curves)
     risk += TUNING.placing_cost * candidate.placed + TUNING.jump_cost * candidate.jumps
     return Scored(candidate, coef, risk + TUNING.length_cost * np.log(size) + TUNING.term_cost * size)
 
@@ -76,7 +86,10 @@ def _calm_tails(evidence: Evidence, nodes: Array, heights: Array) -> Array:
     for part, rising in ((slice(0, left + 1), True), (slice(right, None), False)):
         calm = optimize.isotonic_regression(heights[part], weights=widths[part], increasing=rising).x
         moved = np.abs(calm.clip(0) - heights[part].clip(0)) @ widths[part] / 2
-        if moved < 2 * np.sqrt(tail / evidence.size) and heights[part].max() < 0.8 * heights.max():
+        if (
+            moved < evidence.masses.sum() * (0.7 * np.sqrt(tail / evidence.size) + 2 / evidence.size)
+            and heights[part].max() < 0.8 * heights.max()
+        ):
             heights[part] = calm
     return heights
 

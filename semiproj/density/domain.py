@@ -61,7 +61,8 @@ def _is_discrete(values: Array, counts: Array) -> bool:
     if 2 * len(values) > counts.sum() or len(values) > MAX_POINTS:
         return False
     low, high = np.quantile(values, [0.25, 0.75], weights=counts, method="inverted_cdf")
-    return len(values) <= 11 or bool((values == values.round()).all() and abs(values[0]) <= 10 and high - low <= 12)
+    narrow = high - low <= (30 if values[0] in (0, 1) else 12 if abs(values[0]) <= 10 else -1)
+    return len(values) <= 11 or bool(narrow and (values == values.round()).all())
 
 
 def _spikes(values: Array, counts: Array) -> list[int]:

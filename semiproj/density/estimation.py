@@ -22,6 +22,7 @@ from .evidence import Evidence, own_share
 from .kernel import kernel_estimate
 from .log_series import log_series
 from .mise import MiseCurve
+from .pieces import piecewise
 from .series import MAX_K, RULES, Series
 
 
@@ -60,13 +61,9 @@ def _is_auto(value: Any) -> bool:
 def _basis(evidence: Evidence, basis: Any, k: int | None) -> tuple[Basis, int]:
     """The basis, and how many of its location and scale were fitted to this distribution."""
     if _is_auto(basis):
-        chosen, placed, *_ = best_candidate(_trimmed(evidence), k)
+        chosen, placed, *_ = best_candidate(evidence.without_outliers(), k)
         return chosen, min(placed, 2)
     return resolve(evidence, basis, k), 2 * (isinstance(basis, str) and basis.lower() == "hermite")
-
-
-def _trimmed(evidence: Evidence) -> Evidence:
-    return evidence.without_outliers() if evidence.domain.points is None and evidence.has_spread else evidence
 
 
 def _truncated(basis: Basis, placed: int, k: int | str, evidence: Evidence) -> Curve:
@@ -91,7 +88,7 @@ def _smoother(
     if method == "kernel":
         return partial(kernel_estimate, bandwidth="plug-in" if bandwidth is None else bandwidth)
     if _is_auto(basis) and _is_auto(k):
-        return lambda evidence: (averaged if method == "projection" else log_series)(_trimmed(evidence))
+        return partial(piecewise, averaged if method == "projection" else log_series)
     return partial(_truncated, *_basis(pooled, basis, k if isinstance(k, int) else None), k)
 
 

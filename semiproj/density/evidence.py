@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -119,14 +120,26 @@ class Evidence:
         gaps = np.diff(self.quantile(np.linspace(0.02, 0.98, 9)))
         return float(np.mean(0.12 / np.maximum(gaps, max(self.domain.resolution, self.spread / 20))))
 
+    def pieces(self) -> list[Evidence]:
+        """Cut at each gap that is far wider than the spacing of the values on both sides of it."""
+        values, reach = self._sorted[0], 7
+        if self.domain.points is not None or len(values) < 2 * reach + 2:
+            return [self]
+        spans, gaps = values[reach:] - values[:-reach], np.diff(values)[reach:-reach]
+        wide = gaps > np.maximum(3 * np.maximum(spans[: len(gaps)], spans[reach + 1 :]), 1.5 * self.spread)
+        cuts = [-np.inf, *(values[reach : -reach - 1] + gaps / 2)[wide], np.inf]
+        return [replace(self, window=window) for window in pairwise(cuts)] if wide.any() else [self]
+
     def without_outliers(self) -> Evidence:
         """Set aside the few values that a very wide gap cuts off from the rest."""
+        if self.domain.points is not None or not self.has_spread:
+            return self
         values, masses, _ = self._sorted
         below, gaps, middle = masses.cumsum()[:-1] / masses.sum(), np.diff(values), self.quantile([0.5])[0]
         few = min(0.2, max(0.02, 2.5 / self.size))
         wide = gaps > 5 * np.maximum(np.minimum(abs(values[:-1] - middle), abs(values[1:] - middle)), 2 * self.spread)
         low, high = values[1:][wide & (below < few)], values[:-1][wide & (1 - below < few)]
-        return replace(self, window=(low.max(initial=-np.inf), high.min(initial=np.inf)))
+        return replace(self, window=(low.max(initial=self.window[0]), high.min(initial=self.window[1])))
 
     def _end(self, sign: int) -> tuple[float, float | None]:
         """Where a curve that fades should stop at this end, and where one that jumps should, if it might."""
@@ -173,10 +186,23 @@ class Evidence:
         return warps
 
     @cached_property
-    def offsets(self) -> Array:
-        """Points across a rounding cell. A basis that is fine near an end would otherwise fit the last value alone."""
+    def blurred(self) -> Array:
+        """Points across each value's rounding cell, lest a basis that is fine near an end fit the last value alone."""
         step = min(self.domain.resolution, np.median(np.diff(self._sorted[0]))) if self.domain.resolution else 0
-        return step * np.array([-0.35, 0, 0.35]) if step and step * self.height > 0.01 else np.zeros(1)
+        if not step or step * self.height < 0.01:
+            return self.values[None]
+        low = np.maximum(self.values - step / 2, self.domain.low)
+        return low + (np.minimum(self.values + step / 2, self.domain.high) - low) * np.array([[1], [3], [5]]) / 6
+
+    @cached_property
+    def tails(self) -> tuple[Array, Array]:
+        """For a few left and right tails: the weights that integrate a curve over each from `probe`, and its mass."""
+        shares = np.array([0.15, 0.05, 0.015, 0.004])
+        shares, probe = shares[shares * self.size >= 4], self.probe
+        left, right = self.quantile(shares)[:, None], self.quantile(1 - shares)[:, None]
+        edges = np.concatenate([probe[:1], (probe[1:] + probe[:-1]) / 2, probe[-1:]])
+        weights = np.diff(np.vstack([np.minimum(edges, left), np.maximum(edges, right)]))
+        return weights, np.tile(shares, 2) * self.masses.sum()
 
     @cached_property
     def probe(self) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import signal, special
 
 from ..exceptions import InputError
-from ..likelihood.problem import Array, chunks
+from ..likelihood.problem import BINS, Array, chunks
 from .candidates import require_spread
 from .curves import Curve
 from .evidence import Evidence
@@ -77,13 +77,16 @@ def kernel_estimate(evidence: Evidence, bandwidth: str | float) -> Curve:
         raise InputError(f"bandwidth must be 'plug-in', 'cv' or a positive number, not {bandwidth!r}.")
     kept = evidence.masses > 1e-12 * evidence.masses.max()
     t, inverse = np.unique(evidence.values[kept], return_inverse=True)
-    step = width / 16
+    masses, step = np.bincount(inverse, evidence.masses[kept]), width / 16
+    if len(t) > 2 * BINS:
+        inverse = np.unique(np.round(4 * (t - t[0]) / step), return_inverse=True)[1]
+        t, masses = np.bincount(inverse, masses * t) / np.bincount(inverse, masses), np.bincount(inverse, masses)
     cells = np.unique(np.round((t - t[0]) / width))
     nodes = np.unique(
         (t[0] + step * np.unique(16 * cells[:, None] + np.arange(-120, 121))).clip(domain.low, domain.high)
     )
     kernel = partial(_reflected, width, domain.low, domain.high)
-    function = partial(_smoothed, kernel, t, np.bincount(inverse, evidence.masses[kept]))
+    function = partial(_smoothed, kernel, t, masses)
     how = f" ({bandwidth})" if isinstance(bandwidth, str) else ""
     return Curve(
         evidence, function, kernel, nodes, f"Gaussian kernel, bandwidth {width:.4g}{how}", bandwidth=float(width)

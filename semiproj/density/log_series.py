@@ -151,7 +151,7 @@ def _kernel(fits: list[tuple[float, Solved]], exposure: partial[Array], y: Array
         (at_y, slope), at_t, size = fit.start.columns(y), fit.start.columns(t)[0], len(fit.coef)
         change = (at_y[:size] - fit.mean[:, None]) * _heights(fit, at_y, slope)
         total += weight * solve_symmetric(fit.curvature, change).T @ at_t[:size] * exposure(t)
-        total += weight * _heights(fit, at_y, slope)[:, None] / sum(share for share, _ in fits)  # beside a spike
+        total += weight * _heights(fit, at_y, slope)[:, None] / sum(share for share, _ in fits)  # if the mass is < 1
     return total
 
 

@@ -44,7 +44,8 @@ class Coefficients:
     covariance: Array
     flat: Array
     to_params: Array
-    df: int | None  # clusters less one
+    clusters: int | None
+    df: int | None  # of a cluster covariance
 
     @cached_property
     def mask(self) -> Array:
@@ -76,7 +77,7 @@ class Coefficients:
         if (
             np.isnan(self.covariance).any()
             or not determined(rows, self.flat).all()
-            or (self.df is not None and len(rows) > self.df)
+            or (self.clusters is not None and len(rows) >= self.clusters)
         ):
             return np.nan, len(rows)
         scale = np.sqrt(np.abs(self.covariance.diagonal()))
@@ -87,6 +88,6 @@ class Coefficients:
         return float(((gap @ vectors) ** 2 / values).sum()) if values[0] > 0 else np.nan, len(rows)
 
 
-def hotelling(statistic: float, size: int, df: int) -> tuple[float, int]:
-    """F and its denominator degrees of freedom, for a Wald statistic whose covariance comes from df + 1 clusters."""
-    return statistic * (df - size + 1) / (df * size), df - size + 1
+def hotelling(statistic: float, size: int, df: int, clusters: int) -> tuple[float, int]:
+    """F and its denominator degrees of freedom, for a Wald statistic with a cluster covariance."""
+    return statistic * (clusters - size) / ((clusters - 1) * size), min(df, clusters - size)

@@ -69,7 +69,12 @@ class Marginal:
         # Of the two ends of the jump, the one nearer the median never has a CDF stuck at zero or one.
         influence = self.cdf_influence(np.where((q > 0.5) & (self.cdf(below) > 1e-9), below, at))
         low, high = np.clip(q + 1.96 * influence.errors * [[-1], [1]], 0, 1)
-        run = (self.quantile(high) - self.quantile(low)) / np.maximum(high - low, 1e-300)
+        # A quantile of tied data can be wrong by a whole step, so there the interval reaches halfway to the next.
+        distinct, tied = self.steps[0], self.cdf(at) - self.cdf(below) > influence.errors / 2
+        edges = np.concatenate([distinct[:1], (distinct[1:] + distinct[:-1]) / 2, distinct[-1:]])
+        first, last = distinct.searchsorted(self.quantile(np.array([low, high])))
+        reach = np.where(tied, edges[last + 1] - edges[first], distinct[last] - distinct[first])
+        run = np.where(high - low > 1e-9, reach / np.maximum(high - low, 1e-9), 0)
         return influence.scale(-run), influence.errors
 
 

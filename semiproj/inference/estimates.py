@@ -22,11 +22,12 @@ from .outcome import HypothesisTest
 
 
 def probability_limits(value: Array, influence: Influence, critical: float) -> Array:
-    """Symmetric on the logit scale."""
-    inside = np.clip(value, 1e-300, 1 - 1e-16)
+    """Symmetric on the logit scale. At zero or one, they are Wilson's for a count of none."""
+    inside = np.clip(value, 1e-9, 1 - 1e-9)
     half = critical * influence.errors / (inside * (1 - inside))
     limits = special.expit(special.logit(inside)[:, None] + half[:, None] * [-1, 1])
-    return np.where(((value <= 0) | (value >= 1))[:, None], value[:, None], limits)
+    room = critical**2 / (critical**2 + 1 / influence.grain)
+    return np.where((value < inside)[:, None], [0, room], np.where((value > inside)[:, None], [1 - room, 1], limits))
 
 
 def positive_limits(log_value: Array, log_influence: Influence, critical: float) -> Array:
@@ -135,19 +136,21 @@ class Estimate:
     def wald_test(self, R: ArrayLike | None = None, q: ArrayLike = 0.0) -> HypothesisTest:
         """Test ``R @ value = q``; by default, that every value is zero."""
         matrix = np.eye(len(self)) if R is None else self._contrasts(R)
+        if np.size(q) not in (1, len(matrix)):
+            raise InputError(f"q must be one number, or one for each of the {len(matrix)} rows of R.")
         matrix, right = independent_equations(matrix, np.broadcast_to(np.asarray(q, float), len(matrix)))
-        contrast, clusters = matrix @ self, self._influence.fit.df
+        contrast, fit = matrix @ self, self._influence.fit
         if not (contrast._errors > 0).all():
             return HypothesisTest.undefined("an estimate does not exist or, as with heavy ties, has no variance")
         scale = contrast._errors
         correlation = contrast._influence.covariance() / scale / scale[:, None]
         statistic, df = chi_square((contrast._values - right) / scale, correlation, 1e-10)
         test = HypothesisTest.chi_square(statistic, df, "Wald test")
-        if clusters is None:
+        if fit.clusters is None or fit.df is None:
             return test
-        if len(matrix) > clusters:
-            return HypothesisTest.undefined(f"{clusters + 1} clusters are too few for {len(matrix)} constraints")
-        ratio, denominator = hotelling(statistic, df, clusters)
+        if len(matrix) >= fit.clusters:
+            return HypothesisTest.undefined(f"{fit.clusters} clusters are too few for {len(matrix)} constraints")
+        ratio, denominator = hotelling(statistic, df, fit.df, fit.clusters)
         return replace(test, pvalue=float(stats.f.sf(ratio, df, denominator)))
 
     def _contrasts(self, matrix: ArrayLike) -> Array:

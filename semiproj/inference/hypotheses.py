@@ -12,7 +12,7 @@ from ..exceptions import InputError, check_choice
 from ..likelihood.discrepancy import chi_square
 from ..likelihood.exponential import Exponential
 from ..likelihood.fit import Fit
-from ..likelihood.influence import sandwich
+from ..likelihood.influence import modelled_sandwich, sandwich
 from ..likelihood.problem import Array
 from ..likelihood.solver import Restriction, Solution
 from .bartlett import homogeneity_factor, nested_factor
@@ -21,6 +21,7 @@ from .outcome import HypothesisTest
 
 UNSETTLED = "the restricted fit did not converge"
 IRREGULAR = "that samples are alike is not a regular hypothesis for this weight function"
+NO_NULL = f"No such test: {IRREGULAR}. Use wald_test or lr_test on the values of theta that matter."
 
 
 def refuse_if_robust(fit: Fit, what: str, instead: str) -> None:
@@ -39,18 +40,18 @@ def score_test_at(fit: Fit, tested: Array, name: str = "Score test") -> Hypothes
     directions = point.curvature.lift(efficient)
     if fit.clusters is not None and fit.clusters <= tested.shape[1]:
         return HypothesisTest.undefined(f"{fit.clusters} clusters are too few for {tested.shape[1]} constraints")
+
+    def at_rows(sample: Array, atom: Array) -> Array:
+        return directions.T @ likelihood.scores(point.z, sample, atom)
+
     if fit.robust or not isinstance(likelihood, Exponential):  # a general w can have negative curvature here
-        covariance = sandwich(
-            fit,
-            lambda sample, atom: directions.T @ likelihood.scores(point.z, sample, atom),
-            len(tested.T),
-            centred=False,
-        )
-        if fit.clusters is not None:  # scores taken at the null have no fitted mean to correct for
-            covariance *= 1 - 1 / fit.clusters
+        covariances = [sandwich(fit, at_rows, len(tested.T), at_null=True)]
     else:
-        covariance = efficient.T @ information @ efficient
-    statistic, df = chi_square(point.gradient @ directions, covariance, 1e-13)
+        covariances = [efficient.T @ information @ efficient]
+    if fit.robust and fit.clusters is None and fit.problem.saturated:
+        # A small sample's own rows often understate the variance of a skewed score, so the model must agree too.
+        covariances.append(modelled_sandwich(fit, at_rows))
+    statistic, df = min(chi_square(point.gradient @ directions, covariance, 1e-13) for covariance in covariances)
     return HypothesisTest.chi_square(statistic, df, f"Robust {name.lower()}" if fit.robust else name)
 
 
@@ -104,7 +105,7 @@ def homogeneity(fit: Fit, corrected: bool = True) -> HypothesisTest:
 def null_slopes(fit: Fit) -> Array:
     null = fit.likelihood.homogeneous
     if null is None:
-        raise InputError(f"No such test: {IRREGULAR}. Use wald_test or lr_test on the values of theta that matter.")
+        raise InputError(NO_NULL)
     return null
 
 

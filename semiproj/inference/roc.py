@@ -133,7 +133,7 @@ class Roc:
         start = min(int(distinct.searchsorted(cutoff[0])), len(distinct) - 2)
         atoms = np.array([np.argmax(case.values == point) for point in distinct[start : start + 2]])
         logs, of_logs = _log_ratio_at(case.law, control.law, atoms)
-        rise = logs[1] - logs[0] if logs[1] > logs[0] else np.nan
+        rise = logs[1] - logs[0] if logs[1] > logs[0] and value[3] < 1 - 1e-6 else np.nan
         shift = of_logs.map(np.full((1, 2), -0.5 * (distinct[start + 1] - distinct[start]) / rise))
         # There the two densities are equal; a window of the pooled ranks estimates them.
         reach = 0.5 * float(control.law.fit.problem.nobs) ** -0.2 * min(value[1:3].min(), 1 - value[1:3].min()) ** 0.5

@@ -42,7 +42,7 @@ def discrepancy(fit: Fit, samples: Sequence[int], features: Array) -> tuple[Arra
         return np.concatenate(alone) - pooled.at_rows(sample, atom)
 
     if fit.robust:
-        covariance = sandwich(fit, at_rows, pooled.size, centred=False)
+        covariance = sandwich(fit, at_rows, pooled.size, at_null=True)
     else:  # the fitted mean is efficient, so it is uncorrelated with the difference
         covariance = linalg.block_diag(*spreads) - pooled.covariance()
     scale = np.repeat(np.sqrt(sizes[list(samples)]), len(features))

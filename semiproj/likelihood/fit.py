@@ -49,10 +49,18 @@ class Fit:
     def clusters(self) -> int | None:
         return None if self.rows.cluster is None else int(np.count_nonzero(np.bincount(self.rows.cluster)))
 
+    @cached_property
+    def clusters_by_sample(self) -> Array:
+        """How many clusters inform each sample. Where samples share parameters, all of them do."""
+        cluster, m = self.rows.cluster, len(self.problem.sizes)
+        if cluster is None or not self.problem.saturated:
+            return np.full(m, self.clusters or 0)
+        return np.bincount(np.unique(cluster * m + self.rows.sample) % m)
+
     @property
     def df(self) -> int | None:
-        """Degrees of freedom of a cluster covariance."""
-        return None if self.clusters is None else self.clusters - 1
+        """Degrees of freedom of a cluster covariance: those of the sample with the fewest clusters."""
+        return None if self.clusters is None else int(self.clusters_by_sample.min()) - 1
 
     @property
     def independent(self) -> bool:

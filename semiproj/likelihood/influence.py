@@ -128,6 +128,11 @@ class Influence:
         """The derivative of each quantity in the case weight of each of these rows."""
         return self._direct(atom) + self._response.T @ self.fit.likelihood.scores(self.fit.z, sample, atom)
 
+    @property
+    def grain(self) -> float:
+        """The largest mass that one observation carries."""
+        return max(mean.law.unit.max() for mean in self.means)
+
     @cached_property
     def errors(self) -> Array:
         return np.sqrt(self.covariance(diagonal=True))
@@ -135,8 +140,7 @@ class Influence:
     def covariance(self, diagonal: bool = False) -> Array:
         """The covariance matrix, or its diagonal alone."""
         if self.fit.robust:
-            # Sample sizes are fixed by design only where each sample is a stratum.
-            return sandwich(self.fit, self.at_rows, self.size, centred=self.fit.problem.saturated, diagonal=diagonal)
+            return sandwich(self.fit, self.at_rows, self.size, at_null=False, diagonal=diagonal)
         totals = self.fit.problem.totals
         total = _product(self._gradient.T, self._response.T, diagonal)
         for chunk in self._chunks(len(totals)) if self.means else ():
@@ -165,8 +169,11 @@ def log_ratio(law: Law, other: Law, logs: Array, gradient: Array) -> tuple[Array
     return logs + other.log_normaliser - law.log_normaliser, influence
 
 
-def sandwich(fit: Fit, at_rows: RowValues, size: int, *, centred: bool, diagonal: bool = False) -> Array:
-    """The sum of squares and products of the rows' weighted influences, totalled by cluster if there are any."""
+def sandwich(fit: Fit, at_rows: RowValues, size: int, *, at_null: bool, diagonal: bool = False) -> Array:
+    """The sum of squares and products of the rows' weighted influences, totalled by cluster if there are any.
+
+    Away from a null hypothesis, the influences have been fitted to sum to zero, and few clusters need a correction.
+    """
     rows, sizes = fit.rows, fit.problem.sizes
     ones = np.broadcast_to(1.0, rows.sample.shape)
     weight = ones if rows.case_weight is None else rows.case_weight
@@ -182,11 +189,27 @@ def sandwich(fit: Fit, at_rows: RowValues, size: int, *, centred: bool, diagonal
             np.add.at(sums, groups[part], weighted(part).T)
         return sums.T
 
-    if centred:
+    if not at_null and fit.problem.saturated:  # sample sizes are fixed only where each sample is a stratum
         means = totals(rows.sample) / sizes
-    if rows.cluster is not None and fit.clusters is not None:
+    if rows.cluster is not None:
+        if not at_null:
+            counts = fit.clusters_by_sample
+            weight = weight * np.sqrt(counts / np.where(counts > 1, counts - 1, np.nan))[rows.sample]
         sums = totals(rows.cluster)
-        return _product(sums, sums, diagonal) * (fit.clusters / (fit.clusters - 1) if fit.clusters > 1 else np.nan)
+        return _product(sums, sums, diagonal)
     freq = ones if rows.freq is None else rows.freq
     roots = (weighted(part) / np.sqrt(freq[part]) for part in parts)
     return np.asarray(sum(_product(root, root, diagonal) for root in roots))
+
+
+def modelled_sandwich(fit: Fit, at_rows: RowValues) -> Array:
+    """The expected sum of squares of the rows' weighted scores, were the weights unrelated to the response."""
+    rows, atoms = fit.rows, np.arange(fit.problem.atoms)
+    squares = fit.problem.sizes if rows.weight is None else np.bincount(rows.sample, rows.weight * rows.case_weight)
+    total = np.zeros(())
+    for sample, scale in enumerate(squares):
+        masses = fit.law(fit.target(sample)).masses
+        for part in chunks(len(atoms), len(fit.z)):
+            values = at_rows(np.full(len(atoms[part]), sample), atoms[part])
+            total = total + scale * (values * masses[part]) @ values.T
+    return total

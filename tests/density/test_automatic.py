@@ -89,3 +89,17 @@ def test_spike_at_zero(rng, method):
         [density.atoms[0], density.cdf(0), density.cdf(-1e-9), density.ppf(share / 2)], [share, share, 0, 0], atol=1e-6
     )
     assert distance(lambda y: density(y) / (1 - share), stats.gamma(3), 0, 25) < 0.2
+
+
+@pytest.mark.parametrize("method", METHODS[:2])
+@pytest.mark.parametrize(("share", "distance"), [(8, 30), (3, 10), (3, 6), (2, 1000)])
+def test_a_minor_mode_keeps_its_mass(rng, method, share, distance):
+    y = rng.normal(size=1000) + distance * (np.arange(1000) % 100 < share)
+    density = DensityRatio(y, np.repeat([0, 1], 500)).fit().density(0, method=method)
+    assert 1 - density.cdf(distance / 2) == pytest.approx(share / 100, rel=0.3)
+    assert density.conf_int([distance]).lower.iloc[0] > 0
+
+
+def test_values_rounded_down_to_a_bound_leave_no_dip(rng):
+    density = DensityRatio(rng.exponential(size=2000).round(1), np.repeat([0, 1], 1000)).fit().density(0)
+    assert_allclose(density([0.01, 0.5]), np.exp([-0.01, -0.5]), rtol=0.15)

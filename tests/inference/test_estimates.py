@@ -23,6 +23,7 @@ def test_saturated_discrete_model_gives_binomial_answers():
     assert_allclose(cdf.value, [0, 2 / 8, 5 / 8, 1])
     assert_allclose(cdf.se, np.sqrt(cdf.value * (1 - cdf.value) / 8), atol=1e-7)
     assert ((cdf.conf_int() >= 0) & (cdf.conf_int() <= 1)).all()
+    assert_allclose(cdf.conf_int()[0], stats.binomtest(0, 8).proportion_ci(method="wilson"), rtol=0.25)
     assert res.quantile(0, [0.25, 0.26, 0.625]).value.tolist() == [0, 1, 1]
     assert res.roc(1, 0).auc.value == pytest.approx(stats.mannwhitneyu(y[8:], y[:8]).statistic / 32)
 

@@ -44,7 +44,7 @@ def test_sandwiches_of_a_mean_are_the_textbook_ones(data):
     own = data[data.group == "b"]
     deviations = (own.y - own.y.mean()) / 50
     assert_allclose(fit(data, cov_type="HC0").mean("b").se, np.linalg.norm(deviations))
-    clusters = data.school.nunique()
+    clusters = own.school.nunique()
     clustered = fit(data, cov_type="cluster", cov_kwds={"groups": "school"})
     assert_allclose(
         clustered.mean("b").se,

@@ -43,10 +43,10 @@ def normals(rng, tilt="normal"):
     return DensityRatio(rng.normal(0.5 * group, np.array([1, 1.25, 0.8])[group]), group, tilt=tilt).fit()
 
 
-def schools(rng, count, size=15):
-    school = np.repeat(range(count), size)
+def schools(rng, count, treated):
+    school = np.repeat(range(count), 15)
     y = rng.normal(size=count)[school] + 2 * rng.normal(size=len(school))
-    return DensityRatio(y, school % 2).fit(cov_type="cluster", cov_kwds={"groups": school})
+    return DensityRatio(y, school < treated).fit(cov_type="cluster", cov_kwds={"groups": school})
 
 
 @experiment(LEVEL)
@@ -98,9 +98,11 @@ def term_level(rng):
     }
 
 
-@experiment((0.01, 0.075))
+@experiment((0.0, 0.075))
 def robust_level(rng):
-    many, few, group = schools(rng, 60), schools(rng, 12), groups(150, 150)
+    many, few, group = schools(rng, 60, 30), schools(rng, 12, 6), groups(150, 150)
+    uneven = schools(rng, 23, 3)
+    lopsided = DensityRatio(rng.normal(size=420), groups(20, 400), weights=rng.uniform(0.5, 2, 420)).fit()
     weights = rng.lognormal(0, 0.7, 300)
     weighted = DensityRatio(rng.normal(size=300), group, weights=weights).fit()
     return {
@@ -109,7 +111,20 @@ def robust_level(rng):
         "60 clusters, lack of fit": many.test_fit().pvalue < 0.05,
         "12 clusters, homogeneity": few.llr_pvalue < 0.05,
         "12 clusters, Wald": few.wald_test(np.eye(2)).pvalue < 0.05,
+        "3 clusters against 20, Wald": uneven.wald_test(np.eye(2)).pvalue < 0.05,
         "sampling weights, homogeneity": weighted.llr_pvalue < 0.05,
+        "the same, 20 rows against 400": lopsided.llr_pvalue < 0.05,
+    }
+
+
+@experiment((0.0, 0.065))
+def tied_quantile_level(rng):
+    draws = {"Poisson, 2 x 100": rng.poisson(2.7, 200), "rounded normal, 2 x 1000": rng.normal(190, 7, 2000).round()}
+    fits = {name: DensityRatio(y, groups(len(y) // 2, len(y) // 2)).fit() for name, y in draws.items()}
+    return {
+        f"{name}, equal {q:.0%} quantiles": res.quantile(None, q).wald_test([1, -1]).pvalue < 0.05
+        for name, res in fits.items()
+        for q in (0.25, 0.5)
     }
 
 
