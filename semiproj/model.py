@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from statsmodels.base.data import ModelData
 from statsmodels.base.model import LikelihoodModel
 
 from . import formula as formulas
-from . import observations
+from . import observations, storage
 from .analysis import Analysis
 from .exceptions import ConvergenceWarning, InputError, SeparationWarning
 from .fitting import Options, profile
@@ -134,6 +134,7 @@ class DensityRatio(LikelihoodModel):
         """What statsmodels' tools read. Its own constructor would copy the data and build the full design."""
         self._outline, self.formula, self.k_constant = outline, outline.formula, 0
         self.data = ModelData(np.zeros(1))
+        self.data.endog = self.data.orig_endog = None
         self.data.ynames = outline.responses[0] if len(outline.responses) == 1 else outline.responses
         self.data.xnames, self.data.param_names = outline.design.columns, outline.names
         self._init_keys, self._data_attr = list[str](), list[str]()
@@ -274,6 +275,20 @@ class DensityRatio(LikelihoodModel):
         if disp:
             print(f"Log-likelihood {results.llf:.6f}; {results.mle_retvals}")
         return results
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return self._deferred, (
+            self._outline,
+            partial(storage.unpack_data, storage.pack_data(self._spec), self._outline),
+        )
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.__copy__()  # nothing in a model is ever changed
 
     def __repr__(self) -> str:
         outline = self._outline

@@ -49,6 +49,9 @@ class Observations:
     recipe: Recipe | None = None
     table: Table | None = field(default=None, repr=False)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"table": None}  # a worker has no use for the user's whole frame
+
     def take(self, rows: Array) -> Observations:
         """These rows, each counted once."""
         present, sample = np.unique(self.sample[rows], return_inverse=True)

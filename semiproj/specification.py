@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from .likelihood.covariates import DENSE_SAMPLES, exponential_likelihood
 from .likelihood.fit import Fit
 from .likelihood.problem import CACHE, Array, Problem, Rows
 from .observations import Observations
-from .terms import Terms, freeze_terms, function_name, is_formula
+from .terms import Deferred, Terms, freeze_terms, function_name, is_formula
 from .tilts import Tilt, Weight
 from .weight_functions import WeightFunctions
 
@@ -163,6 +163,10 @@ class Specification(ABC):
         """The same model for a resample of the rows."""
 
 
+def deferred_terms(tilt: Tilt, given: Observations, namespace: dict[str, Any]) -> Deferred:
+    return Deferred(partial(freeze_terms, tilt, given.y, given.responses, namespace, given.freq))
+
+
 class ExponentialSpecification(Specification):
     """`known` gives the terms and their values at the rows, which spares evaluating the user's code again."""
 
@@ -175,7 +179,10 @@ class ExponentialSpecification(Specification):
     ) -> None:
         super().__init__(observations, tilt)
         design, self.namespace = self.design, namespace
-        self.terms, self.values = known or (self._frozen, self._frozen(observations.y))
+        if known is None:
+            function = deferred_terms(tilt, observations, namespace)
+            known = replace(function.terms, function=function), function.terms(observations.y)
+        self.terms, self.values = known
         check_size(len(design.columns) * len(self.terms.names), "The model")
         try:
             self.coordinates, terms, anchor = standardise(self.values, design.matrix, observations.sample)
@@ -199,11 +206,6 @@ class ExponentialSpecification(Specification):
             [term for term, _ in design.terms for _ in self.terms.names],
             [self.terms.note] if self.terms.note else [],
         )
-
-    @cached_property
-    def _frozen(self) -> Terms:
-        given = self.observations
-        return freeze_terms(self.tilt, given.y, given.responses, self.namespace, given.freq)
 
     def _collinear(self, dependent: DependentColumn) -> str:
         term, y = self.terms.names[dependent.index], self.observations.y

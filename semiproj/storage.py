@@ -10,7 +10,7 @@ import importlib
 import pickle
 import sys
 from dataclasses import fields, replace
-from functools import partial, reduce
+from functools import reduce
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -20,8 +20,8 @@ import pandas as pd
 from .design import Design
 from .exceptions import InputError
 from .observations import Observations, Recipe
-from .specification import ExponentialSpecification, Outline, Specification, specify
-from .terms import NAMED, Terms, freeze_terms
+from .specification import ExponentialSpecification, Outline, Specification, deferred_terms, specify
+from .terms import NAMED, Terms
 from .tilts import Weight
 
 FORMAT = 1
@@ -115,10 +115,6 @@ def pack_data(spec: Specification) -> dict[str, Any]:
     return packed | {"weight_function": _pack({field.name: getattr(spec.tilt, field.name) for field in fields(Weight)})}
 
 
-def _terms_at(tilt: Any, given: Observations, namespace: dict[str, Any], y: np.ndarray) -> np.ndarray:
-    return freeze_terms(tilt, given.y, given.responses, namespace, given.freq).function(y)
-
-
 def unpack_data(packed: dict[str, Any], outline: Outline) -> Specification:
     index, recipe = None, None
     if "index" in packed:
@@ -134,5 +130,5 @@ def unpack_data(packed: dict[str, Any], outline: Outline) -> Specification:
     tilt, namespace = _unpack(packed["tilt"]), _unpack(packed["namespace"])
     if packed["terms"] is None:
         return specify(given, tilt, namespace)
-    terms = Terms.plain(outline.terms, partial(_terms_at, tilt, given, namespace))
+    terms = Terms.plain(outline.terms, deferred_terms(tilt, given, namespace))
     return ExponentialSpecification(given, tilt, namespace, (terms, packed["terms"]))

@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.stats.multitest import multipletests, multitest_methods_names
 
 from .analysis import Analysis
-from .exceptions import InputError, check_choice
+from .exceptions import InputError
 from .formula import linear_constraint
 from .inference import hypotheses
 from .inference.coefficients import independent_equations
-from .inference.outcome import HypothesisTest
-from .likelihood.problem import Array
+from .inference.outcome import HypothesisTest, adjusted
 from .likelihood.solver import Restriction
 from .specification import WeightSpecification
 
@@ -30,15 +28,6 @@ def restriction(analysis: Analysis, hypothesis: Any) -> Restriction:
 def _table(tests: list[HypothesisTest], index: pd.Index) -> pd.DataFrame:
     columns = ("statistic", "df", "correction", "pvalue")
     return pd.DataFrame({name: [getattr(test, name) for test in tests] for name in columns}, index)
-
-
-def adjusted(pvalues: Array, method: str) -> Array:
-    """Tests that could not be made still count towards the size of the family."""
-    check_choice(
-        "The adjustment", method, [*multitest_methods_names, "bonferroni", "holm", "sidak", "holm-sidak", "hommel"]
-    )
-    with np.errstate(divide="ignore"):
-        return np.where(np.isnan(pvalues), np.nan, multipletests(np.nan_to_num(pvalues, nan=1.0), method=method)[1])
 
 
 def anova(analysis: Analysis, typ: int) -> pd.DataFrame:

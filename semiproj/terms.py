@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,23 @@ class Terms:
                 "zeros, tilt='normal' for negative values, or drop those rows."
             )
         return terms
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """A tilt's function, frozen on first use. It can go to a worker or a file, which patsy's objects cannot."""
+
+    freeze: Callable[[], Terms]
+
+    @cached_property
+    def terms(self) -> Terms:
+        return self.freeze()
+
+    def __call__(self, y: Array) -> Array:
+        return self.terms.function(y)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"freeze": self.freeze}
 
 
 def _two_valued(y: Array) -> bool:

@@ -14,10 +14,10 @@ from .exceptions import InputError, listing
 from .formula import linear_constraint
 from .inference.coefficients import Coefficients, hotelling
 from .inference.hypotheses import NO_NULL
+from .inference.outcome import adjusted
 from .likelihood.problem import Array
 from .specification import Outline
 from .tables import Block, Summary, number, p_value
-from .term_tests import adjusted
 
 
 def coefficient_rows(names: Sequence[str], columns: Sequence[Array]) -> list[list[str]]:

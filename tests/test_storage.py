@@ -40,6 +40,14 @@ def test_round_trip(data, model, tmp_path):
         assert_allclose([twin.density(l)(5.0), twin.ratio(l, 5.0).se], [res.density(l)(5.0), res.ratio(l, 5.0).se])
 
 
+def test_models_and_estimates_pickle(data):
+    res = fit(data, tilt="y + np.log(y)")
+    assert_allclose(pickle.loads(pickle.dumps(res.model)).fit().params, res.params)
+    densities = [res.density("a", method=method) for method in ("projection", "log-series", "kernel")]
+    for each in [*densities, res.mise("a"), res.roc("c", "a"), res.quantile(None, 0.5) / res.mean("a")]:
+        assert repr(pickle.loads(pickle.dumps(each))) == repr(each)
+
+
 def test_file_names_nothing_of_ours_but_restore(res):
     texts = [arg for _, arg, _ in pickletools.genops(pickle.dumps(res)) if isinstance(arg, str)]
     assert [text for text in texts if text.startswith(("semiproj", "patsy", "statsmodels"))] == ["semiproj.results"]

@@ -18,7 +18,7 @@ from ..likelihood.discrepancy import chi_square
 from ..likelihood.influence import Influence
 from ..likelihood.problem import Array
 from .coefficients import critical_value, hotelling, independent_equations
-from .outcome import HypothesisTest
+from .outcome import HypothesisTest, adjusted
 
 
 def probability_limits(value: Array, influence: Influence, critical: float) -> Array:
@@ -152,6 +152,16 @@ class Estimate:
             return HypothesisTest.undefined(f"{fit.clusters} clusters are too few for {len(matrix)} constraints")
         ratio, denominator = hotelling(statistic, df, fit.df, fit.clusters)
         return replace(test, pvalue=float(stats.f.sf(ratio, df, denominator)))
+
+    def pairwise(self, adjust: str = "holm", alpha: float = 0.05) -> pd.DataFrame:
+        """Every difference of two estimates, with its interval and its p-value before and after adjustment."""
+        if not 2 <= len(self) <= 200:
+            raise InputError(f"pairwise needs 2 to 200 estimates, as from res.quantile(None, 0.5), not {len(self)}.")
+        first, second = np.triu_indices(len(self), 1)
+        gaps, df = self[second] - self[first], self._influence.fit.df
+        z = np.abs(gaps._values) / np.where(gaps._errors > 0, gaps._errors, np.nan)
+        pvalues = 2 * (stats.norm if df is None else stats.t(df)).sf(z)
+        return gaps.summary_frame(alpha).assign(pvalue=pvalues, pvalue_adjusted=adjusted(pvalues, adjust))
 
     def _contrasts(self, matrix: ArrayLike) -> Array:
         matrix = np.atleast_2d(np.asarray(matrix, float))

@@ -1,4 +1,4 @@
-"""The one type that every test returns."""
+"""The one type that every test returns, and the adjustment of a family of them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
+from statsmodels.stats.multitest import multipletests, multitest_methods_names
+
+from ..exceptions import check_choice
+from ..likelihood.problem import Array
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,3 +69,12 @@ class HypothesisTest:
         if self.n_resamples:
             parts.append(f"{self.n_resamples} resamples ({self.n_separated} separated, {self.n_failed} failed)")
         return f"{self.method}\n{', '.join(parts)}"
+
+
+def adjusted(pvalues: Array, method: str) -> Array:
+    """Tests that could not be made still count towards the size of the family."""
+    check_choice(
+        "The adjustment", method, [*multitest_methods_names, "bonferroni", "holm", "sidak", "holm-sidak", "hommel"]
+    )
+    with np.errstate(divide="ignore"):
+        return np.where(np.isnan(pvalues), np.nan, multipletests(np.nan_to_num(pvalues, nan=1.0), method=method)[1])

@@ -39,6 +39,7 @@ def test_arithmetic_carries_the_covariance(res):
     ]:
         assert_allclose(estimate.se**2, gradient @ cov @ gradient)
     assert_allclose(both.wald_test([1, -1]).statistic, ((a - c) / (both[0] - both[1]).se) ** 2)
+    assert_allclose(both.pairwise().pvalue, both.wald_test([1, -1]).pvalue)
     assert_allclose(res.delta_method(lambda b: b.iloc[0] * 3).se, 3 * res.bse.iloc[0])
 
 

@@ -31,11 +31,13 @@ def test_stacked_refits_equal_single_ones(res, data):
     )
 
 
-def test_result_does_not_depend_on_the_workers(res):
+def test_result_does_not_depend_on_the_workers(data):
     from distributed import Client
 
+    res = fit(data, tilt="y + np.log(y)")
+
     def run(n_jobs):
-        boot = res.bootstrap(lambda r: r.params, n_resamples=60, rng=1, n_jobs=n_jobs)
+        boot = res.bootstrap(lambda r: r.ratio({"group": "b"}, 5.0), n_resamples=60, rng=1, n_jobs=n_jobs)
         return [*boot.se, res.test_fit("l2", n_resamples=300, rng=1, n_jobs=n_jobs).pvalue]
 
     alone = run(1)
