@@ -14,7 +14,7 @@ from statsmodels.tools import numdiff
 
 from .density.domain import judge
 from .density.estimation import Subject
-from .design import MAX_PARAMS
+from .design import MAX_PARAMS, short_name
 from .exceptions import InputError, check_choice, listing
 from .fitting import Options, maximum, penalised
 from .inference import distributions, goodness, hypotheses
@@ -112,11 +112,7 @@ class Analysis:
     def alpha_errors(self) -> Array | None:
         """None where the summary has no table of alphas."""
         problem = self.fit.problem
-        if (
-            not self.has_alpha
-            or len(problem.sizes) > MAX_ALPHAS
-            or (not problem.saturated and problem.sizes.mean() < 5)
-        ):
+        if not self.has_alpha or len(problem.sizes) > MAX_ALPHAS or (not problem.saturated and len(problem.sizes) > 24):
             return None
         return np.where(np.isnan(self.theta[:, 0]), np.nan, Influence.stack(self._alphas()).errors)
 
@@ -160,12 +156,6 @@ class Analysis:
             self.spec.check_determined(self.fit, target.row[None])
         return target
 
-    @staticmethod
-    def name(l: Any) -> str:
-        if hasattr(l, "items"):
-            return ", ".join(f"{key}={value}" for key, value in l.items())
-        return ", ".join(map(str, l)) if isinstance(l, tuple) else str(l)
-
     def listed(self, l: Any) -> list[Any] | None:
         """The labels, if `l` is a list or an array of them or None for all; None if it is one sample."""
         if l is None:
@@ -176,10 +166,10 @@ class Analysis:
     def estimate(self, l: Any, make: Callable[[Law, str], Estimate]) -> Estimate:
         labels = self.listed(l)
         if labels is None:
-            return make(self.fit.law(self.target(l)), self.name(l))
+            return make(self.fit.law(self.target(l)), short_name(l))
         if not 0 < len(labels) <= MAX_LISTED:
             raise InputError(f"Name from 1 to {MAX_LISTED:,} samples, not {len(labels):,}; predict() takes more.")
-        return Estimate._join([make(self.fit.law(self.target(label)), self.name(label)) for label in labels])
+        return Estimate._join([make(self.fit.law(self.target(label)), short_name(label)) for label in labels])
 
     def mean(self, response: str | None, law: Law, name: str) -> Estimate:
         names = self.spec.observations.responses
@@ -242,7 +232,7 @@ class Analysis:
             marker, name = tilts[0] - tilts[1], "the log density ratio"
         else:
             marker, name = fit.problem.values[self.spec.response(response)], names[self.spec.response(response)]
-        title = f"{name}, {self.name(case)} against {self.name(control)}"
+        title = f"{name}, {self.design.caption(case)} against {self.design.caption(control)}"
         return Roc(cases, controls, marker, 1 if direction == "higher" else -1, title)
 
     def masses(self) -> pd.DataFrame:
@@ -257,4 +247,6 @@ class Analysis:
     def subject(self, l: Any, response: str | None, support: Any) -> Subject:
         target, column = self.target(l), self.spec.response(response)
         domain = judge(self.fit, column, support, zero_apart=self.spec.outline.tilt == "two-part")
-        return Subject(self.fit, target, column, domain, self.name(l), self.spec.observations.responses[column])
+        return Subject(
+            self.fit, target, column, domain, self.design.caption(l), self.spec.observations.responses[column]
+        )

@@ -18,6 +18,12 @@ from .likelihood.problem import Array
 MAX_PARAMS = 2000
 
 
+def short_name(label: Any) -> str:
+    if hasattr(label, "items"):
+        return ", ".join(f"{key}={value}" for key, value in label.items())
+    return ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+
+
 def check_size(count: int, what: str) -> None:
     if count > MAX_PARAMS:
         raise InputError(
@@ -117,6 +123,20 @@ class Design:
             return self._positions.get(label, self._dates.get(label))
         except TypeError:  # not hashable
             return None
+
+    def caption(self, label: Any) -> str:
+        """A label that can stand alone: a bare number gets the name of its variable."""
+        if hasattr(label, "items"):
+            return short_name(label)
+        parts = label if isinstance(label, tuple) and len(self.variables) > 1 else (label,)
+        return ", ".join(
+            f"{name}={part:.6g}"
+            if isinstance(part, float)
+            else f"{name}={part}"
+            if isinstance(part, int)
+            else str(part)
+            for name, part in zip(self.variables, parts, strict=True)
+        )
 
     def no_such(self, label: Any) -> str:
         return f"There is no sample {label!r}. The labels are {listing(self.labels)}."

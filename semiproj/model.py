@@ -277,10 +277,8 @@ class DensityRatio(LikelihoodModel):
         return results
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return self._deferred, (
-            self._outline,
-            partial(storage.unpack_data, storage.pack_data(self._spec), self._outline),
-        )
+        rebuild = partial(storage.unpack_data, storage.pack_data(self._spec), self._outline)
+        return self._deferred, (self._outline, rebuild)
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))

@@ -15,7 +15,7 @@ import pandas as pd
 from . import formula as formulas
 from .columns import Table, as_series, factorize, numbers, plain, some_rows
 from .design import Design
-from .exceptions import InputError, check_choice
+from .exceptions import InputError, check_choice, listing
 from .likelihood.problem import Array
 
 
@@ -78,6 +78,10 @@ class Observations:
             length = Table(rows).length
             rows = {name: value if np.ndim(value) else [value] * length for name, value in rows.items()}
         table = Table(rows)
+        if absent := [
+            name for name in (self.recipe.columns if self.recipe else design.variables) if name not in table.names
+        ]:
+            raise InputError(f"The new rows need a value for {listing(absent)}.")
         if self.recipe is not None:
             columns = {name: table[name] for name in self.recipe.columns}
             if any(column.isna().any() for column in columns.values()):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,12 +14,12 @@ from .density.density import Density
 from .exceptions import InputError, check_choice
 from .inference.coefficients import critical_value
 from .inference.distributions import Marginal
-from .likelihood.fit import Law
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_CURVES = 28
+MAX_HISTOGRAMS = 5
 
 
 def _chosen(analysis: Analysis, samples: Any) -> list[Any]:
@@ -39,9 +40,11 @@ def densities(
     estimate: Callable[[Any], Density],
 ) -> Axes:
     values = analysis.fit.problem.values[analysis.spec.response(response)]
-    for label in _chosen(analysis, samples):
+    labels = _chosen(analysis, samples)
+    for label in labels:
         density, law = estimate(label), analysis.fit.law(analysis.target(label))
-        if law.target.sample is not None and (size := law.fit.problem.sizes[law.target.sample]) >= 10:
+        size = 0 if law.target.sample is None else law.fit.problem.sizes[law.target.sample]
+        if size >= 10 and len(labels) <= MAX_HISTOGRAMS:
             edges, smooth = density._bin_edges(size), density.discrete | ~np.isin(values, density.atoms.index)
             masses = np.histogram(values, edges, weights=law.observed().masses * smooth)[0]
             ax = plots.histogram(ax, edges, masses if density.discrete else masses / np.diff(edges))
@@ -50,11 +53,29 @@ def densities(
     return ax
 
 
-def _marginals(analysis: Analysis, laws: dict[str, Law], response: int) -> dict[str, tuple[Marginal, Marginal]]:
-    values = analysis.fit.problem.values[response]
-    if any(law.target.sample is None for law in laws.values()):
-        raise InputError("A row with no data has no distribution of its own to compare. Use kind='ratio'.")
-    return {name: (Marginal(law, values), Marginal(law.observed(), values)) for name, law in laws.items()}
+def _groups(analysis: Analysis, samples: Any, response: int) -> dict[str, list[Any]]:
+    """The labels behind each curve: one apiece, or quarters of the data by fitted mean if there are too many."""
+    fit, labels = analysis.fit, analysis.design.labels
+    if samples is not None or len(labels) <= MAX_CURVES:
+        return {analysis.design.caption(label): [label] for label in _chosen(analysis, samples)}
+    order = np.argsort([fit.problem.values[response] @ fit.law(fit.target(k)).masses for k in range(len(labels))])
+    sizes = fit.problem.sizes[order]
+    quarter = (4 * (sizes.cumsum() - sizes / 2) / sizes.sum()).astype(int)
+    return {f"quarter {j + 1} by fitted mean": [labels[k] for k in order[quarter == j]] for j in np.unique(quarter)}
+
+
+def _marginals(analysis: Analysis, labels: list[Any], response: int) -> tuple[Marginal, Marginal]:
+    """The fitted and the observed distribution of these samples' rows."""
+    fit, targets = analysis.fit, [analysis.target(label) for label in labels]
+    if any(target.sample is None for target in targets):
+        raise InputError("A row with no data has nothing to compare with. Leave samples out, or use kind='ratio'.")
+    sizes = fit.problem.sizes[np.array([target.sample for target in targets])]
+    fitted, own = np.zeros((2, fit.problem.atoms))
+    for share, target in zip(sizes / sizes.sum(), targets, strict=True):
+        law = fit.law(target)
+        fitted, own = fitted + share * law.unit, own + share * law.observed().unit
+    values = fit.problem.values[response]
+    return Marginal(replace(law, unit=fitted), values), Marginal(replace(law, unit=own), values)
 
 
 def diagnostic(
@@ -63,28 +84,26 @@ def diagnostic(
     check_choice("kind", kind, ("cdf", "quantile", "ratio"))
     fit, column, design = analysis.fit, analysis.spec.response(response), analysis.design
     name, values = analysis.spec.observations.responses[column], fit.problem.values[column]
-    laws = {analysis.name(label): fit.law(analysis.target(label)) for label in _chosen(analysis, samples)}
-    y = np.unique(
-        np.quantile(values, np.linspace(0.002, 0.998, 500), weights=fit.problem.totals, method="inverted_cdf")
-    )
-    if kind == "cdf":
-        pairs = _marginals(analysis, laws, column)
-        return plots.cdfs(ax, [(label, y, a.cdf(y), b.cdf(y)) for label, (a, b) in pairs.items()], name)
-    if kind == "quantile":
-        q, pairs = np.linspace(0.02, 0.98, 49), _marginals(analysis, laws, column)
-        return plots.quantiles(ax, [(label, a.quantile(q), b.quantile(q)) for label, (a, b) in pairs.items()], name)
+    groups, levels = _groups(analysis, samples, column), np.linspace(0.002, 0.998, 500)
+    y = np.unique(np.quantile(values, levels, weights=fit.problem.totals, method="inverted_cdf"))
+    if kind != "ratio":
+        q, pairs = levels[10::10], {title: _marginals(analysis, labels, column) for title, labels in groups.items()}
+        if kind == "cdf":
+            return plots.cdfs(ax, [(title, y, a.cdf(y), b.cdf(y)) for title, (a, b) in pairs.items()], name)
+        return plots.quantiles(ax, [(title, a.quantile(q), b.quantile(q)) for title, (a, b) in pairs.items()], name)
     if len(fit.problem.values) > 1:
         raise InputError("With several responses the ratio is no curve. Use kind='cdf' or 'quantile'.")
+    y = y if len(y) < 50 else np.union1d(y[::20], np.linspace(y[0], y[-1], 30))
     curves, critical = [], critical_value(alpha, fit.df)
-    for label, law in laws.items():
-        if law.target.sample != design.reference:
-            logs, influence = analysis.log_ratio(law, y[None])
-            curves.append((label, y, logs, critical * influence.errors))
-    return plots.log_ratios(ax, curves, name, analysis.name(design.labels[design.reference]))
+    for index, labels in enumerate(groups.values()):
+        middle = labels[len(labels) // 2]
+        if (target := analysis.target(middle)).sample != design.reference:
+            logs, influence = analysis.log_ratio(fit.law(target), y[None])
+            curves.append((index, analysis.design.caption(middle), y, logs, critical * influence.errors))
+    return plots.log_ratios(ax, curves, name, analysis.design.caption(design.labels[design.reference]))
 
 
 def diagnostics(analysis: Analysis, samples: Any, response: str | None, alpha: float) -> list[Axes]:
-    _chosen(analysis, samples)
     kinds = ("cdf", "quantile", "ratio")[: 2 + (len(analysis.fit.problem.values) == 1)]
     return [
         diagnostic(analysis, ax, kind, samples, response, alpha)

@@ -68,7 +68,7 @@ def density(
     if band is not None and discrete:
         ax.vlines(y, band.lower, band.upper, color=look["color"], alpha=0.5)
     elif band is not None:
-        ax.fill_between(y, band.lower, band.upper, color=look["color"], alpha=0.2, linewidth=0)
+        ax.fill_between(band.index, band.lower, band.upper, color=look["color"], alpha=0.2, linewidth=0)
     for at, mass in spikes.items():  # a probability has no height on a density's axis, so it is drawn as a share of it
         ax.plot([at, at], [0, mass], transform=ax.get_xaxis_transform(), color=look["color"], marker="^", markevery=[1])
     ax.lines[0].sticky_edges.y.append(0)
@@ -80,14 +80,15 @@ def density(
 def histogram(ax: Axes | None, edges: Array, heights: Array) -> Axes:
     """In the colour of the next curve."""
     ax = _axes(ax)
-    ax.stairs(heights, edges, fill=True, alpha=0.2, color=_style(_labelled_lines(ax))["color"], linewidth=0)
+    colour = _style(_labelled_lines(ax))["color"]
+    ax.stairs(heights, edges, fill=True, facecolor=(colour, 0.07), edgecolor=(colour, 0.6), linewidth=0.6)
     return ax
 
 
 def _against_k(ax: Axes, last: int, floor: float) -> None:
     ax.set(yscale="log", xlim=(0.5, last + 0.5))
     if floor > 0:
-        ax.set_ylim(bottom=floor)
+        ax.set_ylim(floor, 2 * ax.dataLim.ymax)
     ax.locator_params(axis="x", integer=True)
 
 
@@ -108,7 +109,7 @@ def mise_by_basis(ax: Axes | None, curves: Sequence[tuple[str, pd.Series, int]],
     for index, (name, values, k) in enumerate(curves):
         ax.plot(values.index, values, marker="o", markevery=[k - 1], label=f"{_text(name)}, k = {k}", **_style(index))
     _against_k(ax, max(len(values) for _, values, _ in curves), 0)
-    return _finish(ax, "truncation k", "estimated MISE", title)
+    return _finish(ax, "truncation k", "MISE, less the best basis's bias", title)
 
 
 def coefficients(ax: Axes | None, table: pd.DataFrame, k: int, title: str) -> Axes:
@@ -161,10 +162,12 @@ def quantiles(ax: Axes | None, curves: Sequence[tuple[str, Array, Array]], name:
     return _finish(ax, f"fitted quantile of {name}", "own-sample quantile", "Quantiles")
 
 
-def log_ratios(ax: Axes | None, curves: Sequence[tuple[str, Array, Array, Array]], name: str, reference: str) -> Axes:
+def log_ratios(
+    ax: Axes | None, curves: Sequence[tuple[int, str, Array, Array, Array]], name: str, reference: str
+) -> Axes:
     ax = _axes(ax)
     ax.axhline(0, color="grey", linewidth=1)
-    for index, (label, y, value, half) in enumerate(curves, 1):
+    for index, label, y, value, half in curves:
         ax.plot(y, value, label=_text(label), **_style(index))
         ax.fill_between(y, value - half, value + half, color=_style(index)["color"], alpha=0.2, linewidth=0)
     return _finish(ax, name, f"log density ratio to {reference}", "Fitted tilts")

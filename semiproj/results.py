@@ -28,6 +28,7 @@ from .bases import Basis
 from .density import estimation
 from .density.density import Density
 from .density.mise import MiseCurve
+from .design import short_name
 from .exceptions import InputError, check_choice, listing
 from .fitting import Options
 from .formula import linear_constraint
@@ -243,7 +244,7 @@ class DensityRatioResults(LikelihoodModelResults, ResultsWrapper):
         ['Chinstrap:alpha', 'Chinstrap:y']
         """
         theta = self.theta
-        names = [f"{Analysis.name(label)}:{column}" for label in theta.index for column in theta.columns]
+        names = [f"{short_name(label)}:{column}" for label in theta.index for column in theta.columns]
         return pd.DataFrame(self._analysis.cov_theta(), names, names)
 
     def conf_int(self, alpha: float = 0.05, *, method: str = "wald") -> pd.DataFrame:
@@ -649,7 +650,9 @@ class DensityRatioResults(LikelihoodModelResults, ResultsWrapper):
         response: str | None = None,
         **options: Any,
     ) -> Axes:
-        """Draw the samples' densities over their histograms. `options` go to `density`, and `band` to its plot.
+        """Draw the densities of up to 28 `samples`, over their histograms if there are five or fewer.
+
+        `options` go to `density`, and `band` to its plot.
 
         Examples
         --------
@@ -671,7 +674,9 @@ class DensityRatioResults(LikelihoodModelResults, ResultsWrapper):
     ) -> Axes:
         """Draw fitted against own-sample CDFs (``"cdf"``) or quantiles (``"quantile"``), or the log ``"ratio"``.
 
-        With neither `kind` nor `ax`, all three are drawn side by side and the first Axes is returned.
+        With neither `kind` nor `ax`, all three are drawn side by side and the first Axes is returned. `samples` lists
+        up to 28 labels. If there are more and none are named, as with a covariate, the rows are put in four groups by
+        their fitted means.
 
         Examples
         --------

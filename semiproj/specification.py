@@ -92,7 +92,9 @@ class Specification(ABC):
         named = isinstance(l, Mapping | pd.Series)
         parts = l if isinstance(l, tuple) else (l,)
         if not named and (len(parts) != len(design.variables) or any(np.ndim(part) or part is None for part in parts)):
-            raise UnknownSampleError(design.no_such(l))
+            raise UnknownSampleError(
+                design.no_such(l) + " Name one sample at a time." * (l is None or isinstance(l, list))
+            )
         if named and (sample := design.position(tuple(l.get(name) for name in design.variables))) is not None:
             return self.target(design.labels[sample])
         try:
@@ -108,9 +110,16 @@ class Specification(ABC):
         return self.target(design.labels[same[0]]) if same.size else Target(self.standardised(rows)[0], None)
 
     def check_determined(self, fit: Fit, rows: Array) -> None:
-        """Under separation a new row has a distribution only if it drifts with some sample."""
-        flat = fit.solution.flat
-        if flat.size:
+        """Refuse the new rows whose distribution the data do not determine."""
+        flat, design, values = fit.solution.flat, fit.problem.design, fit.problem.values
+        beyond = ((rows < design.min(0) - 1e-9) | (rows > design.max(0) + 1e-9)).any(1)
+        extremes, most = np.append(values.argmin(1), values.argmax(1)), max(0.03, 5 / fit.problem.nobs)
+        if any(fit.law(self.target_at(row)).unit[extremes].max() > most for row in rows[beyond]):
+            raise InputError(
+                "That row lies too far beyond the data. The model puts mass only on the responses observed, and there "
+                "it would pile up on the most extreme of them. Stay within the range of the covariates."
+            )
+        if flat.size:  # a new row then has a distribution only if it drifts with some sample
             seen = np.array([self.drift(fit.target(k), flat) for k in range(len(self.design.labels))])
             if any(np.abs(seen - self.drift(self.target_at(row), flat)).max(1).min() > 1e-6 for row in rows):
                 raise InputError("Separation leaves the distribution at that row undetermined. See the summary.")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .design import short_name
 from .exceptions import listing
 from .inference.outcome import HypothesisTest
 from .likelihood.problem import Array
@@ -22,10 +23,6 @@ NOT_CONVERGED = (
 
 def _short(text: str, most: int = 30) -> str:
     return text if len(text) <= most else text[: most - 3] + "..."
-
-
-def _label(label: Any) -> str:
-    return ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
 
 
 def _test(name: str, test: HypothesisTest) -> list[tuple[str, str]]:
@@ -66,7 +63,7 @@ def summarise(
         ("Model:", "DensityRatio"),
         ("Method:", "Empirical likelihood"),
         ("Tilt:", _short(outline.tilt)),
-        ("Reference:", _short(_label(design.labels[design.reference]))),
+        ("Reference:", _short(design.caption(design.labels[design.reference]))),
         ("Covariance Type:", settings["cov_type"] + (f" ({clusters} clusters)" if clusters else "")),
         ("Weights:", ", ".join(outline.weighting) or "none"),
         ("Converged:", "separated" if figure("separation") else str(settings["converged"])),
@@ -87,9 +84,9 @@ def summarise(
     ]
     errors, rows = (
         figure("alpha_errors"),
-        [[_label(design.labels[k]), f"{outline.sizes[k]:.0f}"] for k in design.others],
+        [[short_name(design.labels[k]), f"{outline.sizes[k]:.0f}"] for k in design.others],
     )
-    first = [f"{_label(design.labels[design.reference])} (reference)", f"{outline.sizes[design.reference]:.0f}"]
+    first = [f"{short_name(design.labels[design.reference])} (reference)", f"{outline.sizes[design.reference]:.0f}"]
     if errors is not None:
         rows = [[*row, number(a), number(se)] for row, a, se in zip(rows, figure("theta")[:, 0], errors, strict=True)]
         blocks.append(Block([[*first, "0", ""], *rows], ["sample", "size", "alpha", "std err"]))

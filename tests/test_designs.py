@@ -50,6 +50,13 @@ def test_new_rows_get_the_models_distribution(data):
     assert_allclose((data.y - res.predict()) @ data.x, 0, atol=1e-7)  # the score equation
 
 
+def test_far_extrapolation_is_refused(data):
+    res = fit(data.assign(y=data.y + data.x), "y ~ x", tilt="linear")
+    assert res.mean(1.0).value == pytest.approx(6.4, abs=0.4)
+    with pytest.raises(InputError, match="too far beyond"):
+        res.predict({"x": [1, 20]})
+
+
 def test_interaction_equals_one_way_layout_of_cells(data):
     cells, crossed = fit(data.assign(group=data.group + data.sex)), fit(data, "y ~ C(group) * C(sex)")
     assert_allclose([crossed.llr, crossed.llr_pvalue], [cells.llr, cells.llr_pvalue])

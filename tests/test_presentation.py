@@ -23,6 +23,7 @@ def test_labels_stay_text(data):
     cells = [cell for row in csv.reader(io.StringIO(summary.as_csv())) for cell in row]
     assert ODD["c"] in cells and not any(cell.startswith("=") for cell in cells)
     assert res.t_test(f"{res.params.index[-1]} = 0").effect == res.params.iloc[-1]
+    assert "<b>" not in res.mean()._repr_html_()
     res.plot_diagnostics().figure.canvas.draw()
 
 
@@ -54,6 +55,17 @@ def test_plots_draw_on_the_given_axes_with_labels(res):
     ]:
         ax = plt.subplots()[1]
         assert draw(ax=ax) is ax and ax.get_xlabel() and ax.get_ylabel() and ax.lines
+
+
+def test_diagnostics_group_the_rows_of_a_covariate_model(data):
+    ax = fit(data, "y ~ x").plot_diagnostics()
+    assert len(ax.get_legend().texts) == 4 and ax.lines[0].get_ydata()[-1] == pytest.approx(1, abs=0.02)
+
+
+def test_comparison_of_bases_agrees_with_each_curve(res):
+    table = res.mise("a", "cosine").compare("hermite")
+    assert table.k.to_dict() == {name: res.mise("a", name).k for name in ("cosine", "hermite")}
+    assert table.excess.iloc[0] == 0 < table.excess.iloc[1]
 
 
 def test_reprs_are_readable(res):

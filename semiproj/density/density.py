@@ -240,7 +240,8 @@ class Density:
         """Draw the estimate, with a ``"pointwise"`` or ``"simultaneous"`` band or None. `style` goes to matplotlib."""
         check_choice("band", band, ("pointwise", "simultaneous", None))
         y = self._window()
-        limits = None if band is None else self.conf_int(y, alpha, simultaneous=band == "simultaneous")
+        sparse = y if self.discrete else np.union1d(y[::4], y[-1])
+        limits = None if band is None else self.conf_int(sparse, alpha, simultaneous=band == "simultaneous")
         return plots.density(
             ax, y, self(y), limits, self._spikes, self.discrete, self._name, {"label": self._label} | style
         )

@@ -19,6 +19,11 @@ from .warps import basis_name
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+NOTE = (
+    "Decay is how the coefficients fall, and the log-odds favour that law over the other. The paper's Corollary 4.2 "
+    "turns it into an order of growth k* for the truncation, and a rate for the MISE."
+)
+
 
 class MiseCurve:
     """Variance, squared bias and MISE for each truncation k.
@@ -76,7 +81,7 @@ class MiseCurve:
         ]
         near = self.table.loc[max(self.k - 3, 1) : self.k + 3]
         rows = [[str(k), *map(number, row)] for k, row in near.iterrows()]
-        return Summary(f"MISE of {self._title}", [Block(facts), Block(rows, ["k", *near.columns])], [])
+        return Summary(f"MISE of {self._title}", [Block(facts), Block(rows, ["k", *near.columns])], [NOTE])
 
     def _with(self, bases: tuple[Any, ...]) -> list[MiseCurve]:
         return [
@@ -87,18 +92,14 @@ class MiseCurve:
     def compare(self, *bases: Any) -> pd.DataFrame:
         """This basis beside others, best first: cosine, Legendre and Hermite unless some are named.
 
-        The squared bias is measured against one common estimate of the whole density, so a basis that needs more
-        terms than the table has is charged for them.
+        ``excess`` is each one's MISE less the best one's. That difference can be estimated without the unseen tail of
+        the coefficients, so a basis that needs more terms than its table has is charged for them.
         """
         curves = self._with(bases)
-        rows = [
-            (basis_name(c.basis), c.k, c.table.variance[c.k], mise[c.k], c.decay.kind)
-            for c, mise in zip(curves, _comparable(curves), strict=True)
-        ]
-        return (
-            pd.DataFrame(rows, columns=["basis", "k", "variance", "mise", "decay"])
-            .set_index("basis")
-            .sort_values("mise")
+        errors = np.array([mise[curve.k] for curve, mise in zip(curves, _comparable(curves), strict=True)])
+        columns = {"k": [c.k for c in curves], "excess": errors - errors.min(), "decay": [c.decay.kind for c in curves]}
+        return pd.DataFrame(columns, pd.Index([basis_name(c.basis) for c in curves], name="basis")).sort_values(
+            "excess"
         )
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -106,7 +107,7 @@ class MiseCurve:
         return plots.mise(ax, self.table, self.k, f"{self._title}, {basis_name(self.basis)} basis")
 
     def plot_bases(self, *bases: Any, ax: Axes | None = None) -> Axes:
-        """Draw the MISE of the bases of `compare`."""
+        """Draw the bases of `compare` against k, leaving out the bias that the best of them has too."""
         curves = self._with(bases)
         lines = [(basis_name(c.basis), mise, c.k) for c, mise in zip(curves, _comparable(curves), strict=True)]
         return plots.mise_by_basis(ax, lines, self._title)

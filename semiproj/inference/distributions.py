@@ -74,7 +74,7 @@ class Marginal:
         edges = np.concatenate([distinct[:1], (distinct[1:] + distinct[:-1]) / 2, distinct[-1:]])
         first, last = distinct.searchsorted(self.quantile(np.array([low, high])))
         reach = np.where(tied, edges[last + 1] - edges[first], distinct[last] - distinct[first])
-        run = np.where(high - low > 1e-9, reach / np.maximum(high - low, 1e-9), 0)
+        run = np.where((low > 0) & (high < 1), reach / np.maximum(high - low, 1e-9), np.nan)  # else it is unbounded
         return influence.scale(-run), influence.errors
 
 
@@ -84,7 +84,7 @@ def _quantile_limits(marginal: Marginal, q: Array, errors: Array, critical: floa
 
 
 def _own(statistic: Callable[[Marginal, Array], Array], marginal: Marginal, argument: Array) -> Array:
-    if marginal.law.target.sample is None:
+    if not marginal.law.has_own:
         return np.full(len(argument), np.nan)
     return statistic(Marginal(marginal.law.observed(), marginal.values), argument)
 
@@ -107,7 +107,7 @@ def quantile(law: Law, name: str, response: int, q: ArrayLike) -> Estimate:
 
 
 def _own_means(law: Law, table: Array) -> Array:
-    return np.full(len(table), np.nan) if law.target.sample is None else table @ law.observed().masses
+    return table @ law.observed().masses if law.has_own else np.full(len(table), np.nan)
 
 
 def means(law: Law, table: Array, labels: list[str]) -> Estimate:

@@ -89,7 +89,7 @@ class Roc:
     @cached_property
     def _observed(self) -> _Pair | None:
         case, control = self._fitted.case.law, self._fitted.control.law
-        if case.target.sample is None or control.target.sample is None:
+        if not (case.has_own and control.has_own):
             return None
         return _Pair(case.observed(), control.observed(), self._fitted.case.values)
 
@@ -142,7 +142,7 @@ class Roc:
         missed, cleared, moved = case.cdf_influence(cutoff), control.cdf_influence(cutoff), shift.scale(height)
         parts = [shift.scale(self._sign), (missed + moved).scale(-1), cleared + moved, cleared - missed]
         influence = Influence.stack(parts)
-        labels = ["cutoff", "sensitivity", "specificity", "youden index"]
+        labels = [f"Youden {part}" for part in ("cut-off", "sensitivity", "specificity", "index")]
         own = partial(self._own, 4, "youden", self._sign)
         return Estimate(value, influence, labels, False, own, partial(_youden_limits, value, parts))
 

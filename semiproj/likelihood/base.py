@@ -27,6 +27,7 @@ class Likelihood(ABC):
 
     problem: Problem
     n_slopes: int
+    concave = False
     reach: float = 1.0  # the largest change in a log-weight for a unit change in a slope
 
     @property

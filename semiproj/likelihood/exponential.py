@@ -70,6 +70,9 @@ def _all_products(chunk: Chunk) -> Array:
 class Exponential(Likelihood):
     """For a modest number of samples, with a dense Hessian. Replicates may be stacked."""
 
+    concave = True
+    floor = 0.0  # probabilities below this count as zero
+
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.n_slopes = problem.design.shape[1] * (len(problem.terms) - 1)
@@ -120,6 +123,8 @@ class Exponential(Likelihood):
             size, shape = copies * m * q.shape[1], (*stack, m, q.shape[1])
             eta, pi, residual = block[: 3 * size].reshape(3, *shape)
             total = softmax(np.matmul(theta, q, out=eta), pi)[1]
+            if self.floor:
+                pi[pi < self.floor] = 0
             flat = (*stack, -1)
             value = np.vecdot(counts.reshape(flat), eta.reshape(flat)) - np.vecdot(totals, np.log(total, out=total))
             expected = np.multiply(pi, totals[..., None, :], out=eta)

@@ -13,6 +13,8 @@ from .problem import Array, chunks
 
 
 class Penalised(Exponential):
+    concave = False
+
     def evaluate(self, z: Array) -> Point:
         plain, problem = super().evaluate(z), self.problem
         assert isinstance(plain.curvature, DenseCurvature)

@@ -150,6 +150,12 @@ class Law:
     def masses(self) -> Array:
         return self.unit * self.fit.problem.totals
 
+    @property
+    def has_own(self) -> bool:
+        """Whether the sample has rows enough for its own figures to be worth showing."""
+        problem, sample = self.fit.problem, self.target.sample
+        return sample is not None and (problem.saturated or problem.sizes[sample] >= 5)
+
     def observed(self) -> Law:
         """The sample's own empirical masses on the same atoms: for values only, not for variances."""
         rows, problem = self.fit.rows, self.fit.problem

@@ -48,8 +48,19 @@ class _Mean:
     def direct(self, atoms: Index) -> Array:
         return (self.features(atoms) - self.centre[:, None]) * self.law.unit[atoms]
 
-    def mixed(self, block: Array) -> Array:
-        return block if self.mix is None else self.mix @ block
+    @cached_property
+    def _touched(self) -> tuple[Array, sparse.csr_array]:
+        assert self.mix is not None
+        rows = np.flatnonzero(np.diff(self.mix.indptr))
+        return rows, self.mix[rows]
+
+    def add_to(self, total: Array, block: Array) -> None:
+        """Mix a block with a row for each feature into one with a row for each quantity."""
+        if self.mix is None:
+            total += block
+        else:
+            rows, mix = self._touched
+            total[rows] += mix @ block
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +111,11 @@ class Influence:
     def _chunks(self, length: int) -> Iterator[slice]:
         return chunks(length, (self.size + len(self.fit.z)) // 4)
 
-    def _direct(self, atoms: Index) -> Array | float:
-        return sum(mean.mixed(mean.direct(atoms)) for mean in self.means)
+    def _direct(self, atoms: Index) -> Array:
+        total = np.zeros((self.size, len(self.fit.problem.totals[atoms])))
+        for mean in self.means:
+            mean.add_to(total, mean.direct(atoms))
+        return total
 
     @cached_property
     def _gradient(self) -> Array:
@@ -115,8 +129,8 @@ class Influence:
             for mean in self.means:
                 weights = mean.direct(chunk) * totals[chunk]
                 tilting = likelihood.tilt_gradient(z, mean.law.target, chunk, weights)
-                gradient[likelihood.n_inner :] += mean.mixed(tilting.T).T
-                total += mean.mixed(weights)
+                mean.add_to(gradient[likelihood.n_inner :].T, tilting.T)
+                mean.add_to(total, weights)
             gradient -= likelihood.denominator_jacobian(z, chunk) @ total.T
         return gradient
 

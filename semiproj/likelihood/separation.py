@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from .base import Likelihood
-from .curvature import RootCurvature
+from .curvature import Curvature, RootCurvature
 from .exponential import Exponential
 from .newton import Point
 from .problem import Array, chunks
@@ -45,6 +45,17 @@ def evaluate_finely(likelihood: Likelihood, z: Array) -> Point:
     return likelihood.evaluate(z)._replace(curvature=RootCurvature(_root(likelihood, z, 0, False), likelihood.n_inner))
 
 
+def limiting_curvature(likelihood: Likelihood, point: Point) -> Curvature:
+    """Without the vanished probabilities: at a distant sample even they would carry weight."""
+    if has_root(likelihood):
+        return RootCurvature(_root(likelihood, point.z, VANISHED, False), likelihood.n_inner)
+    if not (isinstance(likelihood, Exponential) and likelihood.concave):
+        return point.curvature
+    limit = likelihood.on(likelihood.problem)
+    limit.floor = VANISHED
+    return limit.evaluate(point.z).curvature
+
+
 def flat_directions(likelihood: Likelihood, point: Point, free: Array | None) -> Array:
     """An orthonormal basis of them, within the span of `free`. Far atoms are levelled, lest they hide the rest."""
     basis = np.eye(likelihood.n_slopes) if free is None else free
@@ -59,7 +70,8 @@ def flat_directions(likelihood: Likelihood, point: Point, free: Array | None) ->
     # A gap too narrow for the arithmetic stops the climb early, with probabilities that have not vanished.
     rest = basis @ linalg.null_space(flat.T @ basis) if flat.size else basis
     stalled = rest @ _null_slopes(_root(likelihood, point.z, 0, False), size, rest, 1.0)
-    return np.linalg.qr(np.hstack([flat, stalled]))[0]
+    both = np.hstack([flat, stalled])
+    return linalg.orth(both) if both.size else both
 
 
 def _null_slopes(root: Array, size: int, basis: Array, least_scale: float) -> Array:

@@ -13,7 +13,7 @@ from .base import Likelihood
 from .exponential import Exponential
 from .newton import MAX_ITERATIONS, Climb, Point, climb
 from .problem import BINS, CACHE, Array, Rows
-from .separation import evaluate_finely, flat_directions, has_root
+from .separation import evaluate_finely, flat_directions, has_root, limiting_curvature
 
 
 @dataclass(frozen=True)
@@ -73,19 +73,30 @@ def _precision(likelihood: Likelihood) -> tuple[float, float]:
     return min(1e-14 * n, 1e-4 / likelihood.reach), 1e-12 * n
 
 
-def _refined(likelihood: Likelihood, found: Climb, free: Array | None, maxiter: int) -> Climb:
-    """Go on with finer steps, which a lone row among close neighbours or a distant sample needs.
+def _extrapolated(likelihood: Likelihood, point: Point, move: Array) -> Array:
+    """Go on along a move, twice as far each time, while the value rises."""
+    while (trial := likelihood.evaluate(point.z + move)).value > point.value + _precision(likelihood)[1]:
+        point, move = trial, 2 * move
+    return point.z
 
-    Their rounding error keeps the decrement from vanishing, so they end when the value stops rising.
+
+def _refined(likelihood: Likelihood, found: Climb, free: Array | None, maxiter: int) -> Climb:
+    """Follow a nearly flat direction to its end, as a lone row among close neighbours or a distant sample needs.
+
+    Rounding keeps the decrement from vanishing there, so this ends when the value stops rising.
     """
-    noise, evaluate = _precision(likelihood)[1], partial(evaluate_finely, likelihood)
-    tolerance, used, point = min(1e-11, 1e-4 / likelihood.reach), found.iterations, evaluate(found.point.z)
+    fine = has_root(likelihood)
+    evaluate = partial(evaluate_finely, likelihood) if fine else likelihood.evaluate
+    tolerance, noise = min(1e-11, 1e-4 / likelihood.reach), _precision(likelihood)[1]
+    used, last, z = found.iterations, found.point, found.point.z
     while True:
-        found = climb(evaluate, point, tolerance=tolerance, noise=noise, free=free, maxiter=12)
-        used, settled = used + found.iterations, found.converged or found.point.value - point.value < 1e3 * noise
+        found = climb(evaluate, first := evaluate(z), tolerance=tolerance, noise=noise, free=free, maxiter=12)
+        used += found.iterations
+        settled = found.converged or found.point.value - last.value < 1e3 * noise
         if settled or used >= maxiter:
             return found._replace(converged=settled, iterations=used)
-        point = found.point
+        last = found.point
+        z = last.z if fine else _extrapolated(likelihood, last, last.z - first.z)
 
 
 def solve(
@@ -105,7 +116,7 @@ def solve(
         default = likelihood.evaluate(start)
         point = point if point is not None and point.value > default.value else default
     tolerance, noise = _precision(likelihood)
-    refinable = maxiter >= MAX_ITERATIONS and has_root(likelihood)
+    refinable = maxiter >= MAX_ITERATIONS and likelihood.concave
     found = climb(
         likelihood.evaluate, point, tolerance=tolerance, noise=noise, free=free, maxiter=70 if refinable else maxiter
     )
@@ -120,12 +131,14 @@ def solve(
     found = _refined(likelihood, found, free, maxiter) if refinable else found
     if refinable or found.decrement < 1e-6:
         flat = flat_directions(likelihood, found.point, free)
+    point = found.point
     if flat.size:
         basis = np.eye(len(flat)) if free is None else free
         free = basis @ Restriction.linear(flat.T @ basis, np.zeros(flat.shape[1])).free
-    return Solution(
-        found.point, bool(found.converged), found.iterations, flat, free, found.point.curvature.covariance(free)
-    )
+        point = point._replace(curvature=limiting_curvature(likelihood, point))
+    elif refinable and found.converged:  # an outlier's small mass settles well after the decrement does
+        point = point._replace(z=point.z + found.step * (found.decrement < tolerance))
+    return Solution(point, bool(found.converged), found.iterations, flat, free, point.curvature.covariance(free))
 
 
 def warm_starts(likelihood: Likelihood, rows: Rows) -> list[Array]:

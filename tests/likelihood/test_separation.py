@@ -23,7 +23,7 @@ def test_generated_data_end_in_a_zero_score_or_confirmed_separation(block):
             assert (np.abs(gap) <= 1e-5 * (np.abs(h) @ masses + 1e-6 * np.abs(h).mean())).all(), seed
 
 
-@pytest.mark.parametrize(("distance", "size"), [(20, 20), (1000, 20), (1000, 400), (0, 1)])
+@pytest.mark.parametrize(("distance", "size"), [(20, 20), (10_000, 20), (1000, 400), (0, 1)])
 def test_what_exists_is_the_fit_without_the_separated_sample(distance, size):
     rng, group = np.random.default_rng(0), np.repeat([0, 1, 2], [150, 150, size])
     y = rng.normal(np.array([0, 0.5, distance])[group])
@@ -38,6 +38,15 @@ def test_what_exists_is_the_fit_without_the_separated_sample(distance, size):
     assert_allclose(res.wald_test(np.eye(4)[:2]).statistic, rest.wald_test(np.eye(2)).statistic, rtol=1e-5)
     assert res.lr_test(np.eye(4)).statistic == pytest.approx(res.llr)
     assert np.isfinite(res.model.fit(penalty="firth").bse).all()
+
+
+@pytest.mark.parametrize(("distance", "size"), [(0, 1), (1000, 10)])
+def test_one_separated_sample_among_many(distance, size):
+    group = np.append(np.repeat(range(70), 25), [70] * size)
+    y = np.random.default_rng(1).normal(np.where(group < 70, group / 70, distance))
+    res, rest = quietly(DensityRatio(y, group)), DensityRatio(y[:-size], group[:-size]).fit()
+    assert res.converged and res.params.isna().sum() == 2
+    assert_allclose([*res.bse[:-2], res.llf], [*rest.bse, rest.llf - size * np.log(size)], rtol=1e-4)
 
 
 def test_separation_with_a_covariate(data):

@@ -237,7 +237,7 @@ def rates(name, runs, n_jobs=1):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(EXPERIMENTS))
-    parser.add_argument("--runs", type=int, default=4000)
+    parser.add_argument("--runs", type=int, default=2000)
     options = parser.parse_args()
     for name in options.names:
         found, runs = rates(name, options.runs, -1)
