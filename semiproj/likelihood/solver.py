@@ -92,7 +92,7 @@ def _refined(likelihood: Likelihood, found: Climb, free: Array | None, maxiter: 
     while True:
         found = climb(evaluate, first := evaluate(z), tolerance=tolerance, noise=noise, free=free, maxiter=12)
         used += found.iterations
-        settled = found.converged or found.point.value - last.value < 1e3 * noise
+        settled = found.converged or (found.point.value - last.value < 1e3 * noise and found.decrement < 1e-4)
         if settled or used >= maxiter:
             return found._replace(converged=settled, iterations=used)
         last = found.point

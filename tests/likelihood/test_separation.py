@@ -7,9 +7,12 @@ from tests.generated import awkward, separated
 from tests.helpers import fit, quietly
 
 
-@pytest.mark.parametrize("block", range(6))
-def test_generated_data_end_in_a_zero_score_or_confirmed_separation(block):
-    for seed in range(100 * block, 100 * block + 100):
+TIED_OUTLIERS_AND_LONE_ROWS = [622, 872, 2275, 4379, 4456, 4566, 5298]
+
+
+@pytest.mark.parametrize("seeds", [range(300), range(300, 600), TIED_OUTLIERS_AND_LONE_ROWS], ids=str)
+def test_generated_data_end_in_a_zero_score_or_confirmed_separation(seeds):
+    for seed in seeds:
         y, group, tilt = awkward(seed)
         try:
             res = quietly(DensityRatio(y, group, tilt=tilt))
