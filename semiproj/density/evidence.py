@@ -162,6 +162,19 @@ class Evidence:
         lows, highs = ([(end, hard) for hard, end in enumerate(self._end(sign)) if end is not None] for sign in (-1, 1))
         return [Extent(float(low), float(high), bool(a), bool(b)) for low, a in lows for high, b in highs]
 
+    def _origin(self, sign: int) -> float:
+        """Where a log scale starts at this end: the bound, or just beyond it if a value lies on it or oddly close.
+
+        The log would set such a value far apart from the rest, and a curve would put a spike on it.
+        """
+        bound, values = self.domain.high if sign > 0 else self.domain.low, self._sorted[0][::-sign]
+        if not np.isfinite(bound):
+            return bound
+        room = np.abs(values[:4] - bound)
+        if not room[0] and self.domain.resolution:
+            return bound + sign * min(self.domain.resolution, self.spread) / 2
+        return bound + sign * max(room[-1] / len(room) - room[0], 0)  # as if the nearest were evenly spaced
+
     @cached_property
     def warps(self) -> dict[str, Warp]:
         """The scales on which the distribution might look simple."""
@@ -169,9 +182,7 @@ class Evidence:
         far_low, low, middle, high, far_high = self.quantile([0.01, 0.1, 0.5, 0.9, 0.99])
         warps = {"linear": Warp("linear", middle, self.spread)}
         near = (middle - domain.low < 6 * self.spread, domain.high - middle < 6 * self.spread)
-        margin = min(domain.resolution, self.spread) / 2 or (last - first) / self.size
-        bottom = domain.low - margin * (first <= domain.low)
-        top = domain.high + margin * (last >= domain.high)
+        bottom, top = self._origin(-1), self._origin(1)
         if np.isfinite(top - bottom) and any(near):
             warps["logit"] = Warp("logit", bottom, top - bottom)
         elif any(near):

@@ -46,6 +46,15 @@ def test_a_wrong_tilt_is_not_pooled(rng, method):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("law", "bound"), [(stats.halfnorm, 0), (stats.uniform, 1)])
+def test_one_value_very_near_a_bound_gets_no_spike(rng, law, bound, method):
+    y = law.rvs(size=len(GROUP), random_state=rng)
+    y[0] = abs(bound - 1e-8)
+    density = DensityRatio(y, GROUP, tilt="linear").fit().density(0, method=method)
+    assert density(np.abs(bound - np.geomspace(1e-9, 0.1, 50))).max() < 2 * law.pdf(bound)
+
+
+@pytest.mark.parametrize("method", METHODS)
 def test_rounding_and_heaping_leave_no_comb(rng, method):
     group = np.repeat([0, 1], 3000)
     y = rng.normal(120 + 5 * group, 15)

@@ -6,7 +6,6 @@ from semiproj import DensityRatio, InputError, SeparationWarning
 from tests.generated import awkward, separated
 from tests.helpers import fit, quietly
 
-
 TIED_OUTLIERS_AND_LONE_ROWS = [622, 872, 2275, 4379, 4456, 4566, 5298]
 
 
