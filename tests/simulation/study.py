@@ -69,7 +69,7 @@ def uncorrected_level(rng):
     }
 
 
-@experiment(LEVEL, 4)
+@experiment(LEVEL)
 def permutation_level(rng):
     res = DensityRatio(rng.exponential(size=30), groups(15, 15)).fit()
     return {"2 x 15, exponential": res.test_homogeneity("permutation", n_resamples=99, rng=rng).pvalue <= 0.05}
@@ -132,9 +132,16 @@ def fit_tests(res, rng):
     return {method: res.test_fit(method, n_resamples=99, rng=rng).pvalue <= 0.05 for method in ("score", "ks", "l2")}
 
 
-@experiment(LEVEL, 4)
+@experiment(LEVEL, 2)
 def lack_of_fit_level(rng):
     return fit_tests(normals(rng), rng)
+
+
+@experiment((0.02, 0.1), 2)
+def small_sample_lack_of_fit_level(rng):
+    """These tests have no small-sample correction, and run high here."""
+    group = groups(30, 30, 30)
+    return fit_tests(DensityRatio(rng.normal(0.5 * group), group).fit(), rng)
 
 
 @experiment(POWER, 4)
@@ -176,7 +183,8 @@ def weight_function_coverage(rng):
         res = weighted_fit(rng, normalize)
         coef, se = res.mise(0, "cosine", 7, support=support).coefficients.loc[7]
         outcomes |= {
-            f"{name}, theta": covers(res, 1.5),
+            f"{name}, theta by Wald": covers(res, 1.5),
+            f"{name}, theta by profile": covers(res.conf_int(method="profile"), 1.5),
             f"{name}, cdf": covers(res.cdf(0, 0), 0.5),
             f"{name}, 7th cosine": abs(coef - truth) < 1.96 * se,
         }
