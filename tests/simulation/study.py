@@ -235,11 +235,9 @@ def one_run(name, seed):
         return EXPERIMENTS[name][0](np.random.default_rng([zlib.crc32(name.encode()), seed]))
 
 
-def rates(name, runs, n_jobs=1):
+def rates(name, runs):
     runs //= EXPERIMENTS[name][2]
-    return pd.DataFrame(
-        Parallel(n_jobs)(delayed(one_run)(name, seed) for seed in range(runs)), dtype=float
-    ).mean(), runs
+    return pd.DataFrame(Parallel(-1)(delayed(one_run)(name, seed) for seed in range(runs)), dtype=float).mean(), runs
 
 
 def main():
@@ -248,7 +246,7 @@ def main():
     parser.add_argument("--runs", type=int, default=2000)
     options = parser.parse_args()
     for name in options.names:
-        found, runs = rates(name, options.runs, -1)
+        found, runs = rates(name, options.runs)
         print(f"{name} ({runs} runs, expected {EXPERIMENTS[name][1]})\n{found.round(3).to_string()}\n", flush=True)
 
 
