@@ -49,39 +49,36 @@ def score_test_of_fit(fit: Fit) -> HypothesisTest:
 class _Distance:
     """Between each sample's fitted and own distribution, averaged with the samples' shares as weights."""
 
-    method: str
     cell: Array  # of each atom: its rank among distinct values, or its bin
-    bandwidth: float = 0.0  # in bins
-    untied: Array | None = None  # of each atom: whether its value occurs once in the data
+    bandwidth: float = 0.0  # for "l2", in bins
+    untied: Array | None = None  # for "ks": whether each atom's value occurs once in the data
 
     @classmethod
     def of(cls, fit: Fit, method: str, response: int) -> _Distance:
         values, totals = fit.problem.values[response], fit.problem.totals
         if method == "ks":
             cell = np.unique(values, return_inverse=True)[1]
-            return cls(method, cell, untied=np.bincount(cell, totals)[cell] == 1)
+            return cls(cell, untied=np.bincount(cell, totals)[cell] == 1)
         low, high = np.quantile(values, [0.25, 0.75], weights=totals, method="inverted_cdf")
         spread = np.sqrt(np.cov(values, aweights=totals, ddof=0))
         width = 0.9 * (min(spread, (high - low) / 1.34) or spread) * fit.problem.sizes.mean() ** -0.2 / 4
         order = values.argsort()
         cell = np.empty(len(values), int)  # gaps too wide for two kernels to meet are closed up
         cell[order] = np.minimum(np.diff(values[order], prepend=values.min()) / width, 40).cumsum().round() + 16
-        return cls(method, cell, 4.0)
+        return cls(cell, bandwidth=4.0)
 
-    def cells(self, atom: Array, rng: np.random.Generator) -> Array:
-        """Of resampled rows. Ties that the data did not have would hide part of the sup, so they are broken."""
-        if self.untied is None:
-            return self.cell[atom]
-        return np.unique(self.cell[atom] + self.untied[atom] * rng.random(len(atom)), return_inverse=True)[1]
-
-    def __call__(self, likelihood: Likelihood, z: Array, rows: Rows, cell: Array) -> float:
+    def __call__(self, likelihood: Likelihood, z: Array, rows: Rows, rng: np.random.Generator | None = None) -> float:
+        """Give `rng` for a resample: ties that the data did not have would hide part of the sup, so it breaks them."""
+        cell = self.cell[rows.atom]
+        if self.untied is not None and rng is not None:
+            cell = np.unique(cell + self.untied[rows.atom] * rng.random(len(cell)), return_inverse=True)[1]
         sizes, cells = likelihood.problem.sizes, int(cell.max()) + 17
         totals = np.bincount(rows.atom, minlength=len(self.cell))
         own = np.bincount(rows.sample * cells + cell, minlength=len(sizes) * cells)
         gap = -own.reshape(len(sizes), cells) / sizes[:, None]
         for row, masses in zip(gap, likelihood.masses(z, totals), strict=True):
             row += np.bincount(cell, masses[rows.atom] / totals[rows.atom], cells)
-        if self.method == "ks":
+        if self.untied is not None:
             return sizes @ np.abs(gap.cumsum(1)).max(1) / np.sqrt(sizes.sum())
         return sizes @ (ndimage.gaussian_filter1d(gap, self.bandwidth, mode="constant") ** 2).sum(1) * self.bandwidth
 
@@ -97,7 +94,7 @@ def _simulated(fit: Fit, distance: _Distance, rng: np.random.Generator, count: i
         [
             (np.nan, 0)
             if found is None
-            else (distance(fit.likelihood, found.z, Rows(sample, drawn), distance.cells(drawn, rng)), found.separated)
+            else (distance(fit.likelihood, found.z, Rows(sample, drawn), rng), found.separated)
             for found, drawn in zip(refits, atom, strict=True)
         ]
     )
@@ -111,8 +108,7 @@ def distance_test(
     if not fit.problem.saturated and fit.problem.sizes.mean() < 3:
         raise InputError("With a continuous covariate no sample has a distribution of its own. Use method='score'.")
     distance = _Distance.of(fit, method, response)
-    rows = fit.rows.take(ordered_rows(fit))
-    observed = distance(fit.likelihood, fit.z, rows, distance.cell[rows.atom])
+    observed = distance(fit.likelihood, fit.z, fit.rows.take(ordered_rows(fit)))
     replicates = replicate(partial(_simulated, fit, distance), n_resamples, batch_size(fit.likelihood), rng, n_jobs)
     name = "Kolmogorov-Smirnov" if method == "ks" else "L2"
     return resampled_test(observed, replicates, np.nan, f"{name} bootstrap test of fit")
