@@ -2,18 +2,20 @@
 
 from importlib.metadata import version
 
-from . import bases, datasets, tilts
+from . import bases, datasets, storage, tilts
 from .comparison import compare_tilts
+from .data.surv import Surv
 from .density.density import Density
 from .density.mise import MiseCurve
 from .exceptions import ConvergenceWarning, InputError, SeparationWarning, UnknownSampleError
+from .inference.bootstrap import Bootstrap
 from .inference.estimates import Estimate
-from .inference.outcome import HypothesisTest
-from .inference.resampling import Bootstrap
+from .inference.hypothesis_test import HypothesisTest
 from .inference.roc import Roc
 from .model import DensityRatio
 from .results import DensityRatioResults
 
+storage.register()
 load = DensityRatioResults.load
 __version__ = version("semiproj")
 __all__ = [
@@ -28,6 +30,7 @@ __all__ = [
     "MiseCurve",
     "Roc",
     "SeparationWarning",
+    "Surv",
     "UnknownSampleError",
     "bases",
     "compare_tilts",

@@ -1,4 +1,7 @@
-"""Orthonormal bases for projection. Pass ``basis=`` a name, one of these objects, or any `Basis` of your own."""
+"""Orthonormal bases for projection.
+
+Pass ``basis=`` a name, one of these objects, or any `Basis` of your own.
+"""
 
 from __future__ import annotations
 
@@ -18,15 +21,17 @@ __all__ = ["Basis", "Cosine", "Fourier", "Haar", "Hermite", "Laguerre", "Legendr
 class Basis(Protocol):
     """Functions e_1, e_2, ... that are orthonormal on `support` under Lebesgue measure.
 
-    ``basis(y, k)`` gives the first k of them at the points y, with shape (len(y), k). A basis with an infinite
-    support also has ``span(k)``: a finite interval outside which those k functions are negligible.
+    ``basis(y, k)`` gives the first k of them at the points y, with shape (len(y), k). A basis with
+    an infinite support also has ``span(k)``: a finite interval outside which those k functions are
+    negligible.
 
     Examples
     --------
     >>> class Sine:
     ...     support = (160.0, 240.0)
     ...     def __call__(self, y, k):
-    ...         return np.sqrt(2 / 80) * np.sin(np.pi * np.outer((y - 160) / 80, np.arange(1, k + 1)))
+    ...         angles = np.pi * np.outer((y - 160) / 80, np.arange(1, k + 1))
+    ...         return np.sqrt(2 / 80) * np.sin(angles)
     >>> res.density("Gentoo", Sine(), 10).k
     10
     """
@@ -45,8 +50,8 @@ class _OnInterval:
     def __post_init__(self) -> None:
         if not -np.inf < self.low < self.high < np.inf:
             raise InputError(
-                f"The {type(self).__name__} basis needs a finite support with low < high, not {self.support}. "
-                "For an unbounded one use 'hermite' or 'laguerre'."
+                f"The {type(self).__name__} basis needs a finite support with low < high, "
+                f"not {self.support}. For an unbounded one use 'hermite' or 'laguerre'."
             )
 
     @property
@@ -63,7 +68,10 @@ class _OnInterval:
 
 
 def _recurrence(first: np.ndarray, x: np.ndarray, centres: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """Rows e_j with x e_j = steps[j + 1] e_(j+1) + centres[j] e_j + steps[j] e_(j-1); normalised, so none overflows."""
+    """Rows e_j with x e_j = steps[j + 1] e_(j+1) + centres[j] e_j + steps[j] e_(j-1).
+
+    They are normalised at each step, so none overflows.
+    """
     rows = np.zeros((len(centres) + 1, len(x)))
     rows[1] = first
     for j in range(len(centres) - 1):
@@ -73,6 +81,11 @@ def _recurrence(first: np.ndarray, x: np.ndarray, centres: np.ndarray, steps: np
 
 class Cosine(_OnInterval):
     """1, then sqrt(2) cos(j pi u), where u runs from 0 at `low` to 1 at `high`.
+
+    Parameters
+    ----------
+    low, high : float
+        The ends of the support.
 
     Examples
     --------
@@ -88,6 +101,11 @@ class Cosine(_OnInterval):
 
 class Fourier(_OnInterval):
     """1, then the cosine and the sine of each whole number of periods on [`low`, `high`].
+
+    Parameters
+    ----------
+    low, high : float
+        The ends of the support.
 
     Examples
     --------
@@ -105,6 +123,11 @@ class Fourier(_OnInterval):
 class Legendre(_OnInterval):
     """Legendre polynomials on [`low`, `high`].
 
+    Parameters
+    ----------
+    low, high : float
+        The ends of the support.
+
     Examples
     --------
     >>> bases.Legendre(0, 1)([1.0], 3) ** 2
@@ -116,7 +139,14 @@ class Legendre(_OnInterval):
 
 
 class Haar(_OnInterval):
-    """1, then Haar wavelets from coarse to fine and from left to right. With k = 2**j the estimate is a histogram.
+    """1, then Haar wavelets from coarse to fine and from left to right.
+
+    With k = 2**j the estimate is a histogram.
+
+    Parameters
+    ----------
+    low, high : float
+        The ends of the support.
 
     Examples
     --------
@@ -133,7 +163,12 @@ class Haar(_OnInterval):
 
 @dataclass(frozen=True)
 class Hermite:
-    """Hermite functions on the real line. The first has the shape of the normal density with this `loc` and `scale`.
+    """Hermite functions on the real line.
+
+    Parameters
+    ----------
+    loc, scale : float
+        The first function has the shape of the normal density with these.
 
     Examples
     --------
@@ -153,18 +188,43 @@ class Hermite:
         return -np.inf, np.inf
 
     def span(self, k: int) -> tuple[float, float]:
-        reach = self.scale * (np.sqrt(2 * k) + 5)
+        """An interval outside which the first functions are negligible.
+
+        Parameters
+        ----------
+        k : int
+            How many functions.
+
+        Returns
+        -------
+        low, high : float
+
+        Examples
+        --------
+        >>> bases.Hermite().span(2)
+        (-7.0, 7.0)
+        """
+        reach = self.scale * ((2 * k) ** 0.5 + 5)
         return self.loc - reach, self.loc + reach
 
     def __call__(self, y: ArrayLike, k: int) -> np.ndarray:
         x = ((np.asarray(y, float).ravel() - self.loc) / self.scale).clip(-1e3, 1e3)
-        root = np.exp(-x * x / 4)  # applied in two halves, since the whole underflows where high degrees still live
-        return (_recurrence(root / (np.pi * self.scale**2) ** 0.25, x, np.zeros(k), np.sqrt(np.arange(k) / 2)) * root).T
+        # The weight goes on in two halves, since the whole underflows where high degrees do not.
+        half_weight = np.exp(-x * x / 4)
+        first = half_weight / (np.pi * self.scale**2) ** 0.25
+        return (_recurrence(first, x, np.zeros(k), np.sqrt(np.arange(k) / 2)) * half_weight).T
 
 
 @dataclass(frozen=True)
 class Laguerre:
-    """Laguerre functions above `low`. The first has the shape of the gamma density with this `scale` and `shape`.
+    """Laguerre functions above `low`.
+
+    Parameters
+    ----------
+    low : float
+        The lower end of the support.
+    scale, shape : float
+        The first function has the shape of the gamma density with these.
 
     Examples
     --------
@@ -178,19 +238,39 @@ class Laguerre:
 
     def __post_init__(self) -> None:
         if not (0 < self.scale < np.inf and 0.5 < self.shape < np.inf and np.isfinite(self.low)):
-            raise InputError(f"The Laguerre basis needs a finite low, scale > 0 and shape > 0.5, not {self}.")
+            raise InputError(f"Laguerre needs a finite low, scale > 0 and shape > 0.5, not {self}.")
 
     @property
     def support(self) -> tuple[float, float]:
         return self.low, np.inf
 
     def span(self, k: int) -> tuple[float, float]:
+        """An interval outside which the first functions are negligible.
+
+        Parameters
+        ----------
+        k : int
+            How many functions.
+
+        Returns
+        -------
+        low, high : float
+
+        Examples
+        --------
+        >>> bases.Laguerre().span(3)
+        (0.0, 32.0)
+        """
         turning = 2 * (k + self.shape)
         return self.low, self.low + self.scale * (turning + 12 * turning ** (1 / 3))
 
     def __call__(self, y: ArrayLike, k: int) -> np.ndarray:
         x = 2 * (np.asarray(y, float).ravel() - self.low) / self.scale
-        order, j, inside = 2 * (self.shape - 1), np.arange(k), x.clip(1e-300, 1e6)
-        root = np.exp((special.xlogy(order, inside) - inside - special.gammaln(order + 1)) / 4) * (x >= 0)
-        rows = _recurrence(root * np.sqrt(2 / self.scale), inside, 2 * j + order + 1, -np.sqrt(j * np.abs(j + order)))
-        return (rows * root).T
+        inside = x.clip(1e-300, 1e6)
+        order = 2 * (self.shape - 1)
+        log_gamma_density = special.xlogy(order, inside) - inside - special.gammaln(order + 1)
+        half_weight = np.exp(log_gamma_density / 4) * (x >= 0)
+        j = np.arange(k)
+        first = half_weight * np.sqrt(2 / self.scale)
+        rows = _recurrence(first, inside, 2 * j + order + 1, -np.sqrt(j * np.abs(j + order)))
+        return (rows * half_weight).T

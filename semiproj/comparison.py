@@ -10,16 +10,18 @@ import pandas as pd
 
 from .exceptions import InputError, SeparationWarning
 from .model import DensityRatio
-from .terms import function_name
-from .tilts import Tilt
+from .results import DensityRatioResults
+from .tilts import TiltLike
+from .tilts.base import function_name
 
 DEFAULT_TILTS = ("linear", "normal", "gamma", "lognormal")
+COLUMNS = ["tilt", "df_model", "llf", "aic", "bic", "fit_statistic", "fit_pvalue", "note"]
 
 
 def compare_tilts(
     formula: str,
     data: Any,
-    tilts: Sequence[Tilt] | Mapping[str, Tilt] = DEFAULT_TILTS,
+    tilts: Sequence[TiltLike] | Mapping[str, TiltLike] | None = None,
     *,
     cov_type: str | None = None,
     cov_kwds: Mapping[str, Any] | None = None,
@@ -30,31 +32,38 @@ def compare_tilts(
     Parameters
     ----------
     formula, data
-        As in `DensityRatio.from_formula`, which also takes the other `options`.
-    tilts : sequence or dict
-        The keys of a dict name the rows.
+        As in `DensityRatio.from_formula`.
+    tilts : sequence or dict, optional
+        The keys of a dict name the rows. By default "linear", "normal", "gamma" and "lognormal",
+        and "two-part" if the response has zeros and no negative values.
     cov_type, cov_kwds
         As in `DensityRatio.fit`.
+    **options
+        For `DensityRatio.from_formula`.
 
     Returns
     -------
     DataFrame
-        Lowest AIC first. A tilt that the data rule out, such as a log of zero, has its error in ``note``.
+        Lowest AIC first. A tilt that the data rule out, such as a log of zero, has its error in
+        ``note``.
 
     Examples
     --------
     >>> from semiproj import compare_tilts, datasets
-    >>> compare_tilts("body_mass_g ~ C(sex)", datasets.load_penguins(), ["linear", "bs(y, df=5)"]).index.tolist()
+    >>> penguins = datasets.load_penguins()
+    >>> compare_tilts("body_mass_g ~ C(sex)", penguins, ["linear", "bs(y, df=5)"]).index.tolist()
     ['bs(y, df=5)', 'linear']
     """
+    if tilts is None:
+        y = DensityRatio.from_formula(formula, data, tilt="linear", eval_env=1, **options).endog
+        tilts = [*DEFAULT_TILTS, "two-part"] if y.min() == 0 and y.ndim == 1 else DEFAULT_TILTS
     if isinstance(tilts, str) or not tilts:
         raise InputError("tilts must be a list of tilts, such as ['linear', 'normal'].")
-    named = (
-        tilts.items()
-        if isinstance(tilts, Mapping)
-        else [(t if isinstance(t, str) else function_name(t), t) for t in tilts]
-    )
-    rows: list[dict[str, Any]] = []
+    if isinstance(tilts, Mapping):
+        named = list(tilts.items())
+    else:
+        named = [(tilt if isinstance(tilt, str) else function_name(tilt), tilt) for tilt in tilts]
+    rows = []
     errors = []
     for name, tilt in named:
         try:
@@ -64,12 +73,15 @@ def compare_tilts(
             rows.append({"tilt": name, "note": str(error)})
             continue
         with warnings.catch_warnings(action="ignore", category=SeparationWarning):
-            res = model.fit(cov_type=cov_type, cov_kwds=cov_kwds)
-        test, note = res.test_fit(), "separated" if res.separated else "" if res.converged else "not converged"
-        figures = {"df_model": res.df_model, "llf": res.llf, "aic": res.aic, "bic": res.bic}
-        rows.append({"tilt": name, **figures, "fit_statistic": test.statistic, "fit_pvalue": test.pvalue, "note": note})
+            rows.append({"tilt": name} | _figures(model.fit(cov_type=cov_type, cov_kwds=cov_kwds)))
     if len(errors) == len(rows):
         raise errors[0]
-    columns = ["tilt", "df_model", "llf", "aic", "bic", "fit_statistic", "fit_pvalue", "note"]
-    table = pd.DataFrame(rows, columns=columns).set_index("tilt").sort_values("aic", kind="stable")
+    table = pd.DataFrame(rows, columns=COLUMNS).set_index("tilt").sort_values("aic", kind="stable")
     return table if table.note.any() else table.drop(columns="note")
+
+
+def _figures(res: DensityRatioResults) -> dict[str, Any]:
+    test = res.test_fit()
+    note = "" if res.converged else "not converged"
+    figures = res.df_model, res.llf, res.aic, res.bic, test.statistic, test.pvalue
+    return dict(zip(COLUMNS[1:], [*figures, "separated" if res.separated else note], strict=True))

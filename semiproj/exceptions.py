@@ -10,6 +10,12 @@ from statsmodels.tools import sm_exceptions
 
 __all__ = ["ConvergenceWarning", "InputError", "SeparationWarning", "UnknownSampleError"]
 
+IRREGULAR = "that samples are alike is not a regular hypothesis for this weight function"
+NOT_CONVERGED = (
+    "The fit did not converge, so these estimates are not the maximum. Raise maxiter, or give "
+    "better starting values."
+)
+
 
 class InputError(ValueError):
     """The data or an argument cannot be used; the message names the cause and the cure.
@@ -31,6 +37,10 @@ class UnknownSampleError(InputError, LookupError):
     Traceback (most recent call last):
     semiproj.exceptions.UnknownSampleError: There is no sample 'Emperor'...
     """
+
+
+class DataRemovedError(InputError, AttributeError):
+    """What was asked for needs the removed data. For `hasattr`, the attribute is not there."""
 
 
 class SeparationWarning(sm_exceptions.PerfectSeparationWarning):
@@ -76,4 +86,4 @@ def check_count(name: str, value: object, most: int) -> int:
 
 def check_alpha(alpha: object) -> None:
     if not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
-        raise InputError(f"alpha must lie between 0 and 1 (0.05 gives 95% intervals), not {alpha!r}.")
+        raise InputError(f"alpha must lie between 0 and 1 (0.05 gives 95%), not {alpha!r}.")

@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
-from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from statsmodels.base.data import ModelData
+from statsmodels.base.data import ModelData as StatsmodelsData
 from statsmodels.base.model import LikelihoodModel
 
-from . import formula as formulas
-from . import observations, storage
-from .analysis import Analysis
-from .exceptions import ConvergenceWarning, InputError, SeparationWarning
-from .fitting import Options, profile
-from .likelihood.fit import Fit
-from .likelihood.newton import MAX_ITERATIONS, Point
-from .likelihood.problem import Array
-from .likelihood.solver import Restriction, solve
+from .blocks import Array
+from .data import reading
+from .data.frame import Frame
+from .data.namespace import capture
+from .data.surv import Surv
+from .exceptions import NOT_CONVERGED, ConvergenceWarning, InputError, SeparationWarning
+from .inference.pooling import Poolings
+from .likelihood.fit import Fit, maximise
+from .likelihood.newton import MAX_ITERATIONS
+from .likelihood.solver import Restriction
 from .results import DensityRatioResults
-from .specification import Outline, Specification, specify
-from .summary import NOT_CONVERGED
-from .terms import is_formula
-from .tilts import Tilt
+from .results.estimates import conditional_means
+from .results.options import FitOptions
+from .tilts import TiltLike, bind
+from .tilts.base import Tilt
+from .tilts.terms import is_formula
 
 
 class DensityRatio(LikelihoodModel):
@@ -34,17 +36,22 @@ class DensityRatio(LikelihoodModel):
 
     Parameters
     ----------
-    endog : array_like
+    endog : array_like or Surv
         The response; two-dimensional for several.
     exog : array_like
         Sample labels if one-dimensional, or else a design, each distinct row of which is a sample.
     tilt : str, callable or tilts.Weight, default "normal"
-        h(y) by name, as a formula in ``y`` or as a function; or a general weight function. See `semiproj.tilts`.
+        h(y) by name, as a formula in ``y`` or as a function; or a general weight function. See
+        `semiproj.tilts`.
     missing : {"drop", "raise"}
     freq_weights : array_like, optional
         How many times each row was observed.
     weights : array_like, optional
-        Sampling weights. Their scale does not matter, and they bring a sandwich covariance with them.
+        Sampling weights. Their scale does not matter, and they bring a sandwich covariance.
+
+    References
+    ----------
+    Aubin, J.-B. and Leoni-Aubin, S. (2007). C. R. Acad. Sci. Paris, Ser. I 344, 331-335.
 
     Examples
     --------
@@ -56,17 +63,35 @@ class DensityRatio(LikelihoodModel):
 
     def __init__(
         self,
-        endog: ArrayLike,
+        endog: ArrayLike | Surv,
         exog: ArrayLike,
         *,
-        tilt: Tilt = "normal",
+        tilt: TiltLike | Tilt = "normal",
         missing: str = "drop",
         freq_weights: ArrayLike | None = None,
         weights: ArrayLike | None = None,
     ) -> None:
-        namespace = formulas.capture(str(tilt), 1) if is_formula(tilt) else {}
-        self._spec = specify(observations.from_arrays(endog, exog, missing, freq_weights, weights), tilt, namespace)
-        self._describe(self._spec.outline)
+        # statsmodels' own constructor would copy the data and build the full design.
+        if not isinstance(tilt, Tilt):  # from_formula passes one that has its data already
+            data = reading.from_arrays(endog, exog, missing, freq_weights, weights)
+            tilt = bind(tilt, data, capture(tilt, 1) if is_formula(tilt) else {})
+        _ = tilt.likelihood  # so that a model that cannot be fitted is refused at once
+        self._adopt(tilt)
+
+    def _adopt(self, tilt: Tilt) -> None:
+        self._tilt = tilt
+        responses = tilt.data.responses
+        self.formula = tilt.data.formula
+        self.k_constant = 0
+        self.data = StatsmodelsData(np.zeros(1))
+        self.data.endog = self.data.orig_endog = None
+        self.data.ynames = responses[0] if len(responses) == 1 else responses
+        self.data.xnames = self.data.param_names = tilt.labels.params
+
+    def _with_tilt(self, tilt: Tilt) -> Self:
+        twin = copy.copy(self)
+        twin._adopt(tilt)
+        return twin
 
     @classmethod
     def from_formula(
@@ -74,31 +99,36 @@ class DensityRatio(LikelihoodModel):
         formula: str,
         data: Any,
         *,
-        tilt: Tilt = "normal",
+        tilt: TiltLike = "normal",
         subset: ArrayLike | None = None,
         missing: str = "drop",
         freq_weights: str | ArrayLike | None = None,
         weights: str | ArrayLike | None = None,
         eval_env: int = 0,
+        **kwargs: Any,
     ) -> Self:
         """Build the model from a formula.
 
         Parameters
         ----------
         formula : str
-            Responses on the left, and a design on the right: ``"y ~ C(group)"``, ``"y ~ C(a) * C(b)"``,
-            ``"y ~ C(sex) + age"`` or ``"y1 + y2 ~ C(group)"``.
+            Responses on the left, and a design on the right: ``"y ~ C(group)"``,
+            ``"y ~ C(a) * C(b)"``, ``"y ~ C(arm) + age"``, ``"y1 + y2 ~ C(group)"`` or
+            ``"Surv(time, event) ~ C(arm)"``.
         data : DataFrame or dict
             From pandas or polars.
         tilt : str, callable or tilts.Weight, default "normal"
+            See `semiproj.tilts`.
         subset : array_like, optional
-            A boolean mask, or labels from the index.
+            A boolean mask, or labels from the index, which may repeat.
         missing : {"drop", "raise"}
-            What to do with a row that lacks any column that the model uses.
+            What to do with a row in which any term of the formula is missing.
         freq_weights, weights : str or array_like, optional
-            A column name will do.
+            As in `DensityRatio`; a column name will do.
         eval_env : int
-            How many frames above the caller to look for the functions that the formulas name.
+            How many frames above the caller to look for the names that the formulas use.
+        **kwargs
+            For the constructor of a subclass.
 
         Returns
         -------
@@ -107,102 +137,114 @@ class DensityRatio(LikelihoodModel):
         Examples
         --------
         >>> from semiproj import DensityRatio, datasets
-        >>> model = DensityRatio.from_formula("body_mass_g ~ C(sex)", datasets.load_penguins(), tilt="gamma")
+        >>> penguins = datasets.load_penguins()
+        >>> model = DensityRatio.from_formula("body_mass_g ~ C(sex)", penguins, tilt="gamma")
         >>> model.fit().params.index.tolist()
         ['C(sex)[T.male]:y', 'C(sex)[T.male]:np.log(y)']
         """
-        namespace = formulas.capture(str(formula), eval_env + 1)
-        given = observations.from_formula(formula, data, namespace, subset, missing, freq_weights, weights)
-        return cls._of(specify(given, tilt, formulas.capture(str(tilt), eval_env + 1) if is_formula(tilt) else {}))
-
-    @classmethod
-    def _of(cls, spec: Specification) -> Self:
-        model = cls._deferred(spec.outline, None)
-        model._spec = spec
-        return model
-
-    @classmethod
-    def _deferred(cls, outline: Outline, rebuild: Callable[[], Specification] | None) -> Self:
-        model = cls.__new__(cls)
-        model._rebuild = rebuild
-        model._describe(outline)
-        return model
-
-    _rebuild: Callable[[], Specification] | None = None
-
-    def _describe(self, outline: Outline) -> None:
-        """What statsmodels' tools read. Its own constructor would copy the data and build the full design."""
-        self._outline, self.formula, self.k_constant = outline, outline.formula, 0
-        self.data = ModelData(np.zeros(1))
-        self.data.endog = self.data.orig_endog = None
-        self.data.ynames = outline.responses[0] if len(outline.responses) == 1 else outline.responses
-        self.data.xnames, self.data.param_names = outline.design.columns, outline.names
-        self._init_keys, self._data_attr = list[str](), list[str]()
-
-    @cached_property
-    def _spec(self) -> Specification:
-        if self._rebuild is None:
-            raise InputError("This needs the data, which remove_data() has removed. Fit the model again.")
-        return self._rebuild()
+        namespace = capture(formula, eval_env + 1)
+        frame = Frame(data, subset=subset)
+        rows = reading.from_formula(formula, frame, namespace, missing, freq_weights, weights)
+        bound = bind(tilt, rows, capture(tilt, eval_env + 1) if is_formula(tilt) else {})
+        return cls(rows.y[0] if len(rows.y) == 1 else rows.y.T, rows.sample, tilt=bound, **kwargs)
 
     @property
     def endog(self) -> Array:
-        """A copy of the response, in the rows that are used."""
-        y = self._spec.observations.y
+        """A copy of the response in the rows that are used; under censoring, its two bounds."""
+        data = self._tilt.data
+        data.require_rows()
+        y = data.y if data.bounds is None else data.bounds
         return y[0].copy() if len(y) == 1 else y.T.copy()
 
     @property
     def exog(self) -> Array:
-        """The design, without a constant."""
-        return self._spec.design.matrix[self._spec.observations.sample]
+        """The design in the rows that are used, without a constant."""
+        data = self._tilt.data
+        data.require_rows()
+        return data.design.matrix[data.sample]
 
     def _slopes(self, params: ArrayLike) -> Array:
         values = np.asarray(params, float)
-        if values.shape != (len(self._outline.names),) or not np.isfinite(values).all():
-            raise InputError(f"params must be {len(self._outline.names)} finite numbers, in the order of res.params.")
-        return np.linalg.solve(self._spec.to_params, values)
+        count = len(self._tilt.labels.params)
+        if values.shape != (count,) or not np.isfinite(values).all():
+            raise InputError(f"params must be {count} finite numbers, in the order of res.params.")
+        return np.linalg.solve(self._tilt.to_params, values)
 
-    def _profile(self, params: ArrayLike) -> Point:
-        return profile(self._spec.likelihood, self._slopes(params))
+    def _at(self, params: ArrayLike) -> Fit:
+        return maximise(self._tilt.likelihood, Restriction.fixed(self._slopes(params)))
 
     def loglike(self, params: ArrayLike) -> float:
         """The profile empirical log-likelihood, with alpha and the masses maximised out.
 
-        It includes the paper's -n log n, and is -inf where no masses meet the constraints.
+        Parameters
+        ----------
+        params : array_like
+            In the order of the results' ``params``.
+
+        Returns
+        -------
+        float
+            It includes the paper's -n log n, and is -inf where no masses meet the constraints.
 
         Examples
         --------
         >>> round(res.model.loglike(res.params) - res.llf, 6) == 0
         True
         """
-        n = self._spec.likelihood.problem.nobs
-        return float(self._profile(params).value - n * np.log(n))
+        fit = self._at(params)
+        return fit.likelihood.null_loglike + fit.llr / 2
 
     def score(self, params: ArrayLike) -> Array:
         """The gradient of `loglike`.
+
+        Parameters
+        ----------
+        params : array_like
+
+        Returns
+        -------
+        ndarray
 
         Examples
         --------
         >>> bool(np.abs(res.model.score(res.params) * res.bse).max() < 1e-4)
         True
         """
-        point = self._profile(params)
-        gradient = point.gradient @ point.curvature.lift(np.linalg.inv(self._spec.to_params))
-        return gradient if point.value > -np.inf else gradient * np.nan
+        point = self._at(params).solution.point
+        gradient = point.gradient @ point.curvature.lift(np.linalg.inv(self._tilt.to_params))
+        return np.where(point.value > -np.inf, gradient, np.nan)
 
     def information(self, params: ArrayLike) -> Array:
         """Minus the Hessian of `loglike`.
+
+        Parameters
+        ----------
+        params : array_like
+
+        Returns
+        -------
+        ndarray
 
         Examples
         --------
         >>> res.model.information(res.params).shape
         (4, 4)
         """
-        point, inverse = self._profile(params), np.linalg.inv(self._spec.to_params)
-        return inverse.T @ point.curvature.information @ inverse * (1 if point.value > -np.inf else np.nan)
+        point = self._at(params).solution.point
+        to_slopes = np.linalg.inv(self._tilt.to_params)
+        information = to_slopes.T @ point.curvature.information @ to_slopes
+        return np.where(point.value > -np.inf, information, np.nan)
 
     def hessian(self, params: ArrayLike) -> Array:
         """The Hessian of `loglike`.
+
+        Parameters
+        ----------
+        params : array_like
+
+        Returns
+        -------
+        ndarray
 
         Examples
         --------
@@ -212,16 +254,31 @@ class DensityRatio(LikelihoodModel):
         return -self.information(params)
 
     def predict(self, params: ArrayLike, exog: Any = None) -> pd.Series | pd.DataFrame:
-        """Conditional means at these parameters; see `DensityRatioResults.predict`.
+        """Conditional means under the tilt alone, at these parameters.
+
+        Parameters
+        ----------
+        params : array_like
+        exog : ndarray, DataFrame or dict, optional
+            Rows of a design like `exog`, or new data; by default the model's own rows.
+
+        Returns
+        -------
+        Series or DataFrame
 
         Examples
         --------
         >>> res.model.predict(np.zeros(4), {"species": "Gentoo"}).round(1).tolist()
         [200.9]
         """
-        spec = self._spec
-        solution = solve(spec.likelihood, Restriction.fixed(self._slopes(params)))
-        return spec.predict(Fit(spec.likelihood, spec.rows, solution), exog)
+        data = self._tilt.data
+        rows = None
+        is_design = isinstance(exog, np.ndarray) and exog.dtype.kind in "biuf"
+        if is_design and exog.shape[1:] == (len(data.design.columns),):
+            rows = exog.astype(float)
+        elif exog is not None:
+            rows = data.code(exog)
+        return conditional_means(Poolings(self._at(params)), "full", self._tilt, exog, rows)
 
     def fit(
         self,
@@ -231,6 +288,7 @@ class DensityRatio(LikelihoodModel):
         *,
         cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool | None = None,
         penalty: str | None = None,
         disp: bool = False,
     ) -> DensityRatioResults:
@@ -247,8 +305,10 @@ class DensityRatio(LikelihoodModel):
             By default "nonrobust", or "HC0" with sampling weights.
         cov_kwds : dict, optional
             ``{"groups": column}`` for clusters, by name or by value.
+        use_t : bool, optional
+            Refer the coefficients to Student's t. By default, if there are clusters.
         penalty : {None, "firth"}
-            Firth's penalty gives finite estimates under separation.
+            Firth's penalty gives finite coefficients under separation.
         disp : bool
             Print the outcome of the optimisation.
 
@@ -265,30 +325,26 @@ class DensityRatio(LikelihoodModel):
         >>> res.model.fit(cov_type="cluster", cov_kwds={"groups": "year"}).df_resid_inference
         2
         """
-        options = Options.checked(self._spec, method, maxiter, cov_type, cov_kwds, penalty)
-        analysis = Analysis(self._spec, options, None if start_params is None else self._slopes(start_params))
-        results = DensityRatioResults._of(self, analysis)
-        if analysis.separation:
-            warnings.warn(analysis.separation, SeparationWarning, stacklevel=2)
+        tilt = self._tilt
+        tilt.data.require_rows()
+        options = FitOptions.checked(tilt, method, maxiter, cov_type, cov_kwds, penalty)
+        fit = options.maximum(tilt, None if start_params is None else self._slopes(start_params))
+        results = DensityRatioResults(self, tilt, options, _fit=fit)
+        if use_t is not None:
+            results.use_t = use_t
+        if results.separated:
+            warnings.warn(results._separation, SeparationWarning, stacklevel=2)
         if not results.converged:
             warnings.warn(NOT_CONVERGED, ConvergenceWarning, stacklevel=2)
         if disp:
             print(f"Log-likelihood {results.llf:.6f}; {results.mle_retvals}")
         return results
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        rebuild = partial(storage.unpack_data, storage.pack_data(self._spec), self._outline)
-        return self._deferred, (self._outline, rebuild)
-
-    def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
-        return twin
-
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self.__copy__()  # nothing in a model is ever changed
+        return copy.copy(self)  # nothing in a model is ever changed
 
     def __repr__(self) -> str:
-        outline = self._outline
-        what = outline.formula or f"{', '.join(outline.responses)} by {', '.join(map(str, outline.design.variables))}"
-        return f"<DensityRatio: {what}; tilt {outline.tilt}; {outline.sizes.sum():.0f} observations>"
+        data = self._tilt.data
+        by_arrays = f"{', '.join(data.responses)} by {', '.join(map(str, data.design.variables))}"
+        facts = f"tilt {self._tilt.labels.name}; {data.sizes.sum():.0f} observations"
+        return f"<{type(self).__name__}: {data.formula or by_arrays}; {facts}>"

@@ -1,36 +1,89 @@
-"""All drawing. Each function takes numbers and an optional Axes, and returns the Axes. matplotlib is imported late."""
+"""All drawing. Each function takes numbers and an optional Axes, and returns the Axes.
+
+matplotlib is imported late, since it is slow to load.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from .blocks import Array
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Array = np.ndarray
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", ":", "-.")
+SHOWN_SPIKE = 0.005  # the least mass that is drawn
 
 
-def _axes(ax: Axes | None) -> Axes:
+def axes(ax: Axes | None) -> Axes:
     import matplotlib.pyplot as plt
 
     return plt.subplots(layout="constrained")[1] if ax is None else ax
 
 
+def panels(count: int) -> list[Axes]:
+    import matplotlib.pyplot as plt
+
+    size = (4.4 * count, 3.8)
+    return list(plt.subplots(1, count, figsize=size, layout="constrained", squeeze=False)[1][0])
+
+
+def grid(count: int) -> list[Axes]:
+    """Panels that share the response's axis."""
+    import matplotlib.pyplot as plt
+
+    columns = math.ceil(math.sqrt(count))
+    rows = math.ceil(count / columns)
+    size = (2.8 * columns, 2 * rows + 0.4)
+    _, table = plt.subplots(rows, columns, figsize=size, sharex=True, layout="constrained")
+    for spare in table.flat[count:]:
+        spare.remove()
+    for above_a_gap in table.flat[count - columns : count]:
+        above_a_gap.tick_params(labelbottom=True)
+    return list(table.flat[:count])
+
+
+def tidy_grid(panels: Sequence[Axes]) -> None:
+    """Name each panel by its curve, and the axes once for all."""
+    figure = panels[0].figure
+    figure.supxlabel(panels[0].get_xlabel(), fontsize="medium")
+    figure.supylabel(panels[0].get_ylabel(), fontsize="medium")
+    for panel in panels:
+        panel.set_title(panel.get_legend_handles_labels()[1][0], fontsize="small")
+        panel.xaxis.label.set_visible(False)
+        panel.yaxis.label.set_visible(False)
+        panel.legend().remove()
+
+
 def _text(label: object) -> str:
-    """A user's label, safe from mathtext and from the legend's rule that hides a leading underscore."""
+    """A user's label, safe from mathtext and from the legend's hiding of a leading underscore."""
     text = str(label).replace("$", r"\$")
     return " " + text if text.startswith("_") else text
 
 
 def _style(index: int) -> dict[str, Any]:
-    return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index // len(COLOURS) % len(DASHES)]}
+    dash = DASHES[index // len(COLOURS) % len(DASHES)]
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": dash}
+
+
+def _next_style(ax: Axes) -> dict[str, Any]:
+    return _style(sum(line.get_gid() == "curve" for line in ax.lines))
+
+
+def _curve_style(ax: Axes, defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    from matplotlib import cbook, lines
+
+    style = _next_style(ax) | defaults | cbook.normalize_kwargs(given, lines.Line2D)
+    hidden = style["label"] is None or style["label"] == "_nolegend_"
+    return style | {"gid": "curve", "label": None if hidden else _text(style["label"])}
 
 
 def _finish(ax: Axes, x: str, y: str, title: str = "") -> Axes:
@@ -42,47 +95,89 @@ def _finish(ax: Axes, x: str, y: str, title: str = "") -> Axes:
     return ax
 
 
-def _labelled_lines(ax: Axes) -> int:
-    return sum(not str(line.get_label()).startswith("_") for line in ax.lines)
+def _band(ax: Axes, x: Any, lower: Any, upper: Any, colour: str, **options: Any) -> None:
+    ax.fill_between(x, lower, upper, color=colour, alpha=0.2, linewidth=0, **options)
+
+
+# Densities
 
 
 def density(
     ax: Axes | None,
+    curve: pd.Series,
+    band: pd.DataFrame | None,
+    spikes: Mapping[float, tuple[str, float]],
+    log: bool,
+    name: str,
+    given: dict[str, Any],
+) -> Axes:
+    """`spikes` gives the description and the mass of each point mass."""
+    ax = axes(ax)
+    style = _curve_style(ax, {}, given)
+    colour = style["color"]
+    spikes = {at: spike for at, spike in spikes.items() if spike[1] >= SHOWN_SPIKE}
+    if style["label"] is not None and spikes:
+        largest = sorted(spikes.values(), key=lambda spike: -spike[1])[:2]
+        style["label"] += f" ({', '.join(f'{mass:.0%} {where}' for where, mass in largest)})"
+    if log:
+        ax.set_xscale("log")
+        curve = curve * curve.index * np.log(10)
+        band = None if band is None else band.mul(band.index * np.log(10), axis=0)
+    (line,) = ax.plot(curve.index, curve, **style)
+    line.sticky_edges.y.append(0)
+    ax.update_datalim([(curve.index[-1], 0)])
+    if band is not None:
+        _band(ax, band.index, band.lower, band.upper, colour)
+    for at, (_, mass) in spikes.items():
+        # A probability has no height on a density's axis, so it is drawn as a share of that axis.
+        if at > 0 or not log:
+            arrow = {"marker": "^", "markevery": [1], "clip_on": False, "color": colour}
+            ax.plot([at, at], [0, mass], transform=ax.get_xaxis_transform(), **arrow)
+    return _finish(ax, name, "density of log10" if log else "density")
+
+
+def histogram(ax: Axes, edges: Array, heights: Array) -> None:
+    """In the colour of the next curve."""
+    colour = _next_style(ax)["color"]
+    ax.stairs(heights, edges, fill=True, facecolor=(colour, 0.07), edgecolor=(colour, 0.6), lw=0.6)
+
+
+def bars(ax: Axes, at: Array, heights: Array, width: float) -> None:
+    """In the colour of the next curve."""
+    ax.bar(at, heights, width, color=_next_style(ax)["color"], alpha=0.25, linewidth=0)
+
+
+def label_points(ax: Axes, points: Array, categories: Sequence[Any]) -> None:
+    if categories:
+        ax.set_xticks(np.arange(len(categories)) + 1, [_text(each) for each in categories])
+    elif len(points) <= 12:
+        ax.set_xticks(points, [f"{point:g}" for point in points])
+    else:
+        ax.locator_params(axis="x", integer=bool((points == points.round()).all()))
+
+
+def probabilities(
+    ax: Axes | None,
     y: Array,
     heights: Array,
     band: pd.DataFrame | None,
-    spikes: pd.Series,
-    discrete: bool,
     name: str,
-    style: dict[str, Any],
+    categories: Sequence[Any],
+    given: dict[str, Any],
 ) -> Axes:
-    from matplotlib import cbook, lines
-
-    ax = _axes(ax)
-    look: dict[str, Any] = _style(_labelled_lines(ax)) | (
-        {"marker": "o", "linestyle": ":", "markersize": 4} if discrete else {}
-    )
-    look |= cbook.normalize_kwargs(style, lines.Line2D)
-    look["label"] = _text(look["label"]) + "".join(f" (mass {mass:.2f} at {at:g})" for at, mass in spikes.items())
-    ax.plot(y, heights, **look)
-    if band is not None and discrete:
-        ax.vlines(y, band.lower, band.upper, color=look["color"], alpha=0.5)
-    elif band is not None:
-        ax.fill_between(band.index, band.lower, band.upper, color=look["color"], alpha=0.2, linewidth=0)
-    for at, mass in spikes.items():  # a probability has no height on a density's axis, so it is drawn as a share of it
-        ax.plot([at, at], [0, mass], transform=ax.get_xaxis_transform(), color=look["color"], marker="^", markevery=[1])
-    ax.lines[0].sticky_edges.y.append(0)
-    if discrete and (y == y.round()).all():
-        ax.locator_params(axis="x", integer=True)
-    return _finish(ax, name, "probability" if discrete else "density")
+    ax = axes(ax)
+    size = 4 if len(y) <= 30 else 2
+    style = _curve_style(ax, {"marker": "o", "linestyle": ":", "markersize": size}, given)
+    (line,) = ax.plot(y, heights, **style)
+    line.sticky_edges.y.append(0)
+    ax.update_datalim([(y[-1], 0)])
+    if band is not None:
+        ax.vlines(y, band.lower, band.upper, color=style["color"], alpha=0.5)
+    label_points(ax, y, categories)
+    return _finish(ax, name, "probability")
 
 
-def histogram(ax: Axes | None, edges: Array, heights: Array) -> Axes:
-    """In the colour of the next curve."""
-    ax = _axes(ax)
-    colour = _style(_labelled_lines(ax))["color"]
-    ax.stairs(heights, edges, fill=True, facecolor=(colour, 0.07), edgecolor=(colour, 0.6), linewidth=0.6)
-    return ax
+# The MISE curve
 
 
 def _against_k(ax: Axes, last: int, floor: float) -> None:
@@ -92,28 +187,37 @@ def _against_k(ax: Axes, last: int, floor: float) -> None:
     ax.locator_params(axis="x", integer=True)
 
 
-def mise(ax: Axes | None, table: pd.DataFrame, k: int, title: str) -> Axes:
-    ax, shown = _axes(ax), table.where(table > 0)
-    ax.plot(shown.mise, color=COLOURS[0], linewidth=2.2, label="MISE, pooled")
-    if shown.mise_classical.notna().any():
-        ax.plot(shown.mise_classical, color=COLOURS[1], linewidth=1.5, label="MISE, one sample alone")
+def _best_marked(ax: Axes, errors: pd.Series, label: str, **style: Any) -> None:
+    best = int(errors.idxmin())
+    ax.plot(errors, marker="o", markevery=[best - 1], label=f"{label}, best k = {best}", **style)
+
+
+def mise(ax: Axes | None, table: pd.DataFrame, title: str) -> Axes:
+    ax = axes(ax)
+    shown = table.where(table > 0)
+    _best_marked(ax, table.mise, "MISE, pooled", color=COLOURS[0], linewidth=2.2)
+    if table.mise_classical.notna().any():
+        _best_marked(ax, table.mise_classical, "MISE, the sample alone", color=COLOURS[1])
     ax.plot(shown.variance, color=COLOURS[0], linestyle="--", linewidth=1, label="variance, pooled")
-    ax.plot(shown.bias2, color="grey", linestyle=":", label="squared bias")
-    ax.plot(k, table.mise[k], "o", color="black", label=f"chosen k = {k}")
+    ax.plot(shown.bias2, color="grey", linestyle=":", label="squared bias of truncation")
+    if shown.tilt_bias2.notna().any():
+        ax.plot(shown.tilt_bias2, color=COLOURS[2], linestyle="-.", label="squared bias of the tilt")
     _against_k(ax, len(table), shown.mise.min() / 10)
     return _finish(ax, "truncation k", "estimated integrated squared error", title)
 
 
-def mise_by_basis(ax: Axes | None, curves: Sequence[tuple[str, pd.Series, int]], title: str) -> Axes:
-    ax = _axes(ax)
-    for index, (name, values, k) in enumerate(curves):
-        ax.plot(values.index, values, marker="o", markevery=[k - 1], label=f"{_text(name)}, k = {k}", **_style(index))
-    _against_k(ax, max(len(values) for _, values, _ in curves), 0)
-    return _finish(ax, "truncation k", "MISE, less the best basis's bias", title)
+def mise_by_basis(ax: Axes | None, curves: Mapping[str, pd.Series], title: str) -> Axes:
+    ax = axes(ax)
+    for index, (name, errors) in enumerate(curves.items()):
+        _best_marked(ax, errors, _text(name), **_style(index))
+    _against_k(ax, max(map(len, curves.values())), 0)
+    return _finish(ax, "truncation k", "estimated MISE", title)
 
 
 def coefficients(ax: Axes | None, table: pd.DataFrame, k: int, title: str) -> Axes:
-    ax, size, noise = _axes(ax), table.coef.abs(), table.se.where(table.se > 1e-9 * table.se.max())
+    ax = axes(ax)
+    size = table.coef.abs()
+    noise = table.se.where(table.se > 1e-9 * table.se.max())
     ax.plot(size.loc[:k], "o", color=COLOURS[0], label="kept")
     ax.plot(size.loc[k + 1 :], "o", color="grey", fillstyle="none", label="dropped")
     ax.plot(2 * noise, color=COLOURS[1], label="two standard errors")
@@ -121,59 +225,71 @@ def coefficients(ax: Axes | None, table: pd.DataFrame, k: int, title: str) -> Ax
     return _finish(ax, "index j", "|coefficient|", title)
 
 
+# Estimates
+
+
 def roc(
-    ax: Axes | None,
-    fitted: tuple[Array, Array],
-    band: Sequence[Array],
-    observed: tuple[Array, Array] | None,
-    title: str,
+    ax: Axes | None, fitted: pd.DataFrame, band: pd.DataFrame, own: pd.DataFrame | None, title: str
 ) -> Axes:
-    ax = _axes(ax)
+    ax = axes(ax)
     ax.plot([0, 1], [0, 1], color="lightgrey", linewidth=1)
-    if observed is not None:
-        ax.plot(*observed, color=COLOURS[1], linewidth=1, label="empirical")
-    ax.plot(*fitted, color=COLOURS[0], label="fitted")
-    ax.fill_between(band[0], band[1], band[2], color=COLOURS[0], alpha=0.2, linewidth=0)
+    if own is not None:
+        ax.plot(1 - own.specificity, own.sensitivity, color=COLOURS[1], lw=1, label="empirical")
+    ax.plot(1 - fitted.specificity, fitted.sensitivity, color=COLOURS[0], label="fitted")
+    _band(ax, band.index, band.lower, band.upper, COLOURS[0])
     ax.set(aspect="equal", xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
     return _finish(ax, "1 - specificity", "sensitivity", title)
 
 
-def cdfs(ax: Axes | None, curves: Sequence[tuple[str, Array, Array, Array]], name: str) -> Axes:
-    ax = _axes(ax)
-    for index, (label, y, fitted, own) in enumerate(curves):
-        ax.step(y, fitted, where="post", label=_text(label), **_style(index))
-        ax.step(y, own, where="post", color=_style(index)["color"], linewidth=3, alpha=0.3)
+def curves_with_bands(
+    ax: Axes | None, curves: Mapping[str, pd.DataFrame], x: str, y: str, title: str = "", first: int = 0
+) -> Axes:
+    """Each table has columns estimate, lower and upper. A line marks zero."""
+    ax = axes(ax)
+    ax.axhline(0, color="grey", linewidth=1)
+    for index, (label, table) in enumerate(curves.items(), first):
+        ax.plot(table.estimate, label=_text(label), **_style(index))
+        _band(ax, table.index, table.lower, table.upper, _style(index)["color"])
+    return _finish(ax, x, y, title)
+
+
+def survival(
+    ax: Axes | None, curves: Mapping[str, tuple[pd.DataFrame, pd.Series | None]], name: str
+) -> Axes:
+    """For each label, the fitted curve with its band, and the sample's own."""
+    ax = axes(ax)
+    for index, (label, (table, own)) in enumerate(curves.items()):
+        colour = _style(index)["color"]
+        ax.step(table.index, table.estimate, where="post", label=_text(label), **_style(index))
+        _band(ax, table.index, table.lower, table.upper, colour, step="post")
+        if own is not None:
+            ax.step(own.index, own, where="post", color=colour, linewidth=0.7, linestyle="--")
+    if any(own is not None for _, own in curves.values()):
+        ax.plot([], [], color="grey", linewidth=0.7, linestyle="--", label="each sample alone")
+    ax.set_ylim(0, 1.01)
+    return _finish(ax, name, "probability of a larger value")
+
+
+# Diagnostics
+
+
+def cdfs(ax: Axes | None, curves: Mapping[str, tuple[pd.Series, pd.Series]], name: str) -> Axes:
+    ax = axes(ax)
+    for index, (label, (fitted, own)) in enumerate(curves.items()):
+        ax.step(fitted.index, fitted, where="post", label=_text(label), **_style(index))
+        ax.step(own.index, own, where="post", color=_style(index)["color"], linewidth=3, alpha=0.3)
     return _finish(ax, name, "CDF", "Fitted (thin) and own-sample (pale) CDFs")
 
 
-def quantiles(ax: Axes | None, curves: Sequence[tuple[str, Array, Array]], name: str) -> Axes:
-    ax = _axes(ax)
-    for index, (label, fitted, own) in enumerate(curves):
-        ax.plot(
-            fitted,
-            own,
-            "os^D"[index // len(COLOURS) % 4],
-            markersize=3,
-            label=_text(label),
-            color=_style(index)["color"],
-        )
-    corner = float(curves[0][1][0])
-    ax.axline((corner, corner), slope=1, color="grey", linewidth=1)
-    return _finish(ax, f"fitted quantile of {name}", "own-sample quantile", "Quantiles")
-
-
-def log_ratios(
-    ax: Axes | None, curves: Sequence[tuple[int, str, Array, Array, Array]], name: str, reference: str
+def quantile_pairs(
+    ax: Axes | None, pairs: Mapping[str, tuple[Array, Array]], x: str, y: str, title: str
 ) -> Axes:
-    ax = _axes(ax)
-    ax.axhline(0, color="grey", linewidth=1)
-    for index, label, y, value, half in curves:
-        ax.plot(y, value, label=_text(label), **_style(index))
-        ax.fill_between(y, value - half, value + half, color=_style(index)["color"], alpha=0.2, linewidth=0)
-    return _finish(ax, name, f"log density ratio to {reference}", "Fitted tilts")
-
-
-def panels(count: int) -> list[Axes]:
-    import matplotlib.pyplot as plt
-
-    return list(plt.subplots(1, count, figsize=(4.4 * count, 3.8), layout="constrained", squeeze=False)[1][0])
+    """Points that should lie on the diagonal."""
+    ax = axes(ax)
+    for index, (label, (expected, observed)) in enumerate(pairs.items()):
+        marker = "os^D"[index // len(COLOURS) % 4]
+        colour = _style(index)["color"]
+        ax.plot(expected, observed, marker, markersize=3, label=_text(label), color=colour)
+    corner = float(next(iter(pairs.values()))[0][0])
+    ax.axline((corner, corner), slope=1, color="grey", linewidth=1)
+    return _finish(ax, x, y, title)

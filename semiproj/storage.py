@@ -1,134 +1,176 @@
-"""Results as plain data: dicts, lists, numbers, text, NumPy arrays and the user's own labels.
+"""Results as plain data: dicts, lists, numbers, text and NumPy arrays.
 
-A saved file names one thing in this package, `semiproj.results.restore`. Whatever changes here, every format
-below must go on loading: raise FORMAT, and convert the older states in `migrated`.
+A saved file names one thing in this package, `restore`. Whatever changes here, every format must go
+on loading: raise FORMAT, and convert the older states in `migrations`.
 """
 
 from __future__ import annotations
 
-import importlib
+import copyreg
 import pickle
-import sys
-from dataclasses import fields, replace
-from functools import reduce
-from types import FunctionType, ModuleType
+from dataclasses import fields, is_dataclass
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .design import Design
+from . import migrations, results
+from .data.coder import ArrayCoder, FormulaCoder
+from .data.design import Design
+from .data.model_data import ModelData
+from .data.namespace import ImportName
 from .exceptions import InputError
-from .observations import Observations, Recipe
-from .specification import ExponentialSpecification, Outline, Specification, deferred_terms, specify
-from .terms import NAMED, Terms
-from .tilts import Weight
+from .inference.coefficients import Coefficients
+from .inference.hypothesis_test import HypothesisTest
+from .model import DensityRatio
+from .results import DensityRatioResults
+from .results.options import FitOptions
+from .tilts import Weight, bind
+from .tilts.base import TiltLabels
 
-FORMAT = 1
-
-
-def migrated(state: dict[str, Any]) -> dict[str, Any]:
-    if state["format"] > FORMAT:
-        raise InputError(f"These results were saved in format {state['format']} by a later semiproj. Upgrade it.")
-    return state
-
-
-class _Later:
-    """A function of the user's, looked up by name when it is first needed."""
-
-    def __init__(self, module: str, name: str) -> None:
-        self.module, self.name, self.__name__ = module, name, name.rpartition(".")[2]
-
-    @property
-    def __wrapped__(self) -> Any:
-        try:
-            return reduce(getattr, self.name.split("."), importlib.import_module(self.module))
-        except (ImportError, AttributeError):
-            raise InputError(
-                f"This needs the function {self.name!r} of the module {self.module!r}, which saved results hold "
-                "only by name. Define or import it as it was, and call again."
-            ) from None
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.__wrapped__(*args, **kwargs)
+FORMAT = 2
+# The records that a file may hold, by the names that it knows them by.
+RECORDS = {
+    "array coder": ArrayCoder,
+    "coefficients": Coefficients,
+    "data": ModelData,
+    "design": Design,
+    "formula coder": FormulaCoder,
+    "import": ImportName,
+    "options": FitOptions,
+    "test": HypothesisTest,
+    "tilt labels": TiltLabels,
+    "weight": Weight,
+}
+RECORD_NAMES = {kind: name for name, kind in RECORDS.items()}
 
 
-def _pack(value: Any) -> tuple[Any, ...]:
-    """The user's code by name, and anything else as it is."""
-    if isinstance(value, ModuleType):
-        return "module", value.__name__
-    if isinstance(value, dict):
-        return "dict", [(key, _pack(item)) for key, item in value.items()]
-    if isinstance(value, _Later):
-        return "function", value.module, value.name
+def _pack_column(column: pd.Series | pd.Index) -> Any:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        categories = column.dtype.categories.tolist()
+        return {"codes": np.asarray(column.array.codes), "categories": categories, "ordered": column.dtype.ordered}
+    if isinstance(column.dtype, np.dtype) and column.dtype != object:
+        return column.to_numpy()
+    return column.to_numpy(object, na_value=None).tolist()
+
+
+def _unpack_column(packed: Any) -> pd.Series:
+    return pd.Series(pd.Categorical.from_codes(**packed) if isinstance(packed, dict) else packed)
+
+
+def _pack_foreign(value: Any) -> tuple[str, Any]:
+    """The user's code by name, and any other object of theirs as it is."""
     try:
         pickle.dumps(value)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise InputError(
-            f"Cannot save these results: they use {value!r}, and a lambda or a local function cannot be stored. Define "
-            "it with def at the top level, write the tilt as a formula, or call save(..., remove_data=True)."
+            f"Cannot save these results: they use {value!r}, and a lambda or a local function cannot "
+            "be stored. Define it with def at the top level, write the tilt as a formula, or call "
+            "save(..., remove_data=True)."
         ) from error
-    own = isinstance(value, FunctionType) and not hasattr(value, "__patsy_stateful_transform__")
-    return ("function", value.__module__, value.__qualname__) if own else ("value", value)
+    if isinstance(value, FunctionType):
+        return pack(ImportName(value.__module__, value.__qualname__))
+    return "object", value
 
 
-def _unpack(packed: tuple[Any, ...]) -> Any:
-    kind, *parts = packed
-    if kind == "dict":
-        return {key: _unpack(item) for key, item in parts[0]}
-    if kind == "module":
-        return sys.modules.get(parts[0]) or importlib.import_module(parts[0])
-    return _Later(*parts) if kind == "function" else parts[0]
+def pack(value: Any) -> Any:
+    """Scalars, lists and numeric arrays stay as they are. All else becomes (kind, contents)."""
+    if value is None or isinstance(value, str | int | float | np.generic):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return value
+    if isinstance(value, list):
+        return [pack(item) for item in value]
+    if isinstance(value, tuple):
+        return "tuple", pack(list(value))
+    if isinstance(value, dict):
+        return "dict", [[pack(key), pack(item)] for key, item in value.items()]
+    if is_dataclass(value) and type(value) in RECORD_NAMES:
+        contents = {field.name: getattr(value, field.name) for field in fields(value)}
+        contents.pop("frame", None)  # the user's whole table
+        return RECORD_NAMES[type(value)], pack(contents)
+    if isinstance(value, pd.Series):
+        return "series", pack([_pack_column(value), value.index])
+    if isinstance(value, pd.RangeIndex):
+        return "range", pack([value.start, value.stop, value.step, value.name])
+    if isinstance(value, pd.Index):
+        levels = [_pack_column(value.get_level_values(j)) for j in range(value.nlevels)]
+        return "index", pack([levels, list(value.names)])
+    if isinstance(value, pd.Timestamp):
+        return "timestamp", [value.isoformat(), value.tz and str(value.tz)]
+    if isinstance(value, pd.Timedelta):
+        return "timedelta", [value.isoformat()]
+    if isinstance(value, pd.Period):
+        return "period", [value.ordinal, value.freqstr]
+    if isinstance(value, pd.Interval):
+        return "interval", pack([value.left, value.right, value.closed])
+    return _pack_foreign(value)
 
 
-def _pack_column(column: pd.Series | pd.Index) -> dict[str, Any]:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return {"levels": column.dtype.categories.tolist(), "codes": np.asarray(column.array.codes)}
-    return {"values": column.to_numpy() if isinstance(column.dtype, np.dtype) else column.to_numpy(object)}
+def _index(levels: list[Any], names: list[Any]) -> pd.Index:
+    columns = [_unpack_column(level) for level in levels]
+    if len(columns) > 1:
+        return pd.MultiIndex.from_arrays(columns, names=names)
+    return pd.Index(columns[0], name=names[0], tupleize_cols=False)
 
 
-def _unpack_column(packed: dict[str, Any]) -> pd.Series:
-    if "codes" in packed:
-        return pd.Series(pd.Categorical.from_codes(packed["codes"], packed["levels"]))
-    return pd.Series(packed["values"]).infer_objects()
+BUILDERS = {
+    "tuple": lambda *items: items,
+    "dict": lambda *pairs: dict(pairs),
+    "series": lambda column, index: _unpack_column(column).set_axis(index),
+    "range": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
+    "index": _index,
+    "timestamp": lambda text, zone: pd.Timestamp(text, tz=zone),
+    "timedelta": pd.Timedelta,
+    "period": lambda ordinal, freq: pd.Period(ordinal=ordinal, freq=freq),
+    "interval": pd.Interval,
+}
 
 
-def unpack_outline(packed: dict[str, Any]) -> Outline:
-    return replace(Outline(**packed), design=Design(**packed["design"]))
+def unpack(packed: Any) -> Any:
+    if isinstance(packed, list):
+        return [unpack(item) for item in packed]
+    if not isinstance(packed, tuple):
+        return packed
+    kind, contents = packed
+    if kind == "object":
+        return contents
+    if kind in RECORDS:
+        return RECORDS[kind](**unpack(contents))
+    return BUILDERS[kind](*unpack(contents))  # type: ignore[operator]
 
 
-def pack_data(spec: Specification) -> dict[str, Any]:
-    given, recipe, index = spec.observations, spec.observations.recipe, spec.observations.index
-    packed: dict[str, Any] = {"y": given.y, "sample": given.sample, "freq": given.freq, "weight": given.weight}
-    if index is not None:
-        packed["index"] = [(name, _pack_column(index.get_level_values(j))) for j, name in enumerate(index.names)]
-    if recipe is not None:
-        columns = [(name, _pack_column(column)) for name, column in recipe.columns.items()]
-        packed["recipe"] = {"columns": columns, "namespace": _pack(recipe.namespace), "length": recipe.length}
-    if isinstance(spec, ExponentialSpecification):
-        named = isinstance(spec.tilt, str) and spec.tilt in NAMED
-        return packed | {
-            "tilt": _pack(spec.tilt),
-            "namespace": _pack(spec.namespace),
-            "terms": None if named else spec.values,
-        }
-    return packed | {"weight_function": _pack({field.name: getattr(spec.tilt, field.name) for field in fields(Weight)})}
+def _reduce(fitted: DensityRatioResults) -> tuple[Any, ...]:
+    tilt = fitted._tilt
+    contents = {
+        "data": tilt.data,
+        "tilt": tilt.arguments(),
+        "labels": tilt.labels,
+        "options": fitted._options,
+        "figures": fitted._figures(),
+        "use_t": fitted.use_t,
+    }
+    return restore, ({"format": FORMAT, "contents": pack(contents)},)
 
 
-def unpack_data(packed: dict[str, Any], outline: Outline) -> Specification:
-    index, recipe = None, None
-    if "index" in packed:
-        levels = [pd.Index(_unpack_column(column), name=name, tupleize_cols=False) for name, column in packed["index"]]
-        index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
-    if "recipe" in packed and outline.formula:
-        columns = {name: _unpack_column(column) for name, column in packed["recipe"]["columns"]}
-        recipe = Recipe(outline.formula, columns, _unpack(packed["recipe"]["namespace"]), packed["recipe"]["length"])
-    arrays = packed["y"], outline.responses, packed["sample"], outline.design, packed["freq"], packed["weight"]
-    given = Observations(*arrays, index, outline.dropped, recipe)
-    if "weight_function" in packed:
-        return specify(given, Weight(**_unpack(packed["weight_function"])), {})
-    tilt, namespace = _unpack(packed["tilt"]), _unpack(packed["namespace"])
-    if packed["terms"] is None:
-        return specify(given, tilt, namespace)
-    terms = Terms.plain(outline.terms, deferred_terms(tilt, given, namespace))
-    return ExponentialSpecification(given, tilt, namespace, (terms, packed["terms"]))
+def restore(state: dict[str, Any]) -> DensityRatioResults:
+    """Every saved file calls this function by name, so it must stay where it is."""
+    if state["format"] > FORMAT:
+        raise InputError(
+            f"These results were saved in format {state['format']} by a later semiproj. Upgrade it."
+        )
+    contents = migrations.from_format_1(state) if state["format"] == 1 else unpack(state["contents"])
+    tilt = bind(data=contents["data"], **contents["tilt"])
+    vars(tilt)["labels"] = contents["labels"]
+    model = DensityRatio.__new__(DensityRatio)
+    model._adopt(tilt)
+    fitted = DensityRatioResults(model, tilt, contents["options"], **contents["figures"])
+    fitted.use_t = contents["use_t"]
+    return fitted
+
+
+def register() -> None:
+    """Make results pickle as plain data. Doing so from here keeps imports going one way."""
+    copyreg.pickle(DensityRatioResults, _reduce)
+    vars(results)["restore"] = restore  # where files of format 1 look for it

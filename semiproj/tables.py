@@ -1,4 +1,4 @@
-"""Tables of text in four formats. Every cell is escaped, so a label cannot turn into markup or a formula."""
+"""Tables of text. statsmodels lays them out; here every cell is escaped, so a label stays text."""
 
 from __future__ import annotations
 
@@ -7,58 +7,86 @@ import html
 import io
 import re
 import textwrap
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from statsmodels.iolib import summary
 from statsmodels.iolib.table import SimpleTable
 
-LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-}
+LATEX = str.maketrans(
+    {char: "\\" + char for char in "&%#_{}"}
+    | {char: f"{{{char}}}" for char in "[]*"}
+    | {
+        "$": r"\${}",
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+LEAST_WIDTH = 78
 
 
 def number(value: float, digits: int = 4) -> str:
     """Significant digits, so that a tiny coefficient does not print as zero."""
     if np.isnan(value):
         return "-"
-    return f"{value:.0f}" if 10**digits <= abs(round(value, 1)) + 0.5 < 1e7 else f"{value:#.{digits}g}".rstrip(".")
+    if 10**digits <= abs(round(value, 1)) + 0.5 < 1e7:
+        return f"{value:.0f}"
+    return f"{value:#.{digits}g}".rstrip(".")
 
 
 def p_value(value: float) -> str:
-    return "-" if np.isnan(value) else f"{value:.3f}" if value >= 0.001 else f"{value:.1e}" if value else "<1e-300"
+    if np.isnan(value):
+        return "-"
+    if value >= 0.001:
+        return f"{value:.3f}"
+    return f"{value:.1e}" if value else "<1e-300"
 
 
-@dataclass(frozen=True)
-class Block:
+def coefficient_header(use_t: bool, alpha: float, first: str = "coef") -> list[str]:
+    letter = "t" if use_t else "z"
+    return ["", first, "std err", letter, f"P>|{letter}|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+
+
+def coefficient_row(name: str, figures: Sequence[float]) -> list[str]:
+    estimate, error, statistic, pvalue, lower, upper = figures
+    ratio = "-" if np.isnan(statistic) else f"{statistic:.3f}"
+    return [name, number(estimate), number(error), ratio, p_value(pvalue), number(lower), number(upper)]
+
+
+def text_table(rows: list[list[str]], header: list[str] | None = None) -> SimpleTable:
     """With no header, the columns are names and values in turn."""
+    aligns = "lr" * (len(rows[0]) // 2) if header is None else "l" + "r" * (len(header) - 1)
+    table = SimpleTable(rows, header, data_aligns=aligns, header_align="r")
+    if header is not None:
+        table[0][0].datatype = "stub"
+    return table
 
-    rows: list[list[str]]
-    header: list[str] | None = None
 
-    @property
-    def lines(self) -> list[list[str]]:
-        return self.rows if self.header is None else [self.header, *self.rows]
+def _escaped(table: SimpleTable, escape: Callable[[str], str]) -> SimpleTable:
+    cells = [[escape(str(cell)) for cell in row] for row in table.data]
+    return text_table(cells[1:], cells[0]) if table[0].datatype == "header" else text_table(cells)
 
-    @property
-    def aligns(self) -> str:
-        return "lr" * (len(self.rows[0]) // 2) if self.header is None else "l" + "r" * (len(self.header) - 1)
 
-    @property
-    def widths(self) -> list[int]:
-        return [max(map(len, column)) for column in zip(*self.lines, strict=True)]
+def _inert(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    is_number = re.fullmatch(r"-[\d.e+-]*|-inf", cell)
+    return "'" + cell if re.match(r"\s*[=+@-]", cell) and not is_number else cell
 
 
 class Summary(summary.Summary):
-    """A statsmodels summary: print it, show it in a notebook, or use `as_html`, `as_latex` or `as_csv`.
+    """A statsmodels summary: print it, show it in a notebook, or export it.
+
+    Attributes
+    ----------
+    title : str
+    tables : list of SimpleTable
+        What is printed, so changing them changes the output.
+    extra_txt : str
+        The notes, one to a line.
 
     Examples
     --------
@@ -66,64 +94,63 @@ class Summary(summary.Summary):
     'Density Ratio Model Results'
     """
 
-    def __init__(self, title: str, blocks: list[Block], notes: list[str]) -> None:
+    def __init__(self, title: str, tables: list[SimpleTable], notes: list[str]) -> None:
         super().__init__()
-        self._title, self._blocks, self._notes = title, [block for block in blocks if block.rows], notes
-        self.tables = [SimpleTable(block.lines) for block in self._blocks]
+        self.title = title
+        self.tables = tables
+        self.extra_txt = "\n".join(notes)
+
+    def add_extra_txt(self, etext: Sequence[str]) -> None:
+        """Add notes after the model's own, one for each string of `etext`."""
+        self.extra_txt = "\n".join([*self._notes, *etext])
 
     @property
-    def _all_notes(self) -> list[str]:
-        return self._notes + (self.extra_txt.splitlines() if self.extra_txt else [])
+    def _notes(self) -> list[str]:
+        return (self.extra_txt or "").splitlines()
 
     def as_text(self) -> str:
-        width = max(78, *(sum(block.widths) + 2 * (len(block.widths) - 1) for block in self._blocks))
-        lines = [self._title.center(width).rstrip(), "=" * width]
-        for block in self._blocks:
-            widths = block.widths
-            spare, extra = divmod(width - sum(widths) - 2 * (len(widths) - 1), block.aligns.count("r"))
-            widths = [size + spare * (align == "r") for size, align in zip(widths, block.aligns, strict=True)]
-            widths[1] += extra
-            pads = [str.ljust if align == "l" else str.rjust for align in block.aligns]
-            rows = [
-                "  ".join(pad(c, w) for pad, c, w in zip(pads, row, widths, strict=True)).rstrip()
-                for row in block.lines
-            ]
-            lines += [*rows[:1], *["-" * width] * (block.header is not None), *rows[1:], "=" * width]
-        return "\n".join(lines + [textwrap.fill(note, width) for note in self._all_notes])
+        """The summary as plain text."""
+        widths = [np.char.str_len(np.array(table.data, str)).max(0) for table in self.tables]
+        total = max([LEAST_WIDTH, *(each.sum() + 2 * len(each) - 2 for each in widths)])
+        lines = [self.title.center(total).rstrip()]
+        for table, own in zip(self.tables, widths, strict=True):
+            # Stretch every table to one width, by its columns of figures.
+            figures = np.arange(1, len(own), 1 if table[0].datatype == "header" else 2)
+            spare = total - own.sum() - 2 * len(own) + 2
+            own[figures] += spare // len(figures)
+            own[figures[0]] += spare % len(figures)
+            lines += table.as_text(colwidths=own.tolist(), colsep="  ", table_dec_below="").splitlines()
+        lines += ["=" * total, *(textwrap.fill(note, total) for note in self._notes)]
+        return "\n".join(line.rstrip() for line in lines)
 
     def as_html(self) -> str:
-        def row(cells: list[str], aligns: str, header: bool) -> str:
-            tags = [("th" if header or a == "l" else "td", "left" if a == "l" else "right") for a in aligns]
-            parts = (
-                f'<{t} style="text-align:{a}">{html.escape(c)}</{t}>' for (t, a), c in zip(tags, cells, strict=True)
-            )
-            return f"<tr>{''.join(parts)}</tr>"
-
-        parts = ['<div class="tex2jax_ignore mathjax_ignore">', f"<p><strong>{html.escape(self._title)}</strong></p>"]
-        for block in self._blocks:
-            rows = (row(cells, block.aligns, cells is block.header) for cells in block.lines)
-            parts += ['<table class="simpletable">', *rows, "</table>"]
-        return "\n".join([*parts, *(f"<p>{html.escape(note)}</p>" for note in self._all_notes), "</div>"])
+        """The summary as HTML."""
+        return "\n".join(
+            [
+                '<div class="tex2jax_ignore mathjax_ignore">',
+                f"<p><strong>{html.escape(self.title)}</strong></p>",
+                *(_escaped(table, html.escape).as_html() for table in self.tables),
+                *(f"<p>{html.escape(note)}</p>" for note in self._notes),
+                "</div>",
+            ]
+        )
 
     def as_latex(self) -> str:
-        """Needs the booktabs package, as statsmodels' tables do."""
-        escape = str.maketrans(LATEX)
-        parts = [r"\begin{center}", rf"\textbf{{{self._title.translate(escape)}}}"]
-        for block in self._blocks:
-            rows = [" & ".join(cell.translate(escape) for cell in row) + r" \\" for row in block.lines]
-            rows[1:1] = [r"\midrule"] * (block.header is not None)
-            parts += ["", rf"\begin{{tabular}}{{{block.aligns}}}", r"\toprule", *rows, r"\bottomrule", r"\end{tabular}"]
-        return "\n".join([*parts, r"\end{center}", *("\n" + note.translate(escape) for note in self._all_notes)])
+        """The summary as LaTeX. It needs the booktabs package, as statsmodels' tables do."""
+
+        def escape(text: str) -> str:
+            return text.translate(LATEX)
+
+        tables = (_escaped(t, escape).as_latex_tabular(False, replacements={}) for t in self.tables)
+        body = [r"\begin{center}", rf"\textbf{{{escape(self.title)}}}", *tables, r"\end{center}"]
+        return "\n\n".join([*body, *map(escape, self._notes)])
 
     def as_csv(self) -> str:
-        def inert(cell: str) -> str:  # a spreadsheet would run it
-            return "'" + cell if re.match(r"\s*[=+@-]", cell) and not re.fullmatch(r"-[\d.e+-]*|-inf", cell) else cell
-
-        rows = [[self._title], *(row for block in self._blocks for row in [[], *block.lines]), []]
+        """The summary as comma-separated values."""
+        rows = [[self.title], *(row for table in self.tables for row in [[], *table.data]), []]
+        rows += [[note] for note in self._notes]
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(
-            map(inert, row) for row in rows + [[n] for n in self._all_notes]
-        )
+        csv.writer(text, lineterminator="\n").writerows([_inert(str(c)) for c in row] for row in rows)
         return text.getvalue()
 
     def __repr__(self) -> str:

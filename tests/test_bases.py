@@ -4,16 +4,13 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 from semiproj import bases
-from semiproj.density.warps import OnPoints, Warp, Warped, span
+from semiproj.density.fitted_bases import OnPoints, span
 
 BASES = [
     *(kind(-1, 3) for kind in (bases.Cosine, bases.Fourier, bases.Legendre, bases.Haar)),
     bases.Hermite(2, 0.5),
     bases.Laguerre(1, 2),
     bases.Laguerre(0, 0.5, 3),
-    Warped(bases.Hermite(0, 0.2), Warp("log", 1, -2)),
-    Warped(bases.Hermite(0, 0.3), Warp("logit", 0, 3)),
-    Warped(bases.Cosine(-1, 2), Warp("asinh", 1, 2)),
 ]
 
 
@@ -47,3 +44,8 @@ def test_orthonormal_on_points():
     points = np.array([0, 1, 2, 5, 9.0])
     table = OnPoints(bases.Legendre(-0.5, 4.5), points)(points, 5)
     assert_allclose(table.T @ table, np.eye(5), atol=1e-12)
+
+
+def test_pilot_shaped_basis_is_orthonormal(res):
+    basis = res.density("b", method="projection").basis
+    assert_allclose(gram(basis, 8, 512), np.eye(8), atol=2e-3)

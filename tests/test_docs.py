@@ -4,6 +4,7 @@ import doctest
 import importlib
 import inspect
 import pkgutil
+import re
 from pathlib import Path
 
 import numpy as np
@@ -30,8 +31,24 @@ def test_pages(page, tmp_path, monkeypatch):
     assert not doctest.testfile(str(page), module_relative=False, optionflags=FLAGS, encoding="utf-8").failed
 
 
-def test_public_names_have_examples():
+def public_objects():
     modules = [semiproj, semiproj.bases, semiproj.tilts, semiproj.datasets]
-    public = [getattr(module, name) for module in modules for name in module.__all__]
-    public += [m for name, m in vars(semiproj.DensityRatioResults).items() if inspect.isfunction(m) and name[0] != "_"]
-    assert [each for each in public if not inspect.ismodule(each) and ">>>" not in (each.__doc__ or "")] == []
+    for module in modules:
+        for each in (getattr(module, name) for name in module.__all__):
+            if not inspect.ismodule(each):
+                yield each
+            for name, method in inspect.getmembers(each, callable) if inspect.isclass(each) else ():
+                if name[0] != "_" and getattr(method, "__module__", "").startswith("semiproj"):
+                    yield method
+
+
+@pytest.mark.parametrize("each", dict.fromkeys(public_objects()), ids=lambda each: each.__qualname__)
+def test_public_names_document_their_arguments_result_and_use(each):
+    text = inspect.getdoc(each) or ""
+    assert ">>>" in text
+    if not inspect.isclass(each):
+        signature = inspect.signature(each)
+        described = text.partition("Parameters\n")[2].partition("Returns\n")[0]
+        heads = " ".join(line for line in described.splitlines() if line[:1].strip())
+        assert set(signature.parameters) - {"self"} <= set(re.findall(r"\w+", heads))
+        assert "Returns\n" in text or signature.return_annotation == "None"

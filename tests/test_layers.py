@@ -1,6 +1,8 @@
-"""Imports go one way."""
+"""Imports go one way, wherever in a file they stand."""
 
 import ast
+import graphlib
+from importlib.util import resolve_name
 from pathlib import Path
 
 import semiproj
@@ -8,25 +10,41 @@ import semiproj
 ROOT = Path(semiproj.__file__).parent
 # A module may import those before it, and the other modules of its own subpackage.
 ORDER = """
-    exceptions plots tables datasets bases tilts likelihood columns inference density design formula terms
-    weight_functions observations specification fitting analysis term_tests wald summary pictures storage
-    results model comparison __init__
+    exceptions blocks plots tables datasets bases likelihood data tilts inference density results
+    model comparison migrations storage
 """.split()  # noqa: SIM905
 
 
-def imports(path):
-    """The modules that a file loads when it is imported."""
-    for node in ast.parse(path.read_text(encoding="utf-8")).body:
-        if isinstance(node, ast.ImportFrom) and node.level == len(path.relative_to(ROOT).parts):
-            yield from [node.module] if node.module else (alias.name for alias in node.names)
-        elif isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
-            yield from [node.module] if isinstance(node, ast.ImportFrom) else (alias.name for alias in node.names)
+def module_name(path):
+    return ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__")
 
 
-def test_imports_go_one_way():
-    for path in ROOT.rglob("*.py"):
-        own = path.relative_to(ROOT).parts[0].removesuffix(".py")
-        used = {name.split(".")[0] for name in imports(path)}
-        assert not used & set(ORDER[ORDER.index(own) + 1 :]), path
-        assert "patsy" not in used or own == "formula", path
-        assert "pandas" not in used or own != "likelihood", path
+MODULES = {module_name(path): path for path in ROOT.rglob("*.py")}
+
+
+def imports(name):
+    path = MODULES[name]
+    package = name if path.stem == "__init__" else name.rpartition(".")[0]
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            source = resolve_name("." * node.level + (node.module or ""), package)
+            for alias in node.names:
+                yield f"{source}.{alias.name}" if f"{source}.{alias.name}" in MODULES else source
+
+
+def test_there_is_no_cycle():
+    graph = {name: set(imports(name)) & set(MODULES) for name in MODULES}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
+
+
+def test_each_layer_uses_only_those_below_it():
+    for name in set(MODULES) - {"semiproj"}:
+        own = name.split(".")[1]
+        used = set(imports(name))
+        layers = {each.split(".")[1] for each in used if each.startswith("semiproj.")}
+        assert "semiproj" not in used and layers <= set(ORDER[: ORDER.index(own) + 1]), name
+        libraries = {each.split(".")[0] for each in used}
+        assert "patsy" not in libraries or own == "data", name
+        assert "pandas" not in libraries or own != "likelihood", name

@@ -5,7 +5,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from statsmodels.tools.numdiff import approx_fprime
 
-from semiproj import ConvergenceWarning, DensityRatio, InputError, tilts
+from semiproj import ConvergenceWarning, DensityRatio, InputError, compare_tilts, tilts
 from tests.helpers import fit
 
 
@@ -44,7 +44,8 @@ def test_invariance_to_order_reference_and_units(res, data, seed):
     rng = np.random.default_rng(seed)
     scale, shift = 10.0 ** rng.integers(-6, 7) * rng.choice([-1, 1]), rng.choice([0, 2000, 1e6])
     changed = data.assign(y=(data.y + shift) * scale).sample(frac=1, random_state=seed)
-    other = fit(changed, f"y ~ C(group, {rng.choice(['Sum', 'Helmert', 'Poly', 'Treatment(2)'])})")
+    coding = rng.choice(["Sum", "Helmert", "Poly", "Treatment('c')"])
+    other = fit(changed, f"y ~ C(group, {coding})")
     assert_allclose(
         [other.llr, other.llr_pvalue, other.test_fit().pvalue],
         [res.llr, res.llr_pvalue, res.test_fit().pvalue],
@@ -53,6 +54,8 @@ def test_invariance_to_order_reference_and_units(res, data, seed):
     assert_allclose(other.wald_test_terms().statistic, res.wald_test_terms().statistic, rtol=1e-5)
     assert_allclose(other.masses.sort_index(), res.masses, rtol=1e-5)
     y = np.linspace(3, 8, 9)
+    below = other.cdf("b", (y + shift) * scale).value
+    assert_allclose(below if scale > 0 else 1 - below, res.cdf("b", y).value, atol=1e-4)
     assert_allclose(
         other.density("b", "hermite", 6)((y + shift) * scale) * abs(scale), res.density("b", "hermite", 6)(y), rtol=1e-4
     )
@@ -119,3 +122,26 @@ def test_firth_on_a_table_adds_half_to_each_cell():
 def test_bad_options_are_refused(res, options):
     with pytest.raises(InputError):
         res.model.fit(**options)
+
+
+def test_a_subclass_gets_its_constructor_called(data):
+    class Labelled(DensityRatio):
+        def __init__(self, endog, exog, study="", **options):
+            super().__init__(endog, exog, **options)
+            self.study = study
+
+    res = Labelled.from_formula("y ~ C(group)", data, study="pilot").fit()
+    assert_allclose(res.params, fit(data).params)
+    assert res.bootstrap(lambda r: r.model.study == "pilot", n_resamples=2).replicates.all(axis=None)
+    res.remove_data()
+    assert isinstance(res.model, Labelled) and not hasattr(res, "masses")
+
+
+def test_two_part_coefficient_of_zero_has_no_units(data):
+    data["y"] *= data.index % np.where(data.group == "a", 2, 5) > 0
+    dollars, thousands = (fit(data.assign(y=data.y / unit), tilt="two-part") for unit in (1, 1000))
+    assert_allclose(dollars.params[::3], thousands.params[::3], rtol=1e-6)
+    typical = np.exp(np.log(data.y[data.y > 0]).mean())
+    zero, other = dollars.ratio("b", [0, typical], pooling="full").value
+    assert dollars.params.iloc[0] == pytest.approx(np.log(zero / other))
+    assert "two-part" in compare_tilts("y ~ C(group)", data).index

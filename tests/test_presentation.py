@@ -6,10 +6,13 @@ import sys
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from scipy import stats
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.base.wrapper import ResultsWrapper
 from statsmodels.iolib.summary2 import summary_col
+from statsmodels.iolib.summary import summary_params
 
+from semiproj import DensityRatio
 from tests.helpers import fit
 
 ODD = {"a": "=1+1", "b": "<b>x</b>", "c": "é, $5% a_b$ \\x"}
@@ -19,7 +22,7 @@ def test_labels_stay_text(data):
     res = fit(data.replace(ODD))
     summary = res.summary()
     assert "<b>" not in summary.as_html() and "&lt;b&gt;x" in summary.as_html()
-    assert r"\$5\% a\_b\$ \textbackslash{}x" in summary.as_latex() and "<" not in summary.as_latex()
+    assert r"\${}5\% a\_b\${} \textbackslash{}x" in summary.as_latex() and "<" not in summary.as_latex()
     cells = [cell for row in csv.reader(io.StringIO(summary.as_csv())) for cell in row]
     assert ODD["c"] in cells and not any(cell.startswith("=") for cell in cells)
     assert res.t_test(f"{res.params.index[-1]} = 0").effect == res.params.iloc[-1]
@@ -43,7 +46,7 @@ def test_statsmodels_tools_accept_the_results(res, data):
 
 def test_plots_draw_on_the_given_axes_with_labels(res):
     curve = res.mise("a")
-    kinds = [lambda ax, kind=kind: res.plot_diagnostics(kind, ax=ax) for kind in ("cdf", "quantile", "ratio")]
+    kinds = [lambda ax, kind=kind: res.plot_diagnostics(kind, ax=ax) for kind in ("cdf", "quantile", "ratio", "residuals")]
     for draw in [
         res.density("a").plot,
         res.plot_densities,
@@ -51,6 +54,8 @@ def test_plots_draw_on_the_given_axes_with_labels(res):
         curve.plot_bases,
         curve.plot_coefficients,
         res.roc("c", "a").plot,
+        res.plot_survival,
+        lambda ax: res.plot_effects("group", ax=ax),
         *kinds,
     ]:
         ax = plt.subplots()[1]
@@ -87,3 +92,46 @@ def test_reprs_are_readable(res):
 def test_import_is_light():
     code = "import semiproj, sys; print([m for m in ('matplotlib', 'statsmodels.api') if m in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_summary_leads_with_terms_and_differences(data):
+    res = fit(data, "y ~ C(group) + x")
+    _, terms, differences, coefficients = res.summary().tables
+    assert [row[0] for row in terms.data[1:]] == ["C(group)", "x"]
+    assert float(terms.data[2][3]) == pytest.approx(res.anova().pvalue["x"], abs=5e-4)
+    effect = res.effects("group").loc["c", "mean difference"]
+    assert differences.data[2][:3] == ["group: c - a", f"{effect.estimate:#.4g}", f"{effect.se:#.4g}"]
+    joint = res.wald_test(np.eye(6)[4:]).pvalue
+    assert float(coefficients.data[5][-1]) == pytest.approx(joint, abs=5e-4)
+    assert len(str(fit(data).summary()).splitlines()) <= 40
+
+
+def test_the_summarys_tables_are_what_prints(res):
+    summary = res.summary()
+    del summary.tables[-1]
+    summary.tables[0][0][1].data = "<renamed>"
+    assert "<renamed>" in summary.as_text() and "(reference)" not in summary.as_text()
+    assert "&lt;renamed&gt;" in summary.as_html() and "<renamed>" in summary.as_csv()
+
+
+def test_neighbours_arguments_work_as_their_docs_say(res):
+    assert "C(group)[T.c]:y" in str(summary_params(res))
+    assert res.wald_test(np.eye(4), scalar=False).statistic.shape == (1, 1)
+    assert res.wald_test_terms(scalar=False).table.statistic.iloc[0].shape == (1, 1)
+    pairs = res.t_test_pairwise("C(group)", "simes-hochberg", factor_labels=np.array(list("xyz")))
+    assert pairs.result_frame.index[0] == "y-x:y"
+    np.testing.assert_array_equal(np.asarray(res.mean()), res.mean().value)
+    assert res.density("a").plot(label=None).get_legend() is None
+    student = res.model.fit(use_t=True)
+    np.testing.assert_allclose(student.pvalues, 2 * stats.t.sf(res.tvalues.abs(), res.df_resid))
+    assert "P>|t|" in str(student.summary().tables[3])
+
+
+def test_many_samples_get_panels_and_skewed_ones_a_log_axis():
+    group = np.arange(1400) % 7
+    res = DensityRatio(np.random.default_rng(0).lognormal(group / 7, 1.5), group).fit()
+    ax = res.plot_densities()
+    assert len(ax.figure.axes) == 7 and ax.get_xscale() == "log"
+    x, height = ax.lines[0].get_data()
+    assert np.trapezoid(height, np.log10(x)) == pytest.approx(1, abs=0.02)
+    assert res.plot_densities([0], log=False).get_xscale() == "linear"

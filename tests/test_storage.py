@@ -22,12 +22,13 @@ MODELS = {
     "clusters": {"tilt": np.sqrt, "cov_type": "cluster", "cov_kwds": {"groups": "school"}},
     "known weight": {"tilt": Weight(np.sqrt)},
     "firth": {"penalty": "firth"},
+    "censored": {"formula": "Surv(y, (y < 7) & (z < 1)) ~ C(group)"},
 }
 
 
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_round_trip(data, model, tmp_path):
-    res = fit(data.set_index(["sex", "z"]).astype({"group": "category"}), **model)
+    res = fit(data.set_index(["sex", "z"], drop=False).astype({"group": "category"}), **model)
     res.save(tmp_path / "res.pkl")
     l = {"group": "b", "x": 0.5}
     for twin in (
@@ -48,9 +49,35 @@ def test_models_and_estimates_pickle(data):
         assert repr(pickle.loads(pickle.dumps(each))) == repr(each)
 
 
-def test_file_names_nothing_of_ours_but_restore(res):
-    texts = [arg for _, arg, _ in pickletools.genops(pickle.dumps(res)) if isinstance(arg, str)]
-    assert [text for text in texts if text.startswith(("semiproj", "patsy", "statsmodels"))] == ["semiproj.results"]
+DAYS = pd.to_datetime(["2020-01-01", "2020-02-01", "2020-03-01"])
+LABELS = {
+    "text": list("abc"),
+    "dates": DAYS,
+    "zoned dates": DAYS.tz_localize("Europe/Paris"),
+    "periods": DAYS.to_period("M"),
+    "durations": DAYS - DAYS[0],
+    "intervals": pd.interval_range(0, 3),
+}
+
+
+@pytest.mark.parametrize("labels", LABELS.values(), ids=LABELS)
+def test_file_names_nothing_but_restore_and_numpy(data, labels):
+    data["group"] = pd.Index(labels)[pd.factorize(data.group)[0]]
+    res = fit(data.set_index("group", drop=False))
+    content = pickle.dumps(res)
+    texts = [arg for _, arg, _ in pickletools.genops(content) if isinstance(arg, str)]
+    packages = ("semiproj", "patsy", "statsmodels", "pandas", "scipy")
+    assert [text for text in texts if text.startswith(packages)] == ["semiproj.storage"]
+    twin = pickle.loads(content)
+    assert twin.samples == res.samples and twin.masses.index.equals(res.masses.index)
+    assert_allclose(twin.predict(data), res.predict(data))
+
+
+def test_saves_after_importing_from_patsy(data):
+    from patsy import bs as spline  # noqa: F401
+
+    res = fit(data, tilt="spline(y, df=4)")
+    assert pickle.loads(pickle.dumps(res)).ratio("b", 5.0).value == res.ratio("b", 5.0).value
 
 
 def test_remove_data(res, data):
@@ -90,12 +117,29 @@ def test_users_function_is_not_needed_in_a_new_process(tmp_path):
         semiproj.load(tmp_path / "res.pkl").ratio("male", 65.0)
 
 
+SAVED = Path(__file__).parent / "reference" / "saved"
+
+
 def test_format_1_still_loads():
-    res = semiproj.load(Path(__file__).parent / "reference" / "saved" / "format_1.pkl")
+    res = semiproj.load(SAVED / "format_1.pkl")
     fresh = fit(semiproj.datasets.load_penguins(), "body_mass_g ~ C(sex) + C(island)", tilt="y + np.log(y)")
     assert_allclose([res.params, res.bse], [fresh.params, fresh.bse], rtol=1e-6)
     assert_allclose(res.masses, fresh.masses, rtol=1e-6)
-    assert_allclose(
-        res.ratio({"sex": "male", "island": "Dream"}, 4000).value, fresh.ratio(("male", "Dream"), 4000).value, rtol=1e-6
-    )
-    assert "Torgersen" in str(res.summary())
+    ratios = (each.ratio({"sex": "male", "island": "Dream"}, 4000).value for each in (res, fresh))
+    assert_allclose(*ratios, rtol=1e-6)
+    assert_allclose(res.effects("sex"), fresh.effects("sex"), rtol=1e-5)
+    assert str(res.summary()) == str(fresh.summary())
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_kind_of_saved_result_opens_with_the_figures_it_was_saved_with(version):
+    for name, case in pickle.loads((SAVED / f"kinds_{version}.pkl").read_bytes()).items():
+        for res in (case["results"], pickle.loads(pickle.dumps(case["results"]))):
+            assert "Homogeneity" in str(res.summary())
+            assert_allclose(res.params, case["params"], err_msg=name)
+            assert_allclose(res.bse, case["bse"], err_msg=name)
+            assert_allclose(res.theta, case["theta"], err_msg=name)
+            if "cdf" in case:
+                cdf = res.cdf(case["l"], case["y"], pooling="full").value
+                assert_allclose(cdf, case["cdf"], rtol=1e-6, err_msg=name)
+                assert_allclose(res.model.loglike(res.params), res.llf, rtol=1e-8, err_msg=name)

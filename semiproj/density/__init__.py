@@ -1,1 +1,1 @@
-"""Density estimates from the fitted masses."""
+"""Density estimates: the paper's projection and its MISE curve, the log-series and the kernel."""

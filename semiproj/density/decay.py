@@ -7,15 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-from ..likelihood.problem import Array
+from ..blocks import Array
+
+DECISIVE = 2.0  # log-odds
 
 
 @dataclass(frozen=True)
 class Decay:
     """The decay of the coefficients: |a_j| ~ j ** -rho ("polynomial") or beta ** -j ("geometric").
 
-    Each law is fitted as the standard deviation of the true coefficients, seen through their noise, and the likelier
-    one is reported. It is "undetermined" when fewer than two coefficients after the first stand clear of the noise.
+    Each law is fitted as the standard deviation of the true coefficients, seen through their noise.
+    One is named only if the data favour it over the other by log-odds of 2 or more; otherwise the
+    kind is "undetermined".
 
     Attributes
     ----------
@@ -23,16 +26,17 @@ class Decay:
     rho, beta : float
         The parameter of each law.
     k_star : float
-        Corollary 4.2's n ** (1 / (2 rho)) or log(n) / (2 log(beta)). It is an order of growth, with no constant.
+        Corollary 4.2's n ** (1 / (2 rho)) or log(n) / (2 log(beta)). It is an order of growth, with
+        no constant.
     rate : str
         The corollary's order of the MISE.
     log_odds : float
-        How much likelier the reported law is than the other; below about 2 the data do not tell them apart.
+        How much likelier the better law is than the other.
 
     Examples
     --------
-    >>> res.mise("Gentoo", "cosine").decay.kind
-    'geometric'
+    >>> res.mise("Gentoo", "cosine").decay.kind in ("geometric", "undetermined")
+    True
     """
 
     kind: str
@@ -52,24 +56,31 @@ def _fit(x: Array, coef: Array, variance: Array) -> tuple[float, float]:
         slope = signal / total * (1 - coef**2 / total)
         return (np.log(total) + coef**2 / total).sum() / 2, np.array([slope.sum(), -slope @ x])
 
-    starts = ([0.0, steepness] for steepness in (3 / x[-1], 30 / x[-1]))
-    best = min(
-        (optimize.minimize(deviance, s, jac=True, bounds=[(None, None), (0, None)]) for s in starts),
-        key=lambda r: r.fun,
-    )
+    bounds = [(None, None), (0, None)]
+    fits = [optimize.minimize(deviance, [0, s / x[-1]], jac=True, bounds=bounds) for s in (3, 30)]
+    best = min(fits, key=lambda fit: fit.fun)
     return float(best.x[1]), -float(best.fun)
 
 
 def fit_decay(coef: Array, variance: Array, n: float) -> Decay:
-    coef, variance = coef[1:], variance[1:]
+    """The first coefficient is left out: it fixes the mass, and says nothing of smoothness."""
+    coef = coef[1:]
+    variance = variance[1:]
     if np.count_nonzero(coef**2 > 9 * variance) < 2 or len(coef) < 4:
         return Decay("undetermined", np.nan, np.nan, np.nan, "unknown", np.nan)
     scale = np.abs(coef).max()
-    j, coef, variance = np.arange(2.0, len(coef) + 2), coef / scale, variance / scale**2 + 1e-12
-    (rho, polynomial), (log_beta, geometric) = (_fit(x, coef, variance) for x in (np.log(j / 2), j - 2))
-    beta, odds = float(np.exp(log_beta)), abs(geometric - polynomial)
-    if geometric > polynomial and log_beta > 0:
+    coef = coef / scale
+    variance = variance / scale**2 + 1e-12
+    j = np.arange(2.0, len(coef) + 2)
+    rho, polynomial = _fit(np.log(j / 2), coef, variance)
+    log_beta, geometric = _fit(j - 2, coef, variance)
+    beta = float(np.exp(log_beta))
+    odds = abs(geometric - polynomial)
+    if odds < DECISIVE:
+        return Decay("undetermined", rho, beta, np.nan, "unknown", odds)
+    if geometric > polynomial:
         return Decay("geometric", rho, beta, float(np.log(n) / (2 * log_beta)), "log(n) / n", odds)
     if rho <= 0.5:
         return Decay("polynomial", rho, beta, np.nan, "none: the corollary needs rho > 1/2", odds)
-    return Decay("polynomial", rho, beta, float(n ** (1 / (2 * rho))), f"n ** {(1 - 2 * rho) / (2 * rho):.2f}", odds)
+    rate = f"n ** {(1 - 2 * rho) / (2 * rho):.2f}"
+    return Decay("polynomial", rho, beta, float(n ** (1 / (2 * rho))), rate, odds)

@@ -10,35 +10,40 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .. import plots
+from ..blocks import Array, chunks
 from ..exceptions import InputError, check_choice
 from ..inference.coefficients import critical_value
+from ..inference.influence import simultaneous_widening
 from ..inference.resampling import Seed
-from ..likelihood.problem import Array, chunks
 from .curves import Curve, nearest_density
+from .support import Support
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 class Density:
-    """An estimated density, or probability mass function. Call it on any array.
+    """An estimated density or probability mass function, used like a frozen SciPy distribution.
+
+    Calling it is the same as `pdf`.
 
     Attributes
     ----------
     basis, k, coef
-        The series: ``k`` counts its terms, the first included. For the automatic average these describe its leading
-        member, and `components` lists them all. None for the log-series and the kernel.
+        Of a projection: ``k`` counts its terms, the first included. Otherwise None.
     bandwidth : float or None
+        Of a kernel estimate.
     components : DataFrame
         What was averaged, with the weights.
     pooling : float
-        The weight on the estimate from all the data: 1 is the paper's estimator and 0 the classical one.
+        The weight of the tilt: 1 is the paper's estimator, and 0 the sample's own shape.
     support : tuple
         The curve is zero outside it.
     discrete : bool
-        If True, calling gives probabilities.
+        If True, `pdf` gives probabilities.
     atoms : Series
-        Point masses: all of a discrete law, or spikes beside the curve, whose own mass is the rest.
+        Point masses: all of a discrete law, or the spikes beside the curve, whose own mass is the
+        rest. The mass beyond a censoring limit is an atom at that limit.
 
     Examples
     --------
@@ -48,150 +53,338 @@ class Density:
     """
 
     def __init__(
-        self, parts: list[tuple[float, Curve]], pooling: float, nonnegative: bool, label: str, name: str
+        self,
+        curve: Curve,
+        support: Support,
+        nonnegative: bool,
+        df: float,
+        label: str,
+        name: str,
+        categories: list[Any],
+        censored_regions: dict[float, str],
     ) -> None:
-        self._parts, self._nonnegative, self._label, self._name = parts, nonnegative, label, name
-        self._leader = leader = max(parts, key=lambda part: part[0])[1]
-        domain = leader.evidence.domain
-        self.pooling, self.discrete, self.bandwidth = pooling, domain.points is not None, leader.bandwidth
-        self.basis, self.coef = leader.basis, leader.coef
-        if leader.coef is not None and all(curve.basis is leader.basis for _, curve in parts):
-            series = [share * np.asarray(curve.coef) for share, curve in parts]
-            self.coef = np.sum([np.pad(coef, (0, max(map(len, series)) - len(coef))) for coef in series], axis=0)
-        self.k = None if self.coef is None else len(self.coef)
-
-        self._nodes = np.unique(np.concatenate([curve.nodes for _, curve in parts]))
-        self.support = float(self._nodes[0]), float(self._nodes[-1])
-        if domain.given or (leader.basis is not None and not leader.components):
-            low, high = (domain.low, domain.high) if leader.basis is None or leader.components else leader.basis.support
-            self.support = max(low, domain.low), min(high, domain.high)
-        laws = [(share, curve.evidence.values, curve.evidence.law.masses) for share, curve in parts]
-        spikes = {at: sum(share * masses[values == at].sum() for share, values, masses in laws) for at in domain.spikes}
-        self._spikes = pd.Series(spikes, dtype=float)
-
-    def _raw(self, y: Array) -> Array:
-        return np.asarray(sum(share * curve.function(y) for share, curve in self._parts))
+        self._curve = curve
+        self._support = support
+        self._nonnegative = nonnegative
+        self._df = df
+        self._label = label
+        self._name = name
+        self._categories = categories
+        self._regions = {at: sign for at, sign in censored_regions.items() if at in curve.spikes}
+        self._nodes = curve.nodes if support.points is None else support.points
+        self.pooling = curve.pooling
+        self.discrete = support.discrete
+        self.bandwidth = curve.bandwidth
+        self.basis = curve.basis
+        self.coef = curve.coef
+        self.k = None if curve.coef is None else len(curve.coef)
+        low, high = self._nodes[[0, -1]]
+        if curve.basis is not None and not curve.positive:
+            low, high = curve.basis.support
+        self.support = float(max(low, support.low)), float(min(high, support.high))
 
     @cached_property
     def _cells(self) -> tuple[Array, float, float]:
-        """The true density's mass in each cell between nodes (or on each point), and the cut and factor behind it."""
+        """The curve's mass between nodes or on points, and the cut and factor that normalise it."""
         nodes = self._nodes
         widths = np.ones(len(nodes)) if self.discrete else np.diff(nodes)
-        heights = self._raw(nodes if self.discrete else nodes[:-1] + widths / 2)
-        mass = max(1 - self._spikes.sum(), 0)
-        if self._leader.basis is None:  # positive already, and it must stay so
-            cut, factor = 0.0, mass / (heights @ widths)
+        heights = self._curve.function(nodes if self.discrete else nodes[:-1] + widths / 2)
+        mass = max(1 - sum(self._curve.spikes.values()), 0)
+        if mass < 1e-9:
+            return 0 * widths, 0.0, 0.0
+        if self._curve.positive:
+            cut, factor = 0.0, mass / (np.maximum(heights, 0) @ widths)
         else:
             cut, factor = nearest_density(heights, widths, mass)
-        if mass > 1e-9 and not factor:
-            raise InputError("The series is nowhere positive: the basis misses the data. Check its location and scale.")
+        if not factor:
+            raise InputError(
+                "The series is nowhere positive: the basis misses the data. Check its location "
+                "and scale."
+            )
         return factor * np.maximum(heights - cut, 0) * widths, cut, factor
 
-    def __call__(self, y: ArrayLike) -> Any:
-        """The density at each y: of the continuous part if there are spikes, and the probability if discrete."""
+    def pdf(self, y: ArrayLike) -> Any:
+        """The density: of the continuous part if there are spikes, and the probability if discrete.
+
+        Parameters
+        ----------
+        y : array_like
+
+        Returns
+        -------
+        float or ndarray
+
+        Examples
+        --------
+        >>> round(float(res.density("Gentoo").pdf(215)), 2)
+        0.06
+        """
         at = np.asarray(y, float)
-        inside = np.isin(at, self._nodes) if self.discrete else (at >= self.support[0]) & (at <= self.support[1])
-        inside &= np.isfinite(at)
-        heights, raw = np.where(np.isnan(at), np.nan, 0.0), self._raw(at[inside])
-        heights[inside] = self._cells[2] * np.maximum(raw - self._cells[1], 0) if self._nonnegative else raw
+        inside = (at >= self.support[0]) & (at <= self.support[1]) & np.isfinite(at)
+        if self.discrete:
+            inside &= np.isin(at, self._nodes)
+        heights = np.where(np.isnan(at), np.nan, 0.0)
+        raw = self._curve.function(at[inside])
+        if self._nonnegative:
+            _, cut, factor = self._cells
+            raw = factor * np.maximum(raw - cut, 0)
+        heights[inside] = raw
+        for point, mass in self._curve.spikes.items() if self.discrete else ():
+            heights[at == point] += mass
         return heights[()]
+
+    __call__ = pdf
+
+    def logpdf(self, y: ArrayLike) -> Any:
+        """The log of `pdf`.
+
+        Parameters
+        ----------
+        y : array_like
+
+        Returns
+        -------
+        float or ndarray
+
+        Examples
+        --------
+        >>> round(float(res.density("Gentoo").logpdf(215)))
+        -3
+        """
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.log(self.pdf(y))
 
     @cached_property
     def atoms(self) -> pd.Series:
-        atoms = pd.Series(self(self._nodes), self._nodes) if self.discrete else self._spikes
+        if self.discrete:
+            atoms = pd.Series(self.pdf(self._nodes), self._nodes)
+        else:
+            atoms = pd.Series(self._curve.spikes, dtype=float).sort_index()
         return atoms.rename("probability").rename_axis(self._name)
 
     @property
     def components(self) -> pd.DataFrame:
-        rows = [
-            row | {"weight": share * row["weight"], "pooled": curve is self._parts[0][1] and self.pooling > 0}
-            for share, curve in self._parts
-            for row in curve.components or [{"estimate": curve.choice, "weight": 1.0}]
-        ]
-        return pd.DataFrame(rows)
+        alone = [{"estimate": self._curve.description, "weight": 1.0}]
+        return pd.DataFrame(self._curve.components or alone)
 
     @cached_property
-    def _staircase(self) -> tuple[Array, Array]:
-        """The CDF as a polyline; a point mass is an upright segment."""
+    def _polyline(self) -> tuple[Array, Array]:
+        """The CDF, in which a point mass is an upright segment."""
         if not self._nonnegative:
-            raise InputError("With nonnegative=False the series is no distribution. Leave that option out.")
-        points, jumps = self.atoms.index.to_numpy(float), self.atoms.to_numpy()
+            raise InputError(
+                "With nonnegative=False the series is no distribution. Leave that option out."
+            )
+        points = self.atoms.index.to_numpy(float)
         y = np.union1d(self._nodes, points)
-        smooth = np.zeros(len(y)) if self.discrete else np.interp(y, self._nodes, np.append(0, self._cells[0].cumsum()))
-        steps = np.append(0, jumps.cumsum())
-        heights = np.column_stack([smooth + steps[points.searchsorted(y, side)] for side in ("left", "right")]).ravel()
+        smooth = np.zeros(len(y))
+        if not self.discrete:
+            smooth = np.interp(y, self._nodes, np.append(0, self._cells[0].cumsum()))
+        steps = np.append(0, self.atoms.to_numpy().cumsum())
+        before = smooth + steps[points.searchsorted(y, "left")]
+        after = smooth + steps[points.searchsorted(y, "right")]
+        heights = np.column_stack([before, after]).ravel()
         return np.repeat(y, 2), heights / heights[-1]
 
-    def cdf(self, y: ArrayLike) -> Any:
-        """The probability of a value at or below y, point masses included."""
-        return np.interp(np.asarray(y, float), *self._staircase, left=0, right=1)
+    def _unknown(self, y: Array) -> Array:
+        """Whether y lies in a censored region."""
+        unknown = np.zeros(y.shape, bool)
+        for at, sign in self._regions.items():
+            unknown |= (y <= at if sign == "<" else y >= at) & np.isfinite(y)
+        return unknown
 
-    def ppf(self, q: ArrayLike) -> Any:
-        """The left-continuous inverse of `cdf`."""
-        levels, (y, heights) = np.asarray(q, float), self._staircase
-        if not ((levels >= 0) & (levels <= 1)).all():
-            raise InputError("q must lie between 0 and 1: the median is 0.5, not 50.")
+    def cdf(self, y: ArrayLike) -> Any:
+        """The probability of a value at or below y, point masses included.
+
+        Parameters
+        ----------
+        y : array_like
+
+        Returns
+        -------
+        float or ndarray
+            NaN beyond a censoring limit.
+
+        Examples
+        --------
+        >>> round(float(res.density("Gentoo").cdf(216)), 1)
+        0.5
+        """
+        at = np.asarray(y, float)
+        return np.where(self._unknown(at), np.nan, np.interp(at, *self._polyline, left=0, right=1))[()]
+
+    def sf(self, y: ArrayLike) -> Any:
+        """The probability of a value above y.
+
+        Parameters
+        ----------
+        y : array_like
+
+        Returns
+        -------
+        float or ndarray
+
+        Examples
+        --------
+        >>> round(float(res.density("Gentoo").sf(216)), 1)
+        0.5
+        """
+        return 1 - self.cdf(y)
+
+    def _ppf(self, levels: Array) -> Array:
+        y, heights = self._polyline
         after = heights.searchsorted(np.maximum(levels, 1e-300)).clip(1, len(y) - 1)
         share = (levels - heights[after - 1]) / (heights[after] - heights[after - 1])
         return y[after - 1] + share * (y[after] - y[after - 1])
 
+    def ppf(self, q: ArrayLike) -> Any:
+        """The left-continuous inverse of `cdf`.
+
+        Parameters
+        ----------
+        q : array_like
+            From 0 to 1.
+
+        Returns
+        -------
+        float or ndarray
+            NaN beyond a censoring limit.
+
+        Examples
+        --------
+        >>> round(float(res.density("Gentoo").ppf(0.5)), -1)
+        220.0
+        """
+        levels = np.asarray(q, float)
+        if not ((levels >= 0) & (levels <= 1)).all():
+            raise InputError("q must lie between 0 and 1: the median is 0.5, not 50.")
+        y = np.asarray(self._ppf(levels))
+        return np.where(self._unknown(y), np.nan, y)[()]
+
+    def interval(self, confidence: float) -> tuple[Any, Any]:
+        """The central range that holds this share of the distribution.
+
+        Parameters
+        ----------
+        confidence : float
+            From 0 to 1.
+
+        Returns
+        -------
+        low, high : float
+
+        Examples
+        --------
+        >>> low, high = res.density("Gentoo").interval(0.5)
+        >>> bool(low < 216 < high)
+        True
+        """
+        return self.ppf((1 - np.asarray(confidence)) / 2), self.ppf((1 + np.asarray(confidence)) / 2)
+
     def rvs(self, size: int | tuple[int, ...] | None = None, *, rng: Seed = None) -> Any:
-        """Random draws."""
+        """Random draws.
+
+        Parameters
+        ----------
+        size : int or tuple, optional
+        rng : int or Generator, optional
+
+        Returns
+        -------
+        float or ndarray
+
+        Examples
+        --------
+        >>> res.density("Gentoo").rvs(3, rng=0).shape
+        (3,)
+        """
         return self.ppf(np.random.default_rng(rng).random(size))
 
-    def _covariance(self, y: Array, diagonal: bool) -> Array:
-        # The pooled estimate is uncorrelated with its difference from the own-sample one.
-        own = (1 - self.pooling) ** 2
-        weights = [1.0] if len(self._parts) == 1 else [1 - own, own]
-        parts = zip(weights, self._parts, strict=True)
-        return np.asarray(sum(weight * curve.influence(y).covariance(diagonal) for weight, (_, curve) in parts))
+    def _moments(self) -> tuple[float, float]:
+        if self._regions:
+            raise InputError(
+                "The moments depend on the mass beyond a censoring limit. Use ppf, or the "
+                "restricted mean, res.mean(l, upto=...)."
+            )
+        y, heights = self._polyline
+        masses = np.diff(heights)
+        middles = (y[1:] + y[:-1]) / 2
+        mean = masses @ middles
+        return float(mean), float(masses @ ((middles - mean) ** 2 + np.diff(y) ** 2 / 12))
 
-    def _window(self) -> Array:
-        """Points across the bulk of the curve: nearly all of its mass, less any tail too low to see."""
-        nodes, masses = self._nodes, self._cells[0]
-        if self.discrete and len(nodes) <= 30:
+    def mean(self) -> float:
+        """The mean of this estimate. The results' own `mean` has a standard error.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> round(res.density("Gentoo").mean())
+        217
+        """
+        return self._moments()[0]
+
+    def var(self) -> float:
+        """The variance of this estimate.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> round(res.density("Gentoo").var(), -1)
+        40.0
+        """
+        return self._moments()[1]
+
+    def std(self) -> float:
+        """The standard deviation of this estimate.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> 6 < res.density("Gentoo").std() < 7
+        True
+        """
+        return self.var() ** 0.5
+
+    def _grid(self, log: bool = False) -> Array:
+        """Points across the bulk of the curve: nearly all its mass, less any tail too low to see."""
+        nodes = self._nodes
+        masses = self.pdf(nodes) if self.discrete else self._cells[0]
+        if not masses.any() or (self.discrete and len(nodes) <= 30):
             return nodes
-        cumulative, heights = masses.cumsum(), masses if self.discrete else masses / np.diff(nodes)
-        first, inner_first, inner_last, last = cumulative.searchsorted(
-            cumulative[-1] * np.array([0.002, 0.05, 0.95, 0.998])
-        )
-        visible = np.flatnonzero(heights >= heights[first : last + 1].max() / 300)
-        first, last = np.clip(visible[0], first, inner_first), np.clip(visible[-1], inner_last, last)
+        cumulative = masses.cumsum() / masses.sum()
+        first, inner_first, inner_last, last = cumulative.searchsorted([0.002, 0.05, 0.95, 0.998])
+        x = np.log(np.maximum(nodes, nodes[first + 1] / 2)) if log else nodes
+        heights = masses if self.discrete else masses / np.maximum(np.diff(x), 1e-300)
+        visible = np.flatnonzero(heights >= heights[inner_first : inner_last + 1].max() / 200)
+        first = np.clip(visible[0], first, inner_first)
+        last = np.clip(visible[-1], inner_last, last)
         if self.discrete:
             return nodes[first : last + 1]
-        low, high = nodes[first], nodes[last + 1]
-        pad = 0.08 * (high - low)
-        even = np.linspace(max(low - pad, self.support[0]), min(high + pad, self.support[1]), 401)
-        return np.union1d(
-            even, nodes[cumulative.searchsorted(cumulative[-1] * np.linspace(0.01, 0.99, 99))].clip(low, high)
-        )
+        pad = 0.08 * (x[last + 1] - x[first])
+        even = np.linspace(max(x[first] - pad, x[0]), min(x[last + 1] + pad, x[-1]), 401)
+        by_mass = x[cumulative.searchsorted(np.linspace(0.01, 0.99, 99))].clip(*even[[0, -1]])
+        grid = np.union1d(even, by_mass)
+        return (np.exp(grid) if log else grid).clip(*self.support)
 
-    def _bin_edges(self, size: float) -> Array:
-        """For a histogram of a sample of this size; rounded values fall evenly into the bins."""
-        y, domain = self._window(), self._leader.evidence.domain
-        if self.discrete:
-            half = np.diff(self._nodes).min() / 2
-            return np.unique(np.round(np.concatenate([y - 0.8 * half, y + 0.8 * half]), 12))
-        values = np.unique(self._leader.evidence.values)
-        step = np.diff(values).min() if len(values) > 1 else 0.0
-        width = np.ptp(y) / np.clip(2.5 * size ** (1 / 3), 8, 60)
-        start = y[0]
-        if step > width / 50:
-            width = max(round(width / step), 1) * step
-            start = domain.first - step / 2 - width * np.ceil((domain.first - step / 2 - y[0]) / width)
-        return np.unique(np.arange(start, y[-1] + width, width).clip(domain.low, domain.high))
-
-    def conf_int(self, y: ArrayLike | None = None, alpha: float = 0.05, *, simultaneous: bool = False) -> pd.DataFrame:
-        """A band that includes the uncertainty in theta.
-
-        It is a band for the smoothed density that this estimate aims at: it leaves out the smoothing bias, and the
-        noise of choosing the basis and the truncation.
+    def conf_int(
+        self, y: ArrayLike | None = None, alpha: float = 0.05, *, simultaneous: bool = False
+    ) -> pd.DataFrame:
+        """A confidence band, which includes the uncertainty in theta.
 
         Parameters
         ----------
         y : array_like, optional
             By default, a grid over the bulk of the distribution.
         alpha : float
+            0.05 gives a 95% band.
         simultaneous : bool
             Widen the band so that it holds at all of y at once.
 
@@ -200,61 +393,102 @@ class Density:
         DataFrame
             Columns ``density``, ``se``, ``lower`` and ``upper``, indexed by y.
 
+        Notes
+        -----
+        The default density's band allows for the bias of smoothing, so that it holds its level on
+        average over the curve. That of a named basis or a kernel is for the smoothed density.
+
         Examples
         --------
         >>> res.density("Gentoo", "cosine", 12).conf_int([215]).round(3).values.tolist()
         [[0.064, 0.006, 0.052, 0.076]]
         """
-        at = self._window() if y is None else np.asarray(y, float).ravel()
+        at = self._grid() if y is None else np.asarray(y, float).ravel()
         if not at.size or not np.isfinite(at).all():
             raise InputError("y must be one or more finite numbers.")
-        critical = critical_value(alpha, self._leader.evidence.law.fit.df)
-        variances = np.concatenate([self._covariance(at[part], True) for part in chunks(len(at), 512)])
-        heights, errors = self(at), np.sqrt(variances) * ((at >= self.support[0]) & (at <= self.support[1]))
+        critical = critical_value(alpha, self._df)
+        heights = self.pdf(at)
+        variances = [self._curve.covariance(at[part], True) for part in chunks(len(at), 512)]
+        inside = (at >= self.support[0]) & (at <= self.support[1])
+        errors = np.sqrt(np.maximum(np.concatenate(variances), 0)) * inside
         if simultaneous and errors.max() > 0:
-            critical *= self._widening(np.unique(at[errors > 1e-3 * errors.max()]), alpha)
-        lower, upper = heights - critical * errors, heights + critical * errors
-        if self._nonnegative:  # the variance grows with the density, so limits are symmetric in its square root
-            shift = (critical * errors) ** 2 / np.maximum(4 * heights, 2 * critical * errors + 1e-300)
-            lower, upper = np.where(2 * heights > critical * errors, lower + shift, 0), upper + shift
-        table = {
-            "density": heights,
-            "se": errors,
-            "lower": lower,
-            "upper": np.minimum(upper, 1) if self.discrete else upper,
-        }
-        return pd.DataFrame(table, pd.Index(at, name=self._name))
+            varying = np.unique(at[errors > 1e-3 * errors.max()])
+            covariance = self._curve.covariance(varying[:: len(varying) // 200 + 1], False)
+            critical *= simultaneous_widening(covariance, alpha)
+        half = critical * errors
+        lower = heights - half
+        upper = heights + half
+        if self._nonnegative:  # the variance grows with the density: be symmetric in its root
+            shift = half**2 / np.maximum(4 * heights, 2 * half + 1e-300)
+            lower = np.where(2 * heights > half, lower + shift, 0)
+            upper = np.minimum(upper + shift, 1 if self.discrete else np.inf)
+        columns = {"density": heights, "se": errors, "lower": lower, "upper": upper}
+        return pd.DataFrame(columns, pd.Index(at, name=self._name))
 
-    def _widening(self, y: Array, alpha: float) -> float:
-        """The quantile of the largest standardised error over y, relative to that of one error."""
-        covariance = self._covariance(y[:: len(y) // 200 + 1], False)
-        scale = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
-        values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
-        root = vectors[:, values > 1e-6] * np.sqrt(values[values > 1e-6])
-        draws = np.random.default_rng(0).standard_normal((10_000, root.shape[1])) @ root.T
-        return max(np.quantile(np.abs(draws).max(1), 1 - alpha) / critical_value(alpha, None), 1.0)
+    def _wants_log_axis(self) -> bool:
+        """Whether the response is positive, and so skewed that a linear axis would hide its bulk."""
+        if self.discrete or self._support.values[0] < 0:
+            return False
+        low, middle, high = self._support.quantile([0.02, 0.5, 0.98])
+        return bool(low > 0 and high - middle > 6 * (middle - low) and high > 40 * low)
+
+    def _spike_names(self) -> dict[str, float]:
+        return {f"{self._regions.get(at, 'at')} {at:g}": m for at, m in self._curve.spikes.items()}
 
     def plot(
-        self, ax: Axes | None = None, *, band: str | None = "pointwise", alpha: float = 0.05, **style: Any
+        self,
+        ax: Axes | None = None,
+        *,
+        band: str | None = "pointwise",
+        alpha: float = 0.05,
+        log: bool | None = None,
+        **style: Any,
     ) -> Axes:
-        """Draw the estimate, with a ``"pointwise"`` or ``"simultaneous"`` band or None. `style` goes to matplotlib."""
+        """Draw the estimate. A spike is an arrow, whose share of the axis's height is its mass.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+        band : {"pointwise", "simultaneous", None}
+        alpha : float
+            0.05 gives a 95% band.
+        log : bool, optional
+            Use a log axis, and draw the density of log10(y). By default, new Axes get one if the
+            response is very skewed, and given Axes keep their own.
+        **style
+            For matplotlib's ``plot``.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> res.density("Gentoo").plot(band=None, color="black").get_ylabel()
+        'density'
+        """
         check_choice("band", band, ("pointwise", "simultaneous", None))
-        y = self._window()
+        if log is None:
+            log = self._wants_log_axis() if ax is None else ax.get_xscale() == "log"
+        if log and (self._support.values[0] < 0 or self.discrete):
+            raise InputError("A log axis needs a continuous response that is never negative.")
+        y = self._grid(log)
         sparse = y if self.discrete else np.union1d(y[::4], y[-1])
-        limits = None if band is None else self.conf_int(sparse, alpha, simultaneous=band == "simultaneous")
-        return plots.density(
-            ax, y, self(y), limits, self._spikes, self.discrete, self._name, {"label": self._label} | style
-        )
+        limits = None if band is None else self.conf_int(sparse, alpha, simultaneous=band != "pointwise")
+        style = {"label": self._label} | style
+        if self.discrete:
+            return plots.probabilities(ax, y, self.pdf(y), limits, self._name, self._categories, style)
+        curve = pd.Series(self.pdf(y), y)
+        spikes = dict(zip(self._curve.spikes, self._spike_names().items(), strict=True))
+        return plots.density(ax, curve, limits, spikes, log, self._name, style)
 
     def __repr__(self) -> str:
         kind = "Probability mass function" if self.discrete else "Density"
-        lines = [f"{kind} of {self._name} for {self._label}", f"  estimate: {self._leader.choice}"]
-        lines.append(f"  pooling:  {self.pooling:.0%} from all the data, {1 - self.pooling:.0%} from this sample alone")
-        lines.append(f"  support:  {self.support[0]:.6g} to {self.support[1]:.6g}")
-        lines += [f"  point mass: {mass:.3g} at {at:g}" for at, mass in self._spikes.items()]
-        evidence = self._leader.evidence
-        if (
-            aside := 1 - evidence.masses.sum() - evidence.law.masses[np.isin(evidence.values, self._spikes.index)].sum()
-        ) > 1e-6:
-            lines.append(f"  set aside: far outliers with mass {aside:.2g}")
+        lines = [
+            f"{kind} of {self._name} for {self._label}",
+            f"  estimate: {self._curve.description}",
+            f"  pooling:  {self.pooling:.0%} the tilt, {1 - self.pooling:.0%} this sample's own shape",
+            f"  support:  {self.support[0]:.6g} to {self.support[1]:.6g}",
+        ]
+        lines += [f"  point mass: {mass:.3g} {where}" for where, mass in self._spike_names().items()]
         return "\n".join(lines)

@@ -1,133 +1,187 @@
-"""From the arguments of `density` and `mise` to their results: which masses, which method, which basis."""
+"""From the arguments of `density` and `mise` to their results: which masses, method and basis."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..bases import Basis
+from ..blocks import Array
 from ..exceptions import InputError, check_choice, check_count, listing
-from ..likelihood.base import Target
-from ..likelihood.fit import Fit
-from .averaging import averaged, best_candidate
-from .candidates import resolve
+from ..inference.pooling import Poolings
 from .curves import Curve
+from .default import JointTable, curve_of_masses
 from .density import Density
-from .domain import Domain
-from .evidence import Evidence, own_share
+from .fitted_bases import resolve
 from .kernel import kernel_estimate
-from .log_series import log_series
-from .mise import MiseCurve
-from .pieces import piecewise
-from .series import MAX_K, RULES, Series
+from .masses import Masses
+from .mise import MiseCurve, error_table
+from .projection import MAX_K, RULES, Series, default_length, longest, pilot_projection
+from .support import Support
 
-
-@dataclass(frozen=True)
-class Subject:
-    """One distribution of one response, and the names to show for them."""
-
-    fit: Fit
-    target: Target
-    response: int
-    domain: Domain
-    label: str
-    name: str
-
-    @cached_property
-    def _binned(self) -> Fit:
-        return self.fit if self.domain.points is not None else self.fit.binned(self.domain.spikes)
-
-    @property
-    def has_own(self) -> bool:
-        return self.target.sample is not None and self.fit.problem.sizes[self.target.sample] > 1
-
-    def evidence(self, pooled: bool, exact: bool = False) -> Evidence:
-        fit, sample = self.fit if exact else self._binned, self.target.sample
-        if not pooled and sample is None:
-            raise InputError("No observation has this row of the design, so it has no estimate of its own. Pool.")
-        return Evidence(
-            fit.law(self.target) if pooled or sample is None else fit.own(sample), self.response, self.domain
-        )
+AUTO_BASES = ("cosine", "legendre", "hermite")
 
 
 def _is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def _basis(evidence: Evidence, basis: Any, k: int | None) -> tuple[Basis, int]:
-    """The basis, and how many of its location and scale were fitted to this distribution."""
-    if _is_auto(basis):
-        chosen, placed, *_ = best_candidate(evidence.without_outliers(), k)
-        return chosen, min(placed, 2)
-    return resolve(evidence, basis, k), 2 * (isinstance(basis, str) and basis.lower() == "hermite")
-
-
-def _truncated(basis: Basis, placed: int, k: int | str, evidence: Evidence) -> Curve:
-    if isinstance(k, int):
-        return Series.of(evidence, basis, k, placed).curve(np.ones(k, bool))
-    series = Series.of(evidence, basis, None, placed)
-    return series.curve(series.kept(k), f" (by the {'MISE curve' if k == 'auto' else f'{k} rule'})")
-
-
-def _smoother(
-    pooled: Evidence, basis: Any, k: int | str, method: str, bandwidth: str | float | None
-) -> Callable[[Evidence], Curve]:
-    if method != "projection" and not (_is_auto(basis) and _is_auto(k)):
+def _method(method: str | None, basis: Any, k: Any, bandwidth: Any, support: Support) -> str:
+    check_choice("method", method, (None, "projection", "log-series", "kernel"))
+    names_a_series = not (_is_auto(basis) and _is_auto(k))
+    method = method or ("projection" if names_a_series else "log-series")
+    if method != "projection" and names_a_series:
         raise InputError(f"basis and k belong to method='projection'; leave them out for {method!r}.")
     if method != "kernel" and bandwidth is not None:
         raise InputError("bandwidth belongs to method='kernel'.")
-    if method != "projection" and pooled.domain.points is not None:
+    if method == "kernel" and support.discrete:
         raise InputError(
-            f"The response is discrete, and method={method!r} gives a continuous density. Use the default method "
-            "for its probabilities, or pass support=(low, high) to smooth it anyway."
+            "The response is discrete, and method='kernel' gives a continuous density. Use the "
+            "default method for its probabilities, or pass support=(low, high) to smooth it anyway."
         )
-    if method == "kernel":
-        return partial(kernel_estimate, bandwidth="plug-in" if bandwidth is None else bandwidth)
-    if _is_auto(basis) and _is_auto(k):
-        return partial(piecewise, averaged if method == "projection" else log_series)
-    return partial(_truncated, *_basis(pooled, basis, k if isinstance(k, int) else None), k)
+    return method
 
 
-def density(
-    subject: Subject, basis: Any, k: Any, method: str, nonnegative: bool, pooling: str, bandwidth: str | float | None
-) -> Density:
-    check_choice("method", method, ("projection", "log-series", "kernel"))
-    check_choice("pooling", pooling, ("auto", "full", "none", "adaptive"))
-    if isinstance(k, str) and k not in RULES:
-        raise InputError(f"k must be a whole number or one of {listing(RULES)}, not {k!r}.")
-    exact = not isinstance(k, str)
-    k = check_count("k", k, MAX_K) if exact else k
-    pooled = subject.evidence(True)
-    smoother = _smoother(pooled, basis, k, method, bandwidth)
+class Densities:
+    """The densities of one response on one support. `rows` are those of the standardised design."""
 
-    share = float(pooling == "none")
-    if pooling == "adaptive" or (pooling == "auto" and not exact):
-        share = own_share(pooled.law, subject.response)
-        if share and subject.domain.points is None and not subject.evidence(False).has_spread:
-            share = 0.0
-    parts = []
-    if share < 1:
-        parts.append((1 - share, smoother(subject.evidence(True, True) if exact else pooled)))
-    if share > 0:
-        parts.append((share, smoother(subject.evidence(False, exact))))
-    return Density(parts, 1 - share, nonnegative, subject.label, subject.name)
+    def __init__(
+        self, poolings: Poolings, response: int, support: Support, name: str, categories: list[Any]
+    ) -> None:
+        self.poolings = poolings
+        self.fit = poolings.fit
+        self.response = response
+        self.support = support
+        self.name = name
+        self.categories = categories
+        self._tables: dict[str, JointTable] = {}
+        self._curves: dict[tuple[bytes, str], Curve] = {}
+        binned = self.fit if support.discrete else self.fit.binned(support.spikes)
+        self._binned = poolings if binned is self.fit else Poolings(binned)
 
+    def _design_effect(self) -> float:
+        return self.poolings.design_effect
 
-def mise(subject: Subject, basis: Any, k_max: int | None) -> MiseCurve:
-    k_max = None if k_max is None else check_count("k_max", k_max, MAX_K)
-    pooled = subject.evidence(True)
-    chosen, placed = _basis(pooled, basis, None)
-    if k_max and subject.domain.points is not None:
-        k_max = min(k_max, len(subject.domain.points))
-    series = Series.of(pooled, chosen, k_max, placed)
-    classical = np.full(len(series.coef), np.nan)
-    if subject.has_own and subject.fit.robust:
-        classical = Series.of(subject.evidence(False), chosen, len(classical)).variance
-    elif subject.has_own:  # the model's estimate of each function's variance in this sample
-        squares = pooled.means(lambda y: chosen(y, len(classical)).T ** 2, len(classical))[0]
-        classical = np.maximum(squares - series.coef**2, 0) / subject.fit.problem.sizes[subject.target.sample]
-    return MiseCurve(series, classical, subject.label, subject.name, partial(mise, subject, k_max=k_max))
+    def _masses(self, rows: Array, pooling: str, support: Support, exact: bool = False) -> Masses:
+        source = (self.poolings if exact else self._binned)[pooling]
+        distribution = source.distribution(rows)
+        return Masses(distribution, self.response, support, source.tilt_weight, self._design_effect)
+
+    @property
+    def _series_support(self) -> Support:
+        """On a set of points a series can follow a spike, so none is set apart."""
+        return replace(self.support, spikes=()) if self.support.discrete else self.support
+
+    def _log_series(self, rows: Array, pooling: str) -> Curve:
+        key = rows.tobytes(), pooling
+        if key in self._curves:
+            return self._curves[key]
+        fit = self.fit
+        problem = fit.problem
+        one_way = problem.saturated and fit.likelihood.log_linear and len(problem.values) == 1
+        if one_way and not problem.censored and len(rows) == 1 and pooling != "none":
+            if pooling not in self._tables:
+                remainder = pooling == "adaptive"
+                self._tables[pooling] = JointTable(fit, self.support, remainder, self._design_effect())
+            factor = 1.0 if fit.exchangeable else self.poolings.correction(rows[0]).factor
+            curve = self._tables[pooling].curve(int(problem.sample_at(rows)[0]), factor)
+        else:
+            curve = curve_of_masses(self._masses(rows, pooling, self.support))
+        if len(rows) == 1:
+            self._curves[key] = curve
+        return curve
+
+    def _pilot(self, rows: Array) -> Curve:
+        """The default density, with its spikes in the curve if the response is discrete."""
+        curve = self._log_series(rows, "adaptive")
+        return replace(curve, function=self._density(curve, rows, "")) if self.support.discrete else curve
+
+    def _mise(
+        self, rows: Array, label: str, k_max: int | None, pooling: str, basis: Any
+    ) -> MiseCurve:
+        if _is_auto(basis):
+            curves = [self._mise(rows, label, k_max, pooling, name) for name in AUTO_BASES]
+            return min(curves, key=lambda curve: curve.table.mise.min())
+        masses = self._masses(rows, pooling, self._series_support)
+        masses.require_spread()
+        placed = 2 * (isinstance(basis, str) and basis.lower() == "hermite")
+        basis = resolve(masses, basis, k_max)
+        own = None
+        if pooling == "full" and self.poolings.has_own(rows):
+            own = self._masses(rows, "none", self._series_support)
+        pilot = self._pilot(rows)
+        most = longest(masses, basis)
+        length = default_length(masses, basis) if k_max is None else k_max
+        if self.support.discrete:
+            length = min(length, most)
+        while True:
+            series = Series.of(masses, basis, length, placed)
+            table = error_table(series, own, pilot)
+            best = np.nan_to_num(table[["mise", "mise_classical"]].to_numpy()).argmin(0).max() + 1
+            if k_max is not None or best < 0.8 * length or length >= most:
+                of_basis = partial(self._mise, rows, label, k_max, pooling)
+                return MiseCurve(series, table, f"{self.name} for {label}", of_basis)
+            length = min(2 * length, most)
+
+    def mise(self, rows: Array, label: str, basis: Any, k_max: int | None) -> MiseCurve:
+        k_max = None if k_max is None else check_count("k_max", k_max, MAX_K)
+        return self._mise(rows, label, k_max, "full", basis)
+
+    def _papers_projection(self, rows: Array, pooling: str, basis: Any, k: int) -> Curve:
+        if _is_auto(basis):
+            curves = {name: self._mise(rows, "", k, pooling, name) for name in AUTO_BASES}
+            basis = min(curves, key=lambda name: curves[name].table.mise.iloc[-1])
+        support = self._series_support.for_projection()
+        placed = 2 * (isinstance(basis, str) and basis.lower() == "hermite")
+        basis = resolve(self._masses(rows, "full", support), basis, k)
+        masses = self._masses(rows, pooling, support, exact=True)
+        return Series.of(masses, basis, k, placed).curve(np.ones(k, bool))
+
+    def _projection(self, rows: Array, pooling: str, basis: Any, k: Any) -> Curve:
+        if not isinstance(k, str):
+            return self._papers_projection(rows, pooling, basis, check_count("k", k, MAX_K))
+        if k not in RULES:
+            raise InputError(f"k must be a whole number or one of {listing(RULES)}, not {k!r}.")
+        if _is_auto(basis) and _is_auto(k):
+            pilot = self._log_series(rows, pooling)
+            masses = self._masses(rows, pooling, self.support)
+            if not pilot.components or not masses.has_spread:  # it has point masses only
+                return pilot
+            return replace(pilot_projection(masses, pilot), spikes=pilot.spikes)
+        curve = self._mise(rows, "", None, pooling, basis)
+        if _is_auto(k):
+            return curve._series.curve(np.ones(curve.k, bool), " (by the MISE curve)")
+        return curve._series.curve(curve._series.kept(k), f" (by the {k} rule)")
+
+    def _density(self, curve: Curve, rows: Array, label: str, nonnegative: bool = True) -> Density:
+        df = np.inf if self.fit.clusters is None else self.poolings.correction(rows.mean(0)).df
+        values = self.fit.problem.values[self.response]
+        ends = zip(values[[0, -1]], "<>", self.fit.problem.open_ends, strict=True)
+        regions = {float(at): sign for at, sign, is_open in ends if is_open}
+        return Density(curve, self.support, nonnegative, df, label, self.name, self.categories, regions)
+
+    def density(
+        self,
+        rows: Array,
+        label: str,
+        basis: Any,
+        k: Any,
+        method: str | None,
+        nonnegative: bool,
+        pooling: str,
+        bandwidth: str | float | None,
+    ) -> Density:
+        method = _method(method, basis, k, bandwidth, self.support)
+        check_choice("pooling", pooling, ("auto", "full", "none", "adaptive"))
+        if pooling == "auto":
+            pooling = "adaptive" if isinstance(k, str) else "full"
+        if method == "log-series":
+            curve = self._log_series(rows, pooling)
+        elif method == "projection":
+            curve = self._projection(rows, pooling, basis, k)
+        else:
+            masses = self._masses(rows, pooling, self.support)
+            curve = kernel_estimate(masses, "plug-in" if bandwidth is None else bandwidth)
+        return self._density(curve, rows, label, nonnegative)

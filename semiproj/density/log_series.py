@@ -1,183 +1,222 @@
-"""A smooth, strictly positive estimate: a parametric start times the exponential of a penalised cosine series.
+"""The default density: one penalised model for the table of samples by bins.
 
-Given the tilt, the pooled data are a Poisson process whose intensity is the density times a known exposure, so
-each start is a penalised Poisson fit. Starts and penalties are averaged by their Laplace marginal likelihoods.
+    log g_l(y) = log z'(y) + alpha_l + quadratic(z) + f(z) + beta_l'h(y) + r_l(z)
+
+z is a scale on which the samples look normal, so the tails are parametric. The common shape f and
+each sample's remainder r_l are cosine series with roughness penalties, and h is the tilt. Each of
+f, beta and r has one prior variance, found by Fellner-Schall steps on the marginal likelihood.
+Scales and edges are candidates on the same bins, averaged by their marginal likelihoods.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from scipy import special
 
-from ..likelihood.curvature import DenseCurvature, solve_symmetric
-from ..likelihood.newton import Point, climb
-from ..likelihood.problem import Array, chunks
-from .candidates import require_spread
-from .curves import Curve, interpolant
-from .evidence import Evidence
-from .tuning import TUNING
-from .warps import Warp
+from ..blocks import Array, one_blas_thread
+from ..likelihood.table import OneWay
+from .bins import Bins
+from .scales import Scale, candidate_scales
 
-FAMILIES = {
-    "linear": "normal",
-    "log": "lognormal",
-    "shifted": "shifted lognormal",
-    "asinh": "Johnson SU",
-    "logit": "logit-normal",
-}
+K = dict(J=60, R=24, wide=4.0, order=4.0, rorder=4.0, edge=3.0, power=0.5, vague=0.1, zr=1.0, screen=25.0,
+         phi=1.0, iters=30, tol=0.02, fcost=0.0, rankw=0.6, rankcost=3.0, scalecost=1.0, own=0, ranks=1, rprior=0.0, bprior=0.0, hcommon=0)
 
 
 @dataclass(frozen=True)
-class Start:
-    """log f(y) = log z'(y) + the family's two terms + cosines in z, between `low` and `high` in y."""
+class Shape:
+    """One candidate's terms: a scale, and the bins that its edges leave."""
 
-    family: str
-    warp: Warp
-    low: float
-    high: float
-    jumps: int
-    cosines: int
+    scale: Scale
+    start: int
+    stop: int
+    tilt: Callable[[Array], Array]  # h at any responses
+    common_waves: int
+    own_waves: int
+    ranks: tuple[Array, Array] | None = None  # a polyline from z to the pooled distribution
 
-    @property
-    def ends(self) -> Array:
-        return np.sort(self.warp(np.array([self.low, self.high]))[0])
+    def terms(self, y: Array) -> tuple[Array, Array, Array]:
+        """At some responses: log z', the terms that samples share, and each sample's own."""
+        z, log_slope = self.scale(y)
+        u = special.ndtr(z / K["wide"])
+        if self.ranks is not None:
+            u = (1 - K["rankw"]) * u + K["rankw"] * np.interp(z, *self.ranks)
+        orders = np.arange(3, max(self.common_waves, self.own_waves) + 1)[:, None]
+        waves = np.cos(np.pi * orders * u)
+        quadratic = np.array([z, z * z / 2])
+        common = np.vstack([quadratic, (waves * (3 / orders) ** (K["order"] / 2))[: self.common_waves - 2]])
+        own = [self.tilt(y)]
+        if K["hcommon"]:
+            common = np.vstack([common, K["hcommon"] * own[0]])
+        if self.own_waves:
+            own += [K["zr"] * quadratic / 4, (waves * (3 / orders) ** (K["rorder"] / 2))[: self.own_waves - 2]]
+        return log_slope, common, np.vstack(own)
 
-    def columns(self, y: Array) -> tuple[Array, Array]:
-        """Terms x points, and the Jacobian, which is zero outside the interval."""
-        z, slope = self.warp(y.clip(self.low, self.high))
-        u = (z - self.ends[0]) / np.ptp(self.ends)
-        if self.family == "gamma":
-            own = [u, np.exp(z - self.ends[1])]
-        elif self.family == "beta":
-            own = [special.log_expit(z), special.log_expit(-z)]
-        else:
-            own = [u] if self.family == "exponential" else [u, (2 * u - 1) ** 2]
-        waves = np.cos(np.pi * np.arange(1, self.cosines + 1)[:, None] * u)
-        return np.vstack([np.ones(len(y)), *own, waves]), slope * ((y >= self.low) & (y <= self.high))
+
+class Curvature:
+    """Minus the penalised Hessian. Each sample's block is eliminated first."""
+
+    def __init__(self, common: Array, cross: Array, blocks: Array) -> None:
+        self.inverses = np.linalg.inv(blocks)
+        self.regression = self.inverses @ cross  # samples x own x common
+        flat = self.regression.reshape(-1, len(common))
+        schur = common - cross.reshape(-1, len(common)).T @ flat
+        self.covariance = np.linalg.inv(schur)
+        self._flat = flat
+        self._parts = blocks, schur
+
+    def solve(self, right: Array) -> Array:
+        size = len(self.covariance)
+        common = self.covariance @ (right[:size] - self._flat.T @ right[size:])
+        own = self.inverses @ right[size:].reshape(*self.inverses.shape[:2], right.shape[1])
+        return np.vstack([common, own.reshape(-1, right.shape[1]) - self._flat @ common])
+
+    def variances(self) -> Array:
+        own = self.inverses.diagonal(0, 1, 2).ravel() + np.vecdot(self._flat @ self.covariance, self._flat)
+        return np.concatenate([self.covariance.diagonal(), own])
+
+    def log_determinant(self) -> float:
+        return sum(np.linalg.slogdet(part)[1].sum() for part in self._parts)
 
 
-class Solved(NamedTuple):
-    start: Start
+@dataclass(frozen=True)
+class Candidate:
+    shape: Shape
+    used: Array  # which bins
     coef: Array
+    precision: Array  # of each coefficient
+    variances: Array  # of f, beta and r
+    curvature: Curvature
+    probabilities: Array  # samples x bins in use
     log_evidence: float
-    curvature: Array
-    mean: Array  # of the columns under the fitted density
-    mass: float
+
+    def log_density(self, sample: int, y: Array) -> Array:
+        """Up to a constant."""
+        log_slope, common, own = self.shape.terms(y)
+        slopes = self.coef[len(common) :].reshape(len(self.probabilities), len(own))[sample]
+        return log_slope + self.coef[: len(common)] @ common + slopes @ own
 
 
-def _starts(evidence: Evidence) -> Iterator[Start]:
-    domain, soft = evidence.domain, evidence.extents[0]
-    first, last = evidence.quantile([0, 1])
+def fit_candidate(shape: Shape, bins: Bins, counts: Array, variances: Array, guess: Array) -> Candidate:
+    """`guess` is a rough table of probabilities, from which the first step is taken."""
+    used = np.flatnonzero(bins.widths > 0)
+    used = used[(used >= shape.start) & (used < shape.stop)]
+    log_slope, common, own = shape.terms(bins.centres[used])
+    offset = log_slope + np.log(bins.widths[used])
+    model = OneWay(counts[:, used], own, offset)
+    samples = len(counts)
+    size = len(common)
+    n_tilt = len(own) - shape.own_waves
+    own_group = np.where(np.arange(len(own)) < n_tilt, 1, 2)
+    group = np.concatenate([[3, 3], np.zeros(size - 2, int), np.tile(own_group, samples)])
+    members = np.bincount(group, minlength=4)[:3]
 
-    def start(family: str, warp: Warp, low: float, high: float, jumps: int) -> Start:
-        widest = Start(family, warp, float(low), float(high), jumps, int(np.clip(2 * np.sqrt(evidence.size), 8, 64)))
-        count = domain.smooth_enough(lambda y: widest.columns(y)[0][-widest.cosines :].T, widest.cosines)
-        return replace(widest, cosines=max(count, 1))
+    def log_probabilities(coef: Array) -> Array:
+        return model.log_probabilities(coef[:size] @ common, coef[size:].reshape(samples, len(own)))
 
-    for name, warp in evidence.warps.items():
-        z = np.sort(warp(np.array([first, last]))[0])
-        pad = max(1.5 * evidence.moments(warp)[1], 0.1 * np.ptp(z))
-        low, high = np.sort(warp.inverse(z + pad * np.array([-1, 1]))).clip(domain.low, domain.high)
-        low, high = (end if warp(np.array([end]))[1][0] else inner for end, inner in ((low, first), (high, last)))
-        yield start(FAMILIES[name], warp, low, high, name == "shifted")
-        if name in ("log", "logit"):
-            yield start("gamma" if name == "log" else "beta", warp, low, high, 0)
-    pad = evidence.spread
-    for low, high, hard_low, hard_high in evidence.extents[1:]:
-        low = low if hard_low else max(soft.low - pad, domain.low)
-        high = high if hard_high else min(soft.high + pad, domain.high)
-        yield start("exponential", evidence.warps["linear"], low, high, hard_low + hard_high)
+    def linearised(logs: Array, precision: Array) -> tuple[Array, Curvature]:
+        fitted, score, own_score, cross, blocks = model.derivatives(logs)
+        means = fitted @ common.T / np.sqrt(model.sizes)[:, None]
+        information = common * fitted.sum(0) @ common.T - means.T @ means
+        information[np.diag_indices(size)] += precision[:size]
+        np.einsum("kaa->ka", blocks)[...] += precision[size:].reshape(samples, len(own))
+        cross = (cross.T @ common.T).reshape(samples, len(own), size)
+        return np.concatenate([common @ score, own_score]), Curvature(information, cross, blocks)
 
-
-def _exposure(evidence: Evidence) -> partial[Array]:
-    """How many observations stand behind a unit of mass, as a function of y; capped where the sample hardly reaches."""
-    knots = evidence.quantile(np.linspace(0, 1, 21) ** 2 * (3 - 2 * np.linspace(0, 1, 21)))
-    cell = ((knots[1:] + knots[:-1]) / 2).searchsorted(evidence.values)
-    mass, squares = (
-        np.bincount(cell, evidence.masses * evidence.relevant * weight, len(knots)) for weight in (1, evidence.law.unit)
-    )
-    unit = squares[mass > 0] / mass[mass > 0]
-    return partial(np.interp, xp=knots[mass > 0], fp=1 / np.maximum(unit, 0.02 * unit.max()) / evidence.inflation)
-
-
-def _path(start: Start, y: Array, counts: Array, nodes: Array, widths: Array, exposure: Array) -> Iterator[Solved]:
-    """Fit from the start alone to the most flexible series. `widths` are in z."""
-    grid, n = start.columns(nodes)[0], counts.sum()
-    totals, offset = np.zeros(len(grid)), 0.0
-    for part in chunks(len(y), len(grid)):
-        columns, slope = start.columns(y[part])
-        totals, offset = totals + columns @ counts[part], offset + counts[part] @ np.log(np.maximum(slope, 1e-300))
-    free = len(grid) - start.cosines
-    orders = np.concatenate([np.zeros(free), np.arange(1.0, start.cosines + 1) ** TUNING.roughness_order])
-
-    def evaluate(penalty: Array, coef: Array) -> Point:
-        columns, size = grid[: len(coef)], len(coef)
-        expected = np.exp(np.minimum(coef @ columns, 300)) * widths * exposure
-        value = totals[:size] @ coef - expected.sum() - penalty @ coef**2 / 2
-        gradient = totals[:size] - columns @ expected - penalty * coef
-        return Point(coef, value, gradient, DenseCurvature(columns * expected @ columns.T + np.diag(penalty), 0))
-
-    coef, prior = np.eye(free)[0] * np.log(n / (widths @ exposure)), 0.0
-    # The wave at which the penalty matches the information; about that many coefficients are in play.
-    for cutoff in (0, *np.geomspace(2.5, max(start.cosines, 3), 8)):
-        penalty = orders * n / cutoff**TUNING.roughness_order if cutoff else orders[:free]
-        coef = np.pad(coef, (0, len(penalty) - len(coef)))
-        objective = partial(evaluate, penalty)
-        point = climb(objective, objective(coef), tolerance=1e-2, noise=1e-9 * n, maxiter=50).point
-        assert isinstance(point.curvature, DenseCurvature)
-        coef, curvature = point.z, point.curvature.matrix
-        if not np.isfinite(np.linalg.slogdet(curvature)[1]):  # too few distinct values for this start
-            return
-        if not cutoff:  # a unit-information prior on the start's own parameters
-            prior = np.linalg.slogdet(curvature / n)[1] / 2 - TUNING.jump_prior * start.jumps
-        laplace = point.value + (np.log(penalty[free:]).sum() - np.linalg.slogdet(curvature)[1]) / 2
-        density = np.exp(coef @ grid[: len(coef)]) * widths
-        log_evidence = laplace + offset + prior + TUNING.stiff_prior * (not cutoff)
-        yield Solved(start, coef, log_evidence, curvature, grid[: len(coef)] @ density / density.sum(), density.sum())
+    coef = np.zeros(len(group))
+    coef[1] = -1.0
+    logs = log_probabilities(coef)
+    variances = variances.copy()
+    previous = -np.inf
+    for iteration in range(int(K["iters"])):
+        precision = np.append(1 / variances, K["vague"])[group]
+        score, curvature = linearised(logs, precision)
+        score -= precision * coef
+        step = curvature.solve(score[:, None])[:, 0]
+        value = np.vdot(model.counts, logs) - precision @ coef**2 / 2
+        decrement = step @ score
+        for _ in range(30):
+            trial = log_probabilities(coef + step)
+            gain = np.vdot(model.counts, trial) - precision @ (coef + step) ** 2 / 2 - value
+            if gain > -1e-6:
+                coef = coef + step
+                logs = trial
+                break
+            step /= 2
+        evidence = value + gain + (np.log(precision).sum() - curvature.log_determinant()) / 2
+        if abs(evidence - previous) < K["tol"] and decrement < 1:
+            break
+        previous = evidence
+        # Fellner and Schall: each variance is its sum of squares over its effective number.
+        squares = np.bincount(group, coef**2, 4)[:3]
+        effective = members - np.bincount(group, precision * curvature.variances(), 4)[:3]
+        shift = np.array([K["fcost"], K["bprior"], K["rprior"]])
+        target = (squares + 1e-12 - variances * np.minimum(shift, 0)) / np.maximum(effective + np.maximum(shift, 0), 1e-9)
+        variances = np.clip(variances * np.clip((target / variances) ** 1.5, 0.05, 20), 1e-6, 1e6)
+    return Candidate(shape, used, coef, precision, variances, curvature, np.exp(logs), float(evidence))
 
 
-def _heights(fit: Solved, columns: Array, slope: Array) -> Array:
-    return np.exp(np.maximum(fit.coef @ columns[: len(fit.coef)], -600)) * slope / fit.mass
+@dataclass(frozen=True)
+class LogSeries:
+    bins: Bins
+    counts: Array
+    members: list[tuple[float, Candidate]]
+
+    def tilt_weight(self, sample: int) -> float:
+        """How much of the remainder's prior variance the data leave in place."""
+        total = 0.0
+        for weight, candidate in self.members:
+            waves = candidate.shape.own_waves
+            if not waves:
+                return 1.0
+            _, _, own = candidate.shape.terms(self.bins.centres[candidate.used])
+            spread = np.cov(own[-waves:], aweights=candidate.probabilities[sample], ddof=0).diagonal()
+            kept = candidate.curvature.inverses[sample].diagonal()[-waves:] * candidate.precision[-1]
+            total += weight * np.average(kept, weights=spread)
+        return float(total)
 
 
-def _kernel(fits: list[tuple[float, Solved]], exposure: partial[Array], y: Array, t: Array) -> Array:
-    total = np.zeros((len(y), len(t)))
-    for weight, fit in fits:
-        (at_y, slope), at_t, size = fit.start.columns(y), fit.start.columns(t)[0], len(fit.coef)
-        change = (at_y[:size] - fit.mean[:, None]) * _heights(fit, at_y, slope)
-        total += weight * solve_symmetric(fit.curvature, change).T @ at_t[:size] * exposure(t)
-        total += weight * _heights(fit, at_y, slope)[:, None] / sum(share for share, _ in fits)  # if the mass is < 1
-    return total
-
-
-def log_series(evidence: Evidence) -> Curve:
-    require_spread(evidence)
-    exposure, (first, last) = _exposure(evidence), evidence.quantile([0, 1])
-    inside = (evidence.masses > 0) & (evidence.values >= first) & (evidence.values <= last)
-    y = evidence.values[inside]
-    counts, fits = evidence.masses[inside] * exposure(y), list[Solved]()
-    for start in _starts(evidence):
-        edges = np.linspace(*start.ends, 257)  # type: ignore[call-overload]
-        nodes = start.warp.inverse((edges[1:] + edges[:-1]) / 2)
-        fits += _path(start, y, counts, nodes, np.diff(edges), exposure(nodes))
-    weights = special.softmax(np.nan_to_num([fit.log_evidence for fit in fits], nan=-np.inf))
-    weights = np.where(weights > 1e-3 * weights.max(), weights, 0)
-    used = [(w * evidence.masses.sum() / weights.sum(), fit) for w, fit in zip(weights, fits, strict=True) if w]
-
-    starts = list(dict.fromkeys(fit.start for _, fit in used))
-    nodes = evidence.grid(min(start.low for start in starts), max(start.high for start in starts))
-    heights, components = np.zeros(len(nodes)), []
-    for start in starts:
-        columns, own = start.columns(nodes), [(weight, fit) for weight, fit in used if fit.start == start]
-        heights += sum(weight * _heights(fit, *columns) for weight, fit in own)
-        components.append({"start": start.family, "weight": sum(weight for weight, _ in own) / evidence.masses.sum()})
-    components.sort(key=lambda component: -component["weight"])
-    choice = "log-series, led by the {start} start (weight {weight:.2f})".format(**components[0])
-    return Curve(
-        evidence, interpolant(nodes, heights), partial(_kernel, used, exposure), nodes, choice, components=components
-    )
+@one_blas_thread()
+def fit_log_series(
+    bins: Bins, counts: Array, tilt: Callable[[Array], Array], bounds: tuple[float, float], remainder: bool, discrete: bool
+) -> LogSeries:
+    n = counts.sum()
+    scales = candidate_scales(bins.centres, counts, *bounds)
+    best = max(scale.loglike for scale in scales)
+    own_waves = int(K["R"] * max(n / len(counts) / 2000, 1) ** 0.25) if remainder else 0
+    own_waves = min(own_waves, 48)
+    waves = min(int(K["J"] * max(n / 4000, 1) ** 0.3), 160)
+    start, stop = bins.data_ends
+    variances = np.array([0.3, 0.1, 0.01])
+    found = []
+    pooled = counts.sum(0)
+    for scale in sorted(scales, key=lambda s: -s.loglike):
+        if scale.parameters and best - scale.loglike > K["screen"]:
+            continue
+        shape = Shape(scale, 0, len(bins), tilt, waves, own_waves)
+        soft = fit_candidate(shape, bins, counts, variances, None)
+        cost = K["scalecost"] * len(scale.parameters)
+        found.append((soft, cost))
+        if K["ranks"]:
+            z = scale(bins.centres)[0]
+            below = (pooled.cumsum() - pooled / 2) / n
+            from scipy import ndimage
+            ranks = z, ndimage.gaussian_filter1d(below, 2.0, mode="nearest")
+            if len(found) == 1:
+                found.append((fit_candidate(Shape(scale, 0, len(bins), tilt, waves, own_waves, ranks), bins, counts, variances, None), cost + K["rankcost"]))
+        expected = np.zeros(len(bins))
+        expected[soft.used] = counts.sum(1) @ soft.probabilities
+        lows = [0, start] if expected[:start].sum() > 1.5 else [0]
+        highs = [len(bins), stop] if expected[stop:].sum() > 1.5 else [len(bins)]
+        for low, high in list(product(lows, highs))[1:]:
+            shape = Shape(scale, low, high, tilt, waves, own_waves)
+            edges = (low > 0) + (high < len(bins))
+            found.append((fit_candidate(shape, bins, counts, soft.variances, None), cost + K["edge"] * edges))
+    scores = np.array([candidate.log_evidence - cost for candidate, cost in found])
+    weights = special.softmax(K["power"] * np.nan_to_num(scores, nan=-np.inf))
+    kept = weights > 0.02
+    members = [(w / weights[kept].sum(), c) for w, (c, _), keep in zip(weights, found, kept) if keep]
+    return LogSeries(bins, counts, sorted(members, key=lambda m: -m[0]))

@@ -1,4 +1,11 @@
-"""`MiseCurve`: the estimated error of the projection estimate against its truncation."""
+"""`MiseCurve`: the estimated error of the projection estimate against its truncation.
+
+    MISE(k) = sum v_j  +  [sum (own_j - a_j)^2 - (own v_j - v_j)]+  +  |g|^2 - sum b_j^2
+
+The sums run to k, and "own" is from the sample's rows alone. The three terms are the variance,
+the tilt's squared bias and the truncation's. b_j is a coefficient of the default density g, so the
+last term counts all the coefficients beyond k, and not just a table's.
+"""
 
 from __future__ import annotations
 
@@ -10,33 +17,88 @@ import numpy as np
 import pandas as pd
 
 from .. import plots
-from ..likelihood.problem import Array
-from ..tables import Block, Summary, number
+from ..bases import Basis
+from ..blocks import Array, chunks
+from ..tables import Summary, number, text_table
+from .curves import Curve
 from .decay import Decay, fit_decay
-from .series import Series
-from .warps import basis_name
+from .fitted_bases import basis_name
+from .masses import Masses
+from .projection import Series
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 NOTE = (
-    "Decay is how the coefficients fall, and the log-odds favour that law over the other. The paper's Corollary 4.2 "
-    "turns it into an order of growth k* for the truncation, and a rate for the MISE."
+    "Each estimator is at its own best k. Decay is how the coefficients fall. The paper's "
+    "Corollary 4.2 turns it into an order of growth k* for the truncation, and a rate for the MISE."
 )
 
 
+def truncation_bias(pilot: Curve, basis: Basis, k: int, discrete: bool) -> Array:
+    """For each truncation up to k, the squared distance of the pilot from its projection."""
+    at = pilot.nodes
+    widths = np.ones(len(at))
+    if not discrete:
+        edges = np.union1d(at, np.linspace(at[0], at[-1], 8 * k + 1))
+        at = (edges[1:] + edges[:-1]) / 2
+        widths = np.diff(edges)
+    heights = pilot.function(at)
+    coef = sum(heights[part] * widths[part] @ basis(at[part], k) for part in chunks(len(at), k // 8))
+    return np.maximum(heights**2 @ widths - np.cumsum(coef**2), 0)
+
+
+def own_coefficients(own: Masses, basis: Basis, k: int) -> tuple[Array, Array]:
+    """The classical estimator's coefficients, and their variances."""
+    fit = own.distribution.fit
+    if fit.robust or fit.problem.censored or own.distribution.averaged:
+        series = Series.of(own, basis, k)
+        return series.coef, series.variance
+    reached = np.flatnonzero(own.masses)
+    moments = np.zeros((2, k))
+    for part in chunks(len(reached), k // 4):
+        table = basis(own.values[reached[part]], k)
+        moments += own.masses[reached[part]] @ np.array([table, table**2])
+    size = fit.problem.sizes[fit.problem.sample_at(own.distribution.rows)[0]]
+    return moments[0], np.maximum(moments[1] - moments[0] ** 2, 0) / (size - 1)
+
+
+def error_table(series: Series, own: Masses | None, pilot: Curve) -> pd.DataFrame:
+    k = len(series.coef)
+    variance = series.charged(series.variance).cumsum()
+    bias = truncation_bias(pilot, series.basis, k, series.masses.support.discrete)
+    tilt_bias = np.zeros(k)
+    own_variance = np.full(k, np.nan)
+    if own is not None:
+        coef, variances = own_coefficients(own, series.basis, k)
+        excess = (coef - series.coef) ** 2 - (variances - series.variance)
+        tilt_bias = np.maximum(excess.cumsum(), 0)
+        own_variance = series.charged(variances).cumsum()
+    columns = {
+        "variance": variance,
+        "bias2": bias,
+        "tilt_bias2": tilt_bias,
+        "mise": variance + bias + tilt_bias,
+        "variance_classical": own_variance,
+        "mise_classical": own_variance + bias,
+    }
+    return pd.DataFrame(columns, pd.RangeIndex(1, k + 1, name="k"))
+
+
 class MiseCurve:
-    """Variance, squared bias and MISE for each truncation k.
+    """Variance, squared bias and MISE of the paper's estimator, for each truncation k.
 
     Attributes
     ----------
     table : DataFrame
-        Indexed by k, with columns ``variance``, ``bias2`` and ``mise`` for the pooled estimator, and
-        ``variance_classical`` and ``mise_classical`` for the one-sample one. All assume that the tilt is right.
-        The squared bias counts the coefficients up to the last k only.
+        Indexed by k. For the pooled estimator: ``variance``; ``bias2``, from truncation;
+        ``tilt_bias2``, from a wrong tilt; and their sum ``mise``. For the sample alone:
+        ``variance_classical`` and ``mise_classical``. Without rows of its own to compare with, a
+        sample has no classical figures and its tilt is taken as right.
     k : int
-        The chosen truncation. It charges each coefficient a little more than its variance, so it may fall short of
-        a shallow minimum of the noisy table.
+        The truncation with the least ``mise``.
+    k_classical : int or None
+        The same for the sample alone.
     coefficients : DataFrame
         Each coefficient and its standard error.
     decay : Decay
@@ -45,81 +107,149 @@ class MiseCurve:
     Examples
     --------
     >>> curve = res.mise("Gentoo", "cosine")
-    >>> bool(curve.table.mise[curve.k] < curve.table.mise_classical[curve.k])
+    >>> bool(curve.table.mise[curve.k] == curve.table.mise.min())
     True
     """
 
     def __init__(
-        self, series: Series, classical: Array, label: str, name: str, redo: Callable[[Any], MiseCurve]
+        self, series: Series, table: pd.DataFrame, title: str, of_basis: Callable[[Any], MiseCurve]
     ) -> None:
-        self._series, self._redo, self._title = series, redo, f"{name} for {label}"
-        self.basis, self.k = series.basis, len(series.kept("auto"))
-        index = pd.RangeIndex(1, len(classical) + 1, name="k")
-        charged = series.charged(series.variance)
-        self._captured = pd.Series((series.coef**2 - charged).cumsum(), index)
-        beyond = self._captured.iloc[-1] - self._captured.to_numpy()
-        # A negative estimate at the chosen k is noise in the tail, which must not flatter the shorter series.
-        bias = np.maximum(beyond - min(beyond[self.k - 1], 0) * (index <= self.k), 0)
-        variance, own = charged.cumsum(), series.charged(classical).cumsum()
-        columns = {"variance": variance, "bias2": bias, "mise": variance + bias}
-        self.table = pd.DataFrame(columns | {"variance_classical": own, "mise_classical": own + bias}, index)
-        self.coefficients = pd.DataFrame({"coef": series.coef, "se": np.sqrt(series.variance)}, index.rename("j"))
+        self._series = series
+        self._of_basis = of_basis
+        self._title = title
+        self.table = table
+        self.basis = series.basis
+        self.k = int(table.mise.idxmin())
+        classical = table.mise_classical
+        self.k_classical = int(classical.idxmin()) if classical.notna().any() else None
+        columns = {"coef": series.coef, "se": np.sqrt(series.variance)}
+        self.coefficients = pd.DataFrame(columns, table.index.rename("j"))
 
     @cached_property
     def decay(self) -> Decay:
-        return fit_decay(self._series.coef, self._series.variance, self._series.evidence.law.fit.problem.nobs)
+        nobs = self._series.masses.distribution.fit.problem.nobs
+        return fit_decay(self._series.coef, self._series.variance, nobs)
 
     def summary(self) -> Summary:
-        """The choice, the decay of the coefficients, and the table around the chosen k."""
-        best, decay = self.table.loc[self.k], self.decay
-        law = {"polynomial": f", rho = {decay.rho:.2f}", "geometric": f", beta = {decay.beta:.2f}"}.get(decay.kind, "")
+        """Each estimator's best truncation, the decay of the coefficients, and the table near k.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> "Chosen k:" in str(res.mise("Gentoo", "cosine").summary())
+        True
+        """
+        decay = self.decay
+        laws = {"polynomial": f", rho = {decay.rho:.2f}", "geometric": f", beta = {decay.beta:.2f}"}
         facts = [
-            ["Basis:", basis_name(self.basis), "Decay:", decay.kind + law],
-            ["Chosen k:", str(self.k), "Log-odds of that law:", number(decay.log_odds, 2)],
-            ["MISE:", number(best.mise), "Corollary 4.2's k*:", number(decay.k_star, 3)],
-            ["Classical MISE:", number(best.mise_classical), "Corollary 4.2's rate:", decay.rate],
+            ["Basis:", basis_name(self.basis), "Decay:", decay.kind + laws.get(decay.kind, "")],
+            ["Chosen k:", str(self.k), "Log-odds between laws:", number(decay.log_odds, 2)],
+            ["MISE:", number(self.table.mise.min()), "Corollary 4.2's k*:", number(decay.k_star, 3)],
+            ["Classical k:", str(self.k_classical or "-"), "Corollary 4.2's rate:", decay.rate],
+            ["Classical MISE:", number(self.table.mise_classical.min()), "", ""],
         ]
         near = self.table.loc[max(self.k - 3, 1) : self.k + 3]
         rows = [[str(k), *map(number, row)] for k, row in near.iterrows()]
-        return Summary(f"MISE of {self._title}", [Block(facts), Block(rows, ["k", *near.columns])], [NOTE])
+        notes = [NOTE]
+        if self.k == len(self.table) and not self._series.masses.support.discrete:
+            notes.append("The error still falls at the last k. Another basis or density(l) may do better.")
+        tables = [text_table(facts), text_table(rows, ["k", *near.columns])]
+        return Summary(f"MISE of {self._title}", tables, notes)
 
     def _with(self, bases: tuple[Any, ...]) -> list[MiseCurve]:
-        return [
-            self,
-            *map(self._redo, bases or [b for b in ("cosine", "legendre", "hermite") if b != basis_name(self.basis)]),
-        ]
+        own = basis_name(self.basis).removeprefix("discrete ")
+        usual = [name for name in ("cosine", "legendre", "hermite") if name != own]
+        return [self, *map(self._of_basis, bases or usual)]
 
     def compare(self, *bases: Any) -> pd.DataFrame:
-        """This basis beside others, best first: cosine, Legendre and Hermite unless some are named.
+        """This basis beside others, each at its own best k.
 
-        ``excess`` is each one's MISE less the best one's. That difference can be estimated without the unseen tail of
-        the coefficients, so a basis that needs more terms than its table has is charged for them.
+        Parameters
+        ----------
+        *bases : str or Basis
+            By default cosine, Legendre and Hermite.
+
+        Returns
+        -------
+        DataFrame
+            Best first, with columns ``k``, ``mise``, ``excess`` over the best, and ``decay``.
+
+        Examples
+        --------
+        >>> sorted(res.mise("Gentoo", "cosine").compare().index)
+        ['cosine', 'hermite', 'legendre']
         """
         curves = self._with(bases)
-        errors = np.array([mise[curve.k] for curve, mise in zip(curves, _comparable(curves), strict=True)])
-        columns = {"k": [c.k for c in curves], "excess": errors - errors.min(), "decay": [c.decay.kind for c in curves]}
-        return pd.DataFrame(columns, pd.Index([basis_name(c.basis) for c in curves], name="basis")).sort_values(
-            "excess"
-        )
+        errors = np.array([curve.table.mise.min() for curve in curves])
+        columns = {
+            "k": [curve.k for curve in curves],
+            "mise": errors,
+            "excess": errors - errors.min(),
+            "decay": [curve.decay.kind for curve in curves],
+        }
+        index = pd.Index([basis_name(curve.basis) for curve in curves], name="basis")
+        return pd.DataFrame(columns, index).sort_values("excess")
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the table against k, with the chosen k marked."""
-        return plots.mise(ax, self.table, self.k, f"{self._title}, {basis_name(self.basis)} basis")
+        """Draw the table against k, with each estimator's best k marked.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> res.mise("Gentoo", "cosine").plot().get_xlabel()
+        'truncation k'
+        """
+        return plots.mise(ax, self.table, f"{self._title}, {basis_name(self.basis)} basis")
 
     def plot_bases(self, *bases: Any, ax: Axes | None = None) -> Axes:
-        """Draw the bases of `compare` against k, leaving out the bias that the best of them has too."""
-        curves = self._with(bases)
-        lines = [(basis_name(c.basis), mise, c.k) for c, mise in zip(curves, _comparable(curves), strict=True)]
-        return plots.mise_by_basis(ax, lines, self._title)
+        """Draw the MISE of several bases against k.
+
+        Parameters
+        ----------
+        *bases : str or Basis
+            As in `compare`.
+        ax : Axes, optional
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> len(res.mise("Gentoo", "cosine").plot_bases("hermite").lines)
+        2
+        """
+        curves = {basis_name(curve.basis): curve.table.mise for curve in self._with(bases)}
+        return plots.mise_by_basis(ax, curves, self._title)
 
     def plot_coefficients(self, ax: Axes | None = None) -> Axes:
-        """Draw the size of each coefficient against its noise level."""
-        return plots.coefficients(ax, self.coefficients, self.k, f"{self._title}, {basis_name(self.basis)} basis")
+        """Draw the size of each coefficient against its noise level.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> res.mise("Gentoo", "cosine").plot_coefficients().get_xlabel()
+        'index j'
+        """
+        title = f"{self._title}, {basis_name(self.basis)} basis"
+        return plots.coefficients(ax, self.coefficients, self.k, title)
 
     def __repr__(self) -> str:
         return str(self.summary())
-
-
-def _comparable(curves: list[MiseCurve]) -> list[pd.Series]:
-    whole = max(curve._captured[curve.k] for curve in curves)
-    return [curve.table.variance + (whole - curve._captured).clip(lower=0) for curve in curves]

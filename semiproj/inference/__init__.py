@@ -1,1 +1,5 @@
-"""Tests, intervals and estimates, built on refits and on weighted means."""
+"""Tests, estimates and intervals.
+
+Tests are refits under a restriction. Estimates are means under a `FittedDistribution`, whose
+`Influence` gives every variance.
+"""

@@ -1,21 +1,33 @@
-"""The coefficients and their Wald tests. These need no data, and are done in standardised coordinates."""
+"""The coefficients and their Wald statistics. They need no data, and use standardised slopes."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
-from scipy import linalg, stats
+from scipy import linalg, special
 
+from ..blocks import Array
 from ..exceptions import InputError, check_alpha
-from ..likelihood.problem import Array
+from ..likelihood.fit import Fit
+from ..likelihood.separation import determined
+from ..tilts.base import Tilt
+from .influence import Influence
+from .pooling import Poolings
+from .small_sample import Correction
 
 
-def critical_value(alpha: float, df: int | None) -> float:
-    """Two-sided: normal, or Student's t where there are clusters."""
+def critical_value(alpha: float, df: Any = np.inf) -> Any:
+    """Two-sided, from Student's t."""
     check_alpha(alpha)
-    return float(stats.norm.isf(alpha / 2) if df is None else stats.t.isf(alpha / 2, df))
+    return -np.where(df > 1e9, special.ndtri(alpha / 2), special.stdtrit(df, alpha / 2))[()]
+
+
+def two_sided_pvalue(statistic: Any, df: Any = np.inf) -> Any:
+    tail = -np.abs(statistic)
+    return 2 * np.where(df > 1e9, special.ndtr(tail), special.stdtr(df, tail))[()]
 
 
 def independent_equations(matrix: Array, right: Array) -> tuple[Array, Array]:
@@ -24,70 +36,114 @@ def independent_equations(matrix: Array, right: Array) -> tuple[Array, Array]:
     if not (np.isfinite(matrix).all() and np.isfinite(right).all() and norms.any()):
         raise InputError("The hypothesis must be finite and involve at least one coefficient.")
     norms[norms == 0] = 1
-    matrix, right = matrix / norms[:, None], right / norms
-    _, triangle, order = linalg.qr(matrix.T, mode="economic", pivoting=True)
+    matrix = matrix / norms[:, None]
+    right = right / norms
+    triangle, order = linalg.qr(matrix.T, mode="r", pivoting=True)
     kept = np.sort(order[: np.count_nonzero(np.abs(triangle.diagonal()) > 1e-13)])
-    implied = np.linalg.lstsq(matrix[kept].T, matrix.T)[0].T @ right[kept] if len(kept) < len(right) else right
-    if not np.allclose(implied, right, rtol=0, atol=1e-9 * np.abs(right).max()):
-        raise InputError("The equations of the hypothesis contradict each other.")
+    if len(kept) < len(right):
+        implied = np.linalg.lstsq(matrix[kept].T, matrix.T)[0].T @ right[kept]
+        if not np.allclose(implied, right, rtol=0, atol=1e-9 * np.abs(right).max()):
+            raise InputError("The equations of the hypothesis contradict each other.")
     return matrix[kept], right[kept]
 
 
-def determined(rows: Array, flat: Array) -> Array:
-    """Which linear functions of the slopes have a finite estimate."""
-    return np.linalg.norm(rows @ flat, axis=-1) <= 1e-6 * np.linalg.norm(rows, axis=-1)
+def hotelling(statistic: float, size: int, df: float, clusters: int) -> tuple[float, float]:
+    """F and its denominator degrees of freedom, for a Wald statistic with a cluster covariance."""
+    return statistic * (clusters - size) / ((clusters - 1) * size), min(df, clusters - size)
 
 
 @dataclass(frozen=True)
 class Coefficients:
     slopes: Array
     covariance: Array
-    flat: Array
+    recession: Array
     to_params: Array
-    clusters: int | None
-    df: int | None  # of a cluster covariance
+    clusters: int | None = None
+    df: Array | None = None  # under clusters, for each coefficient; NaN where too few inform it
 
-    @cached_property
-    def mask(self) -> Array:
-        """One for a coefficient that exists, NaN for one that does not."""
-        return self._mask(self.to_params)
+    @classmethod
+    def of(cls, fit: Fit, tilt: Tilt) -> Coefficients:
+        covariance = fit.solution.covariance
+        df = None
+        if fit.robust:
+            poolings = Poolings(fit)
+            inflation = np.eye(len(covariance))
+            if fit.clusters is not None:
+                inflation, df = _cluster_inflation(poolings, tilt)
+            covariance = poolings.full.of_slopes(inflation).covariance()
+        if not fit.solution.converged:  # standard errors would make it look like an estimate
+            covariance = covariance * np.nan
+        return cls(fit.slopes, covariance, fit.solution.recession, tilt.to_params, fit.clusters, df)
 
-    def _mask(self, rows: Array) -> Array:
-        return np.where(determined(rows, self.flat), 1, np.nan) if self.flat.size else np.ones(len(rows))
+    def _exist(self, rows: Array) -> Array:
+        """One for each function of the slopes that has an estimate, and NaN for the others."""
+        if not self.recession.size:
+            return np.ones(len(rows))
+        return np.where(determined(rows, self.recession), 1, np.nan)
 
     @property
     def values(self) -> Array:
-        return self.to_params @ self.slopes * self.mask
+        return self.to_params @ self.slopes * self._exist(self.to_params)
 
     @property
     def errors(self) -> Array:
-        variances = np.vecdot(self.to_params @ self.covariance, self.to_params) * self.mask
+        variances = np.vecdot(self.to_params @ self.covariance, self.to_params)
+        variances = variances * self._exist(self.to_params)
+        if self.df is not None:
+            variances[np.isnan(self.df)] = np.nan
         return np.sqrt(np.where(variances < 0, np.nan, variances))
+
+    def df_of(self, matrix: Array) -> Array:
+        """For each row of `matrix @ params`, the least df of the coefficients in it."""
+        if self.df is None:
+            return np.full(len(matrix), np.inf)
+        return np.where(matrix != 0, self.df, np.inf).min(1, initial=np.inf)
 
     def combinations(self, matrix: Array) -> tuple[Array, Array]:
         """The values and covariance of `matrix @ params`."""
         rows = matrix @ self.to_params
-        mask = self._mask(rows)
-        return rows @ self.slopes * mask, rows @ self.covariance @ rows.T * mask * mask[:, None]
+        exist = self._exist(rows)
+        testable = np.where(np.isnan(self.df_of(matrix)), np.nan, exist)
+        return rows @ self.slopes * exist, rows @ self.covariance @ rows.T * np.outer(testable, testable)
 
     def wald(self, matrix: Array, right: Array) -> tuple[float, int]:
-        """The chi-square statistic and its degrees of freedom; NaN if the hypothesis cannot be tested this way."""
+        """The chi-square statistic and its df; NaN if the hypothesis cannot be tested this way."""
         matrix, right = independent_equations(matrix, right)
         rows = matrix @ self.to_params
-        if (
-            np.isnan(self.covariance).any()
-            or not determined(rows, self.flat).all()
-            or (self.clusters is not None and len(rows) >= self.clusters)
-        ):
+        too_few_clusters = self.clusters is not None and len(rows) >= self.clusters
+        unknown = np.isnan(self._exist(rows) + self.df_of(matrix)).any()
+        if too_few_clusters or unknown or np.isnan(self.covariance.diagonal()).any():
             return np.nan, len(rows)
+        # Orthonormal equations in units of standard errors keep their rank, whatever the units of y.
         scale = np.sqrt(np.abs(self.covariance.diagonal()))
         scale[scale == 0] = 1
         basis, triangle = np.linalg.qr((rows * scale).T)
         gap = basis.T @ (self.slopes / scale) - linalg.solve_triangular(triangle, right, trans="T")
-        values, vectors = np.linalg.eigh(basis.T @ (self.covariance / scale / scale[:, None]) @ basis)
-        return float(((gap @ vectors) ** 2 / values).sum()) if values[0] > 0 else np.nan, len(rows)
+        basis = basis / scale[:, None]
+        values, vectors = np.linalg.eigh(basis.T @ self.covariance @ basis)
+        statistic = ((gap @ vectors) ** 2 / values).sum() if values[0] > 0 else np.nan
+        return float(statistic), len(rows)
 
 
-def hotelling(statistic: float, size: int, df: int, clusters: int) -> tuple[float, int]:
-    """F and its denominator degrees of freedom, for a Wald statistic with a cluster covariance."""
-    return statistic * (clusters - size) / ((clusters - 1) * size), min(df, clusters - size)
+def _cluster_inflation(poolings: Poolings, tilt: Tilt) -> tuple[Array, Array]:
+    """The map that inflates each column's slopes by what its clusters cannot show, and their df."""
+    to_columns = tilt.design_map
+    corrections = [poolings.working_model.correction(row, level=False) for row in to_columns]
+    factor, df = np.transpose(corrections)
+    root = np.sqrt(np.nan_to_num(factor, nan=1))
+    inflation = np.linalg.solve(to_columns, root[:, None] * to_columns)
+    column = np.array(tilt.labels.column_of, int)
+    term = np.arange(len(column)) - column.searchsorted(column)
+    return inflation[np.ix_(column, column)] * (term[:, None] == term), df[column]
+
+
+def influence_of_slopes(poolings: Poolings, tilt: Tilt, matrix: Array) -> Influence:
+    """Of `matrix @ slopes`, with the same allowance for few clusters as the coefficients have."""
+    if poolings.fit.clusters is None:
+        return poolings.full.of_slopes(matrix)
+    inflation, df = _cluster_inflation(poolings, tilt)
+    in_params = np.abs(np.linalg.solve(tilt.to_params.T, matrix.T).T) * np.linalg.norm(tilt.to_params, axis=1)
+    least = df[(in_params > 1e-6 * in_params.max(initial=0)).any(0)].min(initial=np.inf)
+    (part,) = poolings.full.of_slopes(matrix @ inflation).parts
+    correction = partial(Correction, np.nan if np.isnan(least) else 1.0, least)
+    return Influence.of(poolings.fit, replace(part, correction=correction))

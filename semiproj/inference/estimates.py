@@ -1,66 +1,66 @@
-"""`Estimate`: quantities that keep their influence, so that any combination of them has the right covariance."""
+"""`Estimate`: quantities that keep their influence, so that combinations have the right covariance."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import sparse, special, stats
+from scipy import sparse, special
 
+from ..blocks import Array
 from ..exceptions import InputError
-from ..likelihood.discrepancy import chi_square
-from ..likelihood.influence import Influence
-from ..likelihood.problem import Array
-from .coefficients import critical_value, hotelling, independent_equations
-from .outcome import HypothesisTest, adjusted
+from .coefficients import critical_value, hotelling, independent_equations, two_sided_pvalue
+from .hypothesis_test import HypothesisTest, adjusted, chi_square_test, no_test, quadratic_form
+from .influence import Influence, simultaneous_widening
+
+Limits = Callable[[Array], Array]  # from each quantity's critical value to quantities x 2
+SIGNS = np.array([-1, 1])
+ARITHMETIC = {np.add: "+", np.subtract: "-", np.multiply: "*", np.divide: "/"}
+MAX_PAIRED = 200
 
 
-def probability_limits(value: Array, influence: Influence, critical: float) -> Array:
+def probability_limits(value: Array, influence: Influence, critical: Array) -> Array:
     """Symmetric on the logit scale. At zero or one, they are Wilson's for a count of none."""
     inside = np.clip(value, 1e-9, 1 - 1e-9)
     half = critical * influence.errors / (inside * (1 - inside))
-    limits = special.expit(special.logit(inside)[:, None] + half[:, None] * [-1, 1])
-    room = critical**2 / (critical**2 + 1 / influence.grain)
-    return np.where((value < inside)[:, None], [0, room], np.where((value > inside)[:, None], [1 - room, 1], limits))
+    limits = special.expit(special.logit(inside)[:, None] + half[:, None] * SIGNS)
+    room = critical**2 / (critical**2 + 1 / influence.largest_mass)
+    limits = np.where((value < inside)[:, None], room[:, None] * [0, 1], limits)
+    return np.where((value > inside)[:, None], 1 - room[:, None] * [1, 0], limits)
 
 
-def positive_limits(log_value: Array, log_influence: Influence, critical: float) -> Array:
+def logit(probability: Any) -> Any:
+    return np.log(probability) - np.log(1 - probability)
+
+
+def log_limits(value: Array, influence: Influence, critical: Array) -> Array:
     """Symmetric on the log scale."""
-    with np.errstate(over="ignore"):
-        return np.exp(log_value[:, None] + critical * log_influence.errors[:, None] * [-1, 1])
-
-
-def _joined(parts: Sequence[Callable[..., Array]], *arguments: Any) -> Array:
-    return np.concatenate([part(*arguments) for part in parts])
-
-
-def _picked(part: Callable[..., Array], positions: Array, *arguments: Any) -> Array:
-    return part(*arguments)[positions]
-
-
-def _operated(operation: Callable[..., Array], *parts: Callable[[], Array]) -> Array:
     with np.errstate(all="ignore"):
-        return operation(*(part() for part in parts))
+        return value[:, None] * np.exp((critical * influence.errors / value)[:, None] * SIGNS)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Estimate:
     """One or several estimates from a fit, with their joint covariance.
 
-    Estimates of one fit add, subtract, multiply and divide, with each other and with numbers. ``estimate[i]`` picks
-    some by position, and ``R @ estimate`` forms contrasts.
+    Estimates of one fit add, subtract, multiply and divide, with each other and with numbers, and
+    take ``np.log``, ``np.exp`` and ``np.sqrt``. ``estimate[i]`` picks some by position, and
+    ``R @ estimate`` forms contrasts.
 
     Attributes
     ----------
-    value, se : float or ndarray
-        Floats for one sample at one point, as in NumPy; otherwise flat arrays, sample by sample.
+    value, se, df : float or ndarray
+        Floats for one sample at one point; otherwise flat arrays, sample by sample. ``df`` is that
+        of the t reference. ``se`` is NaN where a single row or cluster is all that informs it.
     labels : list of str
+    pooling : str
+        How far the estimate leans on the tilt.
 
     Examples
     --------
@@ -73,23 +73,19 @@ class Estimate:
     _influence: Influence
     labels: list[str]
     _scalar: bool = False
+    pooling: str = ""
+    _limits: Limits | None = None  # where symmetric limits would cover badly
+    _null: Array | float = 0.0  # the value that stands for no effect
+    _positive: bool = False  # by its nature, and not by chance
+    _link: Callable[[Any], Any] | None = None  # the scale of its intervals, and so of its tests
     _own: Callable[[], Array] | None = None  # the same figures from each sample's own rows
-    _limits: Callable[[float], Array] | None = None  # where symmetric limits would cover badly
-
-    __array_ufunc__ = None  # so that array @ estimate reaches __rmatmul__
-
-    @classmethod
-    def _join(cls, parts: Sequence[Estimate]) -> Estimate:
-        return cls(
-            np.concatenate([part._values for part in parts]),
-            Influence.stack([part._influence for part in parts]),
-            [label for part in parts for label in part.labels],
-            _own=partial(_joined, [part._empirical for part in parts]),
-            _limits=partial(_joined, [part._interval for part in parts]) if parts[0]._limits else None,
-        )
+    _for_tests: Callable[[], Estimate] | None = None  # a smoother stand-in, for tied quantiles
+    _texts: Sequence[str] = ()  # what to show in place of a number, where not empty
 
     def _shaped(self, values: Array) -> Any:
-        return values.copy() if not self._scalar else values[0].copy() if values.ndim > 1 else float(values[0])
+        if not self._scalar:
+            return values.copy()
+        return values[0].copy() if values.ndim > 1 else float(values[0])
 
     @property
     def value(self) -> Any:
@@ -99,81 +95,204 @@ class Estimate:
     def se(self) -> Any:
         return self._shaped(self._errors)
 
+    @property
+    def df(self) -> Any:
+        return self._shaped(np.where(self._influence.df > 1e9, np.inf, self._influence.df))
+
     @cached_property
     def _errors(self) -> Array:
         return np.where(np.isnan(self._values), np.nan, self._influence.errors)
 
-    def cov(self) -> pd.DataFrame:
-        """The joint covariance."""
-        mask = np.where(np.isnan(self._values), np.nan, 1)
-        return pd.DataFrame(self._influence.covariance() * mask * mask[:, None], self.labels, self.labels)
+    @property
+    def _nulls(self) -> Array:
+        return np.broadcast_to(self._null, len(self))
 
     def _empirical(self) -> Array:
         return np.full(len(self), np.nan) if self._own is None else self._own()
 
-    def _interval(self, critical: float) -> Array:
+    def _testable(self) -> Estimate:
+        return self if self._for_tests is None else self._for_tests()
+
+    def _interval(self, critical: Array) -> Array:
         if self._limits is not None:
             return self._limits(critical)
-        return self._values[:, None] + critical * self._errors[:, None] * [-1, 1]
+        return self._values[:, None] + (critical * self._errors)[:, None] * SIGNS
 
-    def conf_int(self, alpha: float = 0.05) -> Array:
-        """Lower and upper limits, along the last axis.
+    def _pvalues(self) -> Array:
+        """Of each value against its natural null."""
+        tested, null = self._linked(self._nulls)
+        errors = np.where(tested._errors > 0, tested._errors, np.nan)
+        return two_sided_pvalue((tested._values - null) / errors, tested._influence.df)
 
-        They are formed on the logit scale for probabilities and the log scale for density ratios. For quantiles
-        they invert the CDF's interval, and are infinite where that reaches beyond the data.
+    def _linked(self, null: Array) -> tuple[Estimate, Array]:
+        """These estimates and a null value on the scale of their intervals, if it has both."""
+        with np.errstate(all="ignore"):
+            if self._link is None or not np.isfinite(self._link(null)).all():
+                return self, null
+            return self._link(self), self._link(null)
+
+    def cov(self) -> pd.DataFrame:
+        """The joint covariance.
+
+        Returns
+        -------
+        DataFrame
+            Labelled by `labels` on both sides.
+
+        Examples
+        --------
+        >>> res.mean().cov().shape
+        (3, 3)
         """
-        return self._shaped(self._interval(critical_value(alpha, self._influence.fit.df)))
+        exist = np.where(np.isnan(self._values), np.nan, 1)
+        covariance = self._influence.covariance() * np.outer(exist, exist)
+        return pd.DataFrame(covariance, self.labels, self.labels)
+
+    def conf_int(self, alpha: float = 0.05, *, simultaneous: bool = False) -> Array:
+        """Confidence limits, from Student's t with Satterthwaite's degrees of freedom.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals.
+        simultaneous : bool
+            Widen the intervals so that they all hold at once, as a band for a CDF must.
+
+        Returns
+        -------
+        ndarray
+            Lower and upper limits along the last axis.
+
+        Notes
+        -----
+        Limits are formed on the logit scale for probabilities, and on the log scale for positive
+        ratios. For quantiles they invert the CDF's, and are infinite beyond the data.
+
+        Examples
+        --------
+        >>> res.cdf("Adelie", [185, 195]).conf_int(simultaneous=True).shape
+        (2, 2)
+        """
+        critical = critical_value(alpha, self._influence.df)
+        if simultaneous:
+            some = self[:: len(self) // 400 + 1]
+            widening = simultaneous_widening(some.cov().to_numpy(), alpha)
+            each_alpha = two_sided_pvalue(widening * critical_value(alpha))
+            critical = critical_value(float(each_alpha), self._influence.df)
+        return self._shaped(self._interval(critical))
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Estimates, standard errors and intervals, beside the empirical figure from each sample's own rows."""
-        lower, upper = self.conf_int(alpha).reshape(-1, 2).T
-        table = pd.DataFrame(
-            {"estimate": self._values, "se": self._errors, "lower": lower, "upper": upper}, self.labels
-        )
-        own = self._empirical()
-        return table if np.isnan(own).all() else table.assign(empirical=own)
+        """A table of the estimates.
 
-    def wald_test(self, R: ArrayLike | None = None, q: ArrayLike = 0.0) -> HypothesisTest:
-        """Test ``R @ value = q``; by default, that every value is zero."""
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``estimate``, ``se``, ``lower`` and ``upper``; ``empirical``, the figure from
+            each sample's own rows; and ``shown``, for a category's label or a censored bound.
+
+        Examples
+        --------
+        >>> res.quantile("Gentoo", 0.5).summary_frame().columns.tolist()
+        ['estimate', 'se', 'lower', 'upper', 'empirical']
+        """
+        lower, upper = self.conf_int(alpha).reshape(-1, 2).T
+        columns = {"estimate": self._values, "se": self._errors, "lower": lower, "upper": upper}
+        own = self._empirical()
+        if not np.isnan(own).all():
+            columns["empirical"] = own
+        if any(self._texts):
+            columns["shown"] = np.array(self._texts, object)
+        return pd.DataFrame(columns, self.labels)
+
+    def wald_test(self, R: ArrayLike | None = None, q: ArrayLike | None = None) -> HypothesisTest:
+        """Test ``R @ value = q``.
+
+        Parameters
+        ----------
+        R : array_like, optional
+            One row for each equation. By default, each value is tested.
+        q : array_like, optional
+            By default zero; or without `R`, each value's natural null: 1 for a ratio and 0.5 for
+            an AUC.
+
+        Returns
+        -------
+        HypothesisTest
+            The statistic is a chi-square, and its p-value comes from an F reference.
+
+        Notes
+        -----
+        Without `R`, values are tested on the scale of their intervals. Quantiles are tested as with
+        ``ties="spread"``, since those of tied data move only in whole steps.
+
+        Examples
+        --------
+        >>> print(res.roc("Chinstrap", "Adelie").auc.wald_test().method)
+        Wald test that AUC = 0.5
+        """
+        tested = self._testable()
         matrix = np.eye(len(self)) if R is None else self._contrasts(R)
+        if q is None:
+            q = self._nulls if R is None else 0.0
         if np.size(q) not in (1, len(matrix)):
             raise InputError(f"q must be one number, or one for each of the {len(matrix)} rows of R.")
-        matrix, right = independent_equations(matrix, np.broadcast_to(np.asarray(q, float), len(matrix)))
-        contrast, fit = matrix @ self, self._influence.fit
-        if not (contrast._errors > 0).all():
-            return HypothesisTest.undefined("an estimate does not exist or, as with heavy ties, has no variance")
-        scale = contrast._errors
-        correlation = contrast._influence.covariance() / scale / scale[:, None]
-        statistic, df = chi_square((contrast._values - right) / scale, correlation, 1e-10)
-        test = HypothesisTest.chi_square(statistic, df, "Wald test")
-        if fit.clusters is None or fit.df is None:
-            return test
-        if len(matrix) >= fit.clusters:
-            return HypothesisTest.undefined(f"{fit.clusters} clusters are too few for {len(matrix)} constraints")
-        ratio, denominator = hotelling(statistic, df, fit.df, fit.clusters)
-        return replace(test, pvalue=float(stats.f.sf(ratio, df, denominator)))
+        right = np.broadcast_to(np.asarray(q, float).ravel(), len(matrix))
+        subject = "R @ value" if R is not None else self.labels[0] if len(self) == 1 else "each value"
+        method = f"Wald test that {subject} = {', '.join(dict.fromkeys(f'{v:g}' for v in right))}"
+        if not np.array_equal(tested._values, self._values, equal_nan=True):
+            method += ", with tied values spread over their rounding cells"
+        if R is None:
+            tested, right = tested._linked(right)
+        matrix, right = independent_equations(matrix, right)
+        return _joint_test(matrix @ tested, right, method)
 
     def pairwise(self, adjust: str = "holm", alpha: float = 0.05) -> pd.DataFrame:
-        """Every difference of two estimates, with its interval and its p-value before and after adjustment."""
-        if not 2 <= len(self) <= 200:
-            raise InputError(f"pairwise needs 2 to 200 estimates, as from res.quantile(None, 0.5), not {len(self)}.")
+        """Every difference of two estimates.
+
+        Parameters
+        ----------
+        adjust : str
+            A method of statsmodels' ``multipletests``.
+        alpha : float
+            For the intervals, which are not adjusted.
+
+        Returns
+        -------
+        DataFrame
+            As `summary_frame`, with ``pvalue`` and ``pvalue_adjusted``. Quantiles are compared as
+            with ``ties="spread"``.
+
+        Examples
+        --------
+        >>> res.mean().pairwise().estimate.round(1).tolist()
+        [5.9, 27.2, 21.4]
+        """
+        if not 2 <= len(self) <= MAX_PAIRED:
+            raise InputError(
+                f"pairwise needs 2 to {MAX_PAIRED} estimates, as from res.quantile(None, 0.5), "
+                f"not {len(self)}."
+            )
+        tested = self._testable()
         first, second = np.triu_indices(len(self), 1)
-        gaps, df = self[second] - self[first], self._influence.fit.df
-        z = np.abs(gaps._values) / np.where(gaps._errors > 0, gaps._errors, np.nan)
-        pvalues = 2 * (stats.norm if df is None else stats.t(df)).sf(z)
-        return gaps.summary_frame(alpha).assign(pvalue=pvalues, pvalue_adjusted=adjusted(pvalues, adjust))
+        gaps = tested[second] - tested[first]
+        pvalues = gaps._pvalues()
+        table = gaps.summary_frame(alpha)
+        return table.assign(pvalue=pvalues, pvalue_adjusted=adjusted(pvalues, adjust))
+
+    # Combining estimates
 
     def _contrasts(self, matrix: ArrayLike) -> Array:
         matrix = np.atleast_2d(np.asarray(matrix, float))
         if matrix.ndim != 2 or matrix.shape[1] != len(self):
-            raise InputError(f"R needs a column for each of the {len(self)} estimates, not shape {matrix.shape}.")
+            raise InputError(
+                f"R needs a column for each of the {len(self)} estimates, not shape {matrix.shape}."
+            )
         return matrix
-
-    def __rmatmul__(self, matrix: ArrayLike) -> Estimate:
-        rows = sparse.csr_array(self._contrasts(matrix))  # its zeros leave out the estimates that do not exist
-        labels = [f"c{j}" for j in range(rows.shape[0])]
-        own = partial(_operated, rows.dot, self._empirical)
-        return Estimate(rows @ self._values, self._influence.map(rows), labels, np.ndim(matrix) == 1, own)
 
     def __len__(self) -> int:
         return len(self._values)
@@ -181,73 +300,226 @@ class Estimate:
     def __getitem__(self, key: Any) -> Estimate:
         chosen = np.arange(len(self))[key]
         positions = np.atleast_1d(chosen)
-        return Estimate(
-            self._values[positions],
-            self._influence.map(sparse.eye_array(len(self), format="csr")[positions]),
-            [self.labels[j] for j in positions],
-            chosen.ndim == 0,
-            partial(_picked, self._empirical, positions),
-            self._limits and partial(_picked, self._limits, positions),
+        picked = replace(
+            self,
+            _values=self._values[positions],
+            _influence=self._influence[positions],
+            labels=[self.labels[j] for j in positions],
+            _scalar=chosen.ndim == 0,
+            _limits=self._limits and partial(_picked_limits, self._limits, len(self), positions),
+            _null=self._nulls[positions],
+            _texts=[self._texts[j] for j in positions] if self._texts else (),
         )
+        return _derived(picked, operator.itemgetter(key), [self])
+
+    def __rmatmul__(self, matrix: ArrayLike) -> Estimate:
+        rows = sparse.csr_array(self._contrasts(matrix))  # its zeros leave out what does not exist
+        labels = [f"c{j}" for j in range(rows.shape[0])]
+        result = Estimate(rows @ self._values, self._influence.map(rows), labels, np.ndim(matrix) == 1)
+        return _derived(result, partial(_contrasted, matrix), [self])
 
     def _operand(self, other: Any) -> Estimate:
-        if isinstance(other, Real):
-            values = np.array([float(other)])
-            return Estimate(values, Influence(self._influence.fit, 1), [f"{other:g}"], True, values.copy)
-        if not isinstance(other, Estimate):
-            raise TypeError(f"An Estimate combines with a number or another Estimate, not {type(other).__name__}.")
-        if other._influence.fit is not self._influence.fit:
-            raise InputError("These estimates come from different fits, so their covariance is not known.")
-        return other
+        if isinstance(other, Estimate):
+            if other._influence.fit is not self._influence.fit:
+                raise InputError("These estimates come from different fits, so have no covariance.")
+            return other
+        values = np.asarray(other)
+        if values.dtype.kind not in "biuf" or values.ndim > 1:
+            raise TypeError(f"An Estimate combines with numbers or an Estimate, not {other!r}.")
+        flat = values.astype(float).ravel()
+        constant = Influence.constant(self._influence.fit, len(flat))
+        labels = [f"{value:g}" for value in flat]
+        positive = bool((flat > 0).all())
+        return Estimate(flat, constant, labels, not values.ndim, _positive=positive, _own=flat.copy)
 
-    def _combine(self, symbol: str, other: Estimate) -> Estimate:
-        size = max(len(self), len(other))
-        if {len(self), len(other)} - {1, size}:
-            raise InputError(f"Cannot pair {len(self)} estimates with {len(other)}.")
-        left, right = (part if len(part) == size else part[[0] * size] for part in (self, other))
-        a, b = left._values, right._values
-        operation = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}[symbol]
-        by_a, by_b = (1 / b, -a / b**2) if symbol == "/" else (b, a) if symbol == "*" else (1, operation(0, 1))
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method == "__call__" and not options:
+            if ufunc in ARITHMETIC:
+                return _arithmetic(ufunc, *map(self._operand, inputs))
+            if ufunc in (np.log, np.exp, np.sqrt):
+                return _transformed(ufunc, self)
+            if ufunc is np.negative:
+                return -self
+            if ufunc is np.matmul and inputs[1] is self:
+                return self.__rmatmul__(inputs[0])
+        values = [each.value if isinstance(each, Estimate) else each for each in inputs]
+        return getattr(ufunc, method)(*values, **options)
 
-        def bracketed(label: str) -> str:
-            return f"({label})" if symbol != "+" and any(f" {sign} " in label for sign in "+-*/") else label
+    def __add__(self, other: Any) -> Estimate:
+        return _arithmetic(np.add, self, self._operand(other))
 
-        return Estimate(
-            operation(a, b),
-            left._influence.scale(by_a) + right._influence.scale(by_b),
-            [f"{bracketed(x)} {symbol} {bracketed(y)}" for x, y in zip(left.labels, right.labels, strict=True)],
-            self._scalar and other._scalar,
-            partial(_operated, operation, left._empirical, right._empirical),
-        )
+    def __sub__(self, other: Any) -> Estimate:
+        return _arithmetic(np.subtract, self, self._operand(other))
 
-    def __add__(self, other: Estimate | float) -> Estimate:
-        return self._combine("+", self._operand(other))
+    def __mul__(self, other: Any) -> Estimate:
+        return _arithmetic(np.multiply, self, self._operand(other))
 
-    def __sub__(self, other: Estimate | float) -> Estimate:
-        return self._combine("-", self._operand(other))
+    def __truediv__(self, other: Any) -> Estimate:
+        return _arithmetic(np.divide, self, self._operand(other))
 
-    def __mul__(self, other: Estimate | float) -> Estimate:
-        return self._combine("*", self._operand(other))
+    def __rsub__(self, other: Any) -> Estimate:
+        return _arithmetic(np.subtract, self._operand(other), self)
 
-    def __truediv__(self, other: Estimate | float) -> Estimate:
-        return self._combine("/", self._operand(other))
-
-    def __rsub__(self, other: float) -> Estimate:
-        return self._operand(other)._combine("-", self)
-
-    def __rtruediv__(self, other: float) -> Estimate:
-        return self._operand(other)._combine("/", self)
+    def __rtruediv__(self, other: Any) -> Estimate:
+        return _arithmetic(np.divide, self._operand(other), self)
 
     def __neg__(self) -> Estimate:
         return 0 - self
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __float__(self) -> float:
         return float(self._values.item())
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.value, dtype)
+
+    def _table(self) -> pd.DataFrame:
+        table = self.summary_frame()
+        if "shown" in table:
+            shown = table.pop("shown")
+            table["estimate"] = shown.where(shown != "", table.estimate.map("{:.6g}".format))
+        return table
+
     def __repr__(self) -> str:
-        return self.summary_frame().to_string(max_rows=60)
+        return self._table().to_string(max_rows=60) + f"\nPooling: {self.pooling}" * bool(self.pooling)
 
     def _repr_html_(self) -> str:
-        return self.summary_frame().to_html(max_rows=60, border=0, classes="tex2jax_ignore mathjax_ignore")
+        table = self._table().to_html(max_rows=60, border=0, classes="tex2jax_ignore mathjax_ignore")
+        return table + f"<p>Pooling: {self.pooling}</p>" * bool(self.pooling)
+
+
+def _joint_test(contrasts: Estimate, right: Array, method: str) -> HypothesisTest:
+    scale = contrasts._errors
+    if not (scale > 0).all():
+        return no_test("an estimate does not exist, or has no variance")
+    correlation = contrasts._influence.covariance() / scale / scale[:, None]
+    statistic, size = quadratic_form((contrasts._values - right) / scale, correlation, 1e-10)
+    test = chi_square_test(statistic, size, method)
+    df = 1 / np.mean(1 / contrasts._influence.df)
+    ratio = statistic / size
+    clusters = contrasts._influence.fit.clusters
+    if clusters is not None:
+        if len(scale) >= clusters:
+            return no_test(f"{clusters} clusters are too few for {len(scale)} constraints")
+        ratio, df = hotelling(statistic, size, df, clusters)
+    return test if df > 1e9 else replace(test, pvalue=float(special.fdtrc(size, df, ratio)))
+
+
+def _contrasted(matrix: Any, values: Any) -> Any:
+    if isinstance(values, Estimate):
+        return values.__rmatmul__(matrix)
+    return sparse.csr_array(np.atleast_2d(matrix)) @ values
+
+
+def _picked_limits(limits: Limits, size: int, positions: Array, critical: Array) -> Array:
+    everywhere = np.ones(size)
+    everywhere[positions] = critical
+    return limits(everywhere)[positions]
+
+
+def _joined_limits(parts: Sequence[Estimate], critical: Array) -> Array:
+    pieces = np.split(critical, np.cumsum([len(part) for part in parts])[:-1])
+    return np.concatenate([part._interval(own) for part, own in zip(parts, pieces, strict=True)])
+
+
+def _monotone_limits(function: np.ufunc, estimate: Estimate, critical: Array) -> Array:
+    limits = estimate._interval(critical)
+    with np.errstate(all="ignore"):
+        return function(limits if function is np.exp else np.maximum(limits, 0))
+
+
+def _empirical(operation: Callable[..., Any], sources: Sequence[Estimate]) -> Array:
+    with np.errstate(all="ignore"):
+        return np.atleast_1d(operation(*(source._empirical() for source in sources)))
+
+
+def _testable(operation: Callable[..., Any], sources: Sequence[Estimate]) -> Estimate:
+    return operation(*(source._testable() for source in sources))
+
+
+def _derived(result: Estimate, operation: Callable[..., Any], sources: list[Estimate]) -> Estimate:
+    """Carry the own-sample figures and the stand-ins for tests through an operation."""
+    has_stand_in = any(source._for_tests for source in sources)
+    return replace(
+        result,
+        pooling="; ".join(dict.fromkeys(source.pooling for source in sources if source.pooling)),
+        _own=partial(_empirical, operation, sources),
+        _for_tests=partial(_testable, operation, sources) if has_stand_in else None,
+    )
+
+
+def _concatenated(*parts: Any) -> Any:
+    return join(parts) if isinstance(parts[0], Estimate) else np.concatenate(parts)
+
+
+def join(parts: Sequence[Estimate]) -> Estimate:
+    """Estimates of one fit, end to end."""
+    joined = Estimate(
+        np.concatenate([part._values for part in parts]),
+        Influence.stack([part._influence for part in parts]),
+        [label for part in parts for label in part.labels],
+        _limits=partial(_joined_limits, parts) if any(part._limits for part in parts) else None,
+        _null=np.concatenate([part._nulls for part in parts]),
+        _positive=all(part._positive for part in parts),
+        _link=parts[0]._link if all(part._link is parts[0]._link for part in parts) else None,
+        _texts=[text for part in parts for text in part._texts or [""] * len(part)],
+    )
+    return _derived(joined, _concatenated, list(parts))
+
+
+def _bracketed(label: str) -> str:
+    return f"({label})" if any(f" {sign} " in label for sign in "+-*/") else label
+
+
+def _arithmetic(operation: np.ufunc, first: Estimate, second: Estimate) -> Estimate:
+    size = max(len(first), len(second))
+    if {len(first), len(second)} - {1, size}:
+        raise InputError(f"Cannot pair {len(first)} estimates with {len(second)}.")
+    left = first if len(first) == size else first[[0] * size]
+    right = second if len(second) == size else second[[0] * size]
+    a = left._values
+    b = right._values
+    symbol = ARITHMETIC[operation]
+    with np.errstate(all="ignore"):
+        values = operation(a, b)
+        by_a, by_b = {"+": (1, 1), "-": (1, -1), "*": (b, a), "/": (1 / b, -a / b**2)}[symbol]
+    influence = left._influence.scale(by_a) + right._influence.scale(by_b)
+    shown = str if symbol == "+" else _bracketed
+    pairs = zip(left.labels, right.labels, strict=True)
+    labels = [f"{shown(x)} {symbol} {shown(y)}" for x, y in pairs]
+    positive = left._positive and right._positive and symbol != "-"
+    result = Estimate(values, influence, labels, first._scalar and second._scalar, _positive=positive)
+
+    varies = [bool(side._influence.parts) for side in (left, right)]
+    if symbol == "/" and all(varies):
+        result = replace(result, _null=1.0, _link=np.log if positive else None)
+    elif symbol in "*/":  # a change of units moves the null with the value
+        nulls = [side._nulls if v else side._values for side, v in zip((left, right), varies, strict=True)]
+        with np.errstate(all="ignore"):
+            null = np.nan_to_num(operation(*nulls), posinf=0, neginf=0)
+        on_log_scale = positive and np.log in (left._link, right._link)
+        result = replace(result, _null=null, _link=np.log if on_log_scale else None)
+    if result._link is np.log:
+        result = replace(result, _limits=partial(log_limits, values, influence))
+    return _derived(result, operation, [left, right])
+
+
+def _transformed(function: np.ufunc, estimate: Estimate) -> Estimate:
+    with np.errstate(all="ignore"):
+        values = function(estimate._values)
+        slope = {np.log: 1 / estimate._values, np.exp: values, np.sqrt: 0.5 / values}[function]
+        null = np.nan_to_num(function(estimate._nulls), neginf=0)
+    symmetric = function is np.log and (estimate._limits is None or estimate._link is np.log)
+    result = Estimate(
+        values,
+        estimate._influence.scale(np.where(np.isfinite(slope), slope, np.nan)),
+        [f"{function.__name__}({label})" for label in estimate.labels],
+        estimate._scalar,
+        _limits=None if symmetric else partial(_monotone_limits, function, estimate),
+        _null=null,
+        _positive=function is not np.log,
+        _link=np.log if function is np.exp or (function is np.sqrt and estimate._link is np.log) else None,
+    )
+    return _derived(result, function, [estimate])

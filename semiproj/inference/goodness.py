@@ -1,4 +1,4 @@
-"""Is the tilt right? A score test against a richer tilt, and two bootstrap tests of distance."""
+"""Is the tilt right? A score test against a richer tilt, two tests of distance, and residuals."""
 
 from __future__ import annotations
 
@@ -6,109 +6,193 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy import ndimage
+from scipy import linalg, ndimage, special
 
+from ..blocks import Array, chunks
 from ..exceptions import InputError
 from ..likelihood.base import Likelihood
-from ..likelihood.discrepancy import chi_square, discrepancy, rank_cosines
-from ..likelihood.exponential import Exponential
-from ..likelihood.fit import Fit, independent_terms
-from ..likelihood.problem import Array, Rows
+from ..likelihood.fit import Fit
+from ..likelihood.problem import Rows, independent_terms
 from ..likelihood.solver import Restriction, solve
+from ..likelihood.table import normalise
+from . import resampling
+from .distribution import tabulated
 from .hypotheses import score_test_at
-from .outcome import HypothesisTest
-from .resampling import Seed, batch_size, ordered_rows, refit, refuse_if_dependent, replicate, resampled_test
+from .hypothesis_test import HypothesisTest, chi_square_test, no_test, quadratic_form
+from .influence import Influence
+from .pooling import Poolings
+from .resampling import Seed
 
 NAME = "Score test of fit"
+MAX_CELLS = 2 * 10**7  # samples x observations, in a test of distance
+
+
+def _test_of_added_terms(fit: Fit, richer: Likelihood) -> HypothesisTest:
+    columns = fit.problem.design.shape[1]
+    is_added = np.arange(richer.n_slopes // columns) >= len(fit.slopes) // columns
+    added = np.tile(is_added, columns)
+    slopes = np.zeros(len(added))
+    slopes[~added] = fit.slopes
+    z = np.concatenate([fit.z[: richer.n_nuisance], slopes])
+    axes = np.eye(len(added))
+    held = solve(richer, Restriction(0 * slopes, axes[:, ~added]), starts=[z], maxiter=0)
+    return score_test_at(replace(fit, likelihood=richer, solution=held), axes[:, added], NAME)
+
+
+def _test_of_own_means(fit: Fit, features: Array) -> HypothesisTest:
+    """Each sample's own means of the features, against the fitted ones."""
+    problem = fit.problem
+    poolings = Poolings(fit)
+    gaps = []
+    own_parts = []
+    fitted_parts = []
+    spreads = []
+    for sample in problem.others:
+        row = problem.design[[sample]]
+        root_size = np.sqrt(problem.sizes[sample])
+        distribution = poolings.full.distribution(row)
+        fitted, of_fitted = distribution.expect(tabulated(features), small_sample=False)
+        own, of_own = poolings.empirical.distribution(row).expect(tabulated(features), False)
+        gaps.append(root_size * (own - fitted))
+        own_parts.append(of_own.scale(root_size))
+        fitted_parts.append(of_fitted.scale(root_size))
+        centred = features - fitted[:, None]
+        spreads.append(centred * distribution.masses @ centred.T)
+    pooled = Influence.stack(fitted_parts)
+    if fit.robust:
+        covariance = (Influence.stack(own_parts) - pooled).covariance()
+    else:  # the fitted mean is efficient, so it is uncorrelated with the gap
+        covariance = linalg.block_diag(*spreads) - pooled.covariance()
+    return chi_square_test(*quadratic_form(np.concatenate(gaps), covariance, 1e-8), NAME)
 
 
 def score_test_of_fit(fit: Fit) -> HypothesisTest:
-    """Add three cosines of each response's pooled mid-ranks to the tilt, and test that they are not needed."""
-    problem, likelihood = fit.problem, fit.likelihood
+    """Add three cosines of each response's pooled mid-ranks to the tilt, and test them."""
     if not fit.solution.converged:
-        return HypothesisTest.undefined("the fit did not converge")
-    cosines = (rank_cosines(values, problem.totals, 3) for values in problem.values)
+        return no_test("the fit did not converge")
+    fit = fit.binned()
+    problem = fit.problem
+    orders = np.arange(1, 4)[:, None]
+    ranks = (problem.mid_ranks(response) for response in range(len(problem.values)))
+    cosines = [np.sqrt(2) * np.cos(np.pi * orders * u) for u in ranks]
     terms = independent_terms(np.vstack([problem.terms, *cosines]), problem.totals)
-    p, d = problem.design.shape[1], len(problem.terms) - 1
-    if len(terms) == d + 1:
-        return HypothesisTest.undefined("the tilt is saturated on so few distinct values")
-    if isinstance(likelihood, Exponential):
-        added = np.tile(np.arange(len(terms) - 1) >= d, p)
-        axes, z = np.eye(len(added)), np.concatenate([fit.z[: likelihood.n_inner], np.zeros(len(added))])
-        z[likelihood.n_inner :][~added] = fit.slopes
-        richer = likelihood.on(replace(problem, terms=terms))
-        held = solve(richer, Restriction(np.zeros(len(added)), axes[:, ~added]), starts=[z], maxiter=0)
-        test = score_test_at(replace(fit, likelihood=richer, solution=held), axes[:, added], NAME)
+    if len(terms) == len(problem.terms):
+        return no_test("the tilt is saturated on so few distinct values")
+    if fit.likelihood.log_linear:
+        test = _test_of_added_terms(fit, fit.likelihood.on(replace(problem, terms=terms)))
     else:
-        others = [k for k in range(len(problem.sizes)) if k != problem.anchor]
-        test = HypothesisTest.chi_square(*chi_square(*discrepancy(fit, others, terms[1:]), 1e-8), NAME)
-    return test if test.df else HypothesisTest.undefined("the samples do not overlap")
+        test = _test_of_own_means(fit, terms[1:])
+    return test if test.df else no_test("the samples do not overlap")
 
 
 @dataclass(frozen=True)
 class _Distance:
-    """Between each sample's fitted and own distribution, averaged with the samples' shares as weights."""
+    """Between each sample's fitted and own distribution, averaged with the samples' sizes."""
 
-    cell: Array  # of each atom: its rank among distinct values, or its bin
-    bandwidth: float = 0.0  # for "l2", in bins
-    untied: Array | None = None  # for "ks": whether each atom's value occurs once in the data
+    cell: Array  # of each atom: its rank among the distinct values, or its bin
+    bandwidth: float | None = None  # for "l2", in bins
 
     @classmethod
     def of(cls, fit: Fit, method: str, response: int) -> _Distance:
-        values, totals = fit.problem.values[response], fit.problem.totals
+        problem = fit.problem
+        distinct, rank = problem.distinct[response]
         if method == "ks":
-            cell = np.unique(values, return_inverse=True)[1]
-            return cls(cell, untied=np.bincount(cell, totals)[cell] == 1)
-        low, high = np.quantile(values, [0.25, 0.75], weights=totals, method="inverted_cdf")
-        spread = np.sqrt(np.cov(values, aweights=totals, ddof=0))
-        width = 0.9 * (min(spread, (high - low) / 1.34) or spread) * fit.problem.sizes.mean() ** -0.2 / 4
-        order = values.argsort()
-        cell = np.empty(len(values), int)  # gaps too wide for two kernels to meet are closed up
-        cell[order] = np.minimum(np.diff(values[order], prepend=values.min()) / width, 40).cumsum().round() + 16
-        return cls(cell, bandwidth=4.0)
+            return cls(rank)
+        values = problem.values[response]
+        quartiles = np.quantile(values, [0.25, 0.75], weights=problem.totals, method="inverted_cdf")
+        spread = np.sqrt(np.cov(values, aweights=problem.totals, ddof=0))
+        silverman = 0.9 * (min(spread, np.ptp(quartiles) / 1.34) or spread) * problem.sizes.mean() ** -0.2
+        # Gaps too wide for two kernels to meet are closed up.
+        gaps = np.minimum(np.diff(distinct, prepend=distinct[0]) / (silverman / 4), 40)
+        return cls(gaps.cumsum().round().astype(int)[rank] + 16, bandwidth=4.0)
 
-    def __call__(self, likelihood: Likelihood, z: Array, rows: Rows, rng: np.random.Generator | None = None) -> float:
-        """Give `rng` for a resample: ties that the data did not have would hide part of the sup, so it breaks them."""
-        cell = self.cell[rows.atom]
-        if self.untied is not None and rng is not None:
-            cell = np.unique(cell + self.untied[rows.atom] * rng.random(len(cell)), return_inverse=True)[1]
-        sizes, cells = likelihood.problem.sizes, int(cell.max()) + 17
-        totals = np.bincount(rows.atom, minlength=len(self.cell))
-        own = np.bincount(rows.sample * cells + cell, minlength=len(sizes) * cells)
-        gap = -own.reshape(len(sizes), cells) / sizes[:, None]
-        for row, masses in zip(gap, likelihood.masses(z, totals), strict=True):
-            row += np.bincount(cell, masses[rows.atom] / totals[rows.atom], cells)
-        if self.untied is not None:
+    def __call__(self, likelihood: Likelihood, z: Array, rows: Rows) -> float:
+        samples = likelihood.problem.samples
+        cells = int(self.cell.max()) + 17
+        sizes = np.bincount(rows.sample, minlength=samples)
+        gap = -np.bincount(rows.sample * cells + self.cell[rows.atom], minlength=samples * cells)
+        gap = gap.reshape(samples, cells) / sizes[:, None]
+        for row, masses in zip(gap, _masses(likelihood, z), strict=True):
+            row += np.bincount(self.cell, masses, cells)
+        if self.bandwidth is None:
             return sizes @ np.abs(gap.cumsum(1)).max(1) / np.sqrt(sizes.sum())
-        return sizes @ (ndimage.gaussian_filter1d(gap, self.bandwidth, mode="constant") ** 2).sum(1) * self.bandwidth
+        smoothed = ndimage.gaussian_filter1d(gap, self.bandwidth, mode="constant")
+        return sizes @ (smoothed**2).sum(1) * self.bandwidth
 
 
-def _simulated(fit: Fit, distance: _Distance, rng: np.random.Generator, count: int) -> Array:
-    problem = fit.problem
-    sizes, order = problem.sizes.round().astype(int), np.lexsort(problem.values)
-    masses = fit.likelihood.masses(fit.z, problem.totals)[:, order]
-    atom = np.hstack([rng.choice(order, (count, size), p=p) for size, p in zip(sizes, masses, strict=True)])
-    sample = np.repeat(np.arange(len(sizes)), sizes)
-    refits = refit(fit.likelihood, np.broadcast_to(sample, atom.shape), atom, fit.z)
-    return np.array(
-        [
-            (np.nan, 0)
-            if found is None
-            else (distance(fit.likelihood, found.z, Rows(sample, drawn), rng), found.separated)
-            for found, drawn in zip(refits, atom, strict=True)
-        ]
-    )
+def _masses(likelihood: Likelihood, z: Array) -> Array:
+    """Samples x atoms."""
+    problem = likelihood.problem
+    tilts = likelihood.log_tilt(z, problem.design, slice(None))
+    return normalise(tilts + np.log(problem.totals) - likelihood.log_denominator(z), 1)[0]
+
+
+def _simulated(
+    fit: Fit, rows: Rows, distance: _Distance, rng: np.random.Generator, count: int
+) -> Array:
+    """Redraw each observation's label from the fitted model, given the pooled values."""
+    chances = (_masses(fit.likelihood, fit.z) * fit.problem.sizes[:, None]).cumsum(0)
+    draws = rng.random((count, len(rows))) * chances[-1, rows.atom]
+    sample = np.zeros(draws.shape, int)
+    for threshold in chances[:-1]:
+        sample += draws > threshold[rows.atom]
+    # One row of each sample keeps its label, so that no sample is left empty.
+    ends = np.bincount(rows.sample).cumsum()
+    kept = rng.integers(np.append(0, ends[:-1]), ends, (count, len(ends)))
+    np.put_along_axis(sample, kept, np.arange(len(ends)), axis=1)
+
+    table = np.tile([np.nan, 0], (count, 1))
+    for index, found in enumerate(resampling.refit(fit.likelihood, rows, sample, fit.z)):
+        if found is not None:
+            relabelled = Rows(sample[index], rows.atom)
+            table[index] = distance(found.likelihood, found.z, relabelled), found.separated
+    return table
 
 
 def distance_test(
     fit: Fit, method: str, response: int, n_resamples: int, rng: Seed, n_jobs: int | None
 ) -> HypothesisTest:
-    """Qin and Zhang's sup distance of CDFs ("ks") or Cheng and Chu's L2 distance of kernel estimates ("l2")."""
-    refuse_if_dependent(fit, "A bootstrap test of fit", "method='score'")
-    if not fit.problem.saturated and fit.problem.sizes.mean() < 3:
-        raise InputError("With a continuous covariate no sample has a distribution of its own. Use method='score'.")
+    """Qin and Zhang's sup distance of CDFs ("ks"), or Cheng and Chu's L2 distance ("l2")."""
+    problem = fit.problem
+    resampling.refuse_if_dependent(fit, "A bootstrap test of fit", "method='score'")
+    if not problem.grouped or problem.censored:
+        raise InputError(
+            "A test of distance needs groups of uncensored rows, each with a distribution of its "
+            "own. Use method='score'."
+        )
+    if problem.samples * problem.nobs > MAX_CELLS:
+        raise InputError(
+            f"A test of distance is limited to {MAX_CELLS:.0e} samples times observations, not "
+            f"{problem.samples * problem.nobs:.1e}. Use method='score'."
+        )
+    rows = fit.rows.take(resampling.ordered_rows(fit))
     distance = _Distance.of(fit, method, response)
-    observed = distance(fit.likelihood, fit.z, fit.rows.take(ordered_rows(fit)))
-    replicates = replicate(partial(_simulated, fit, distance), n_resamples, batch_size(fit.likelihood), rng, n_jobs)
-    name = "Kolmogorov-Smirnov" if method == "ks" else "L2"
-    return resampled_test(observed, replicates, np.nan, f"{name} bootstrap test of fit")
+    task = partial(_simulated, fit, rows, distance)
+    batch = resampling.batch_size(fit)
+    replicates = resampling.replicate(task, n_resamples, batch, rng, n_jobs, resampling.refit_cost(fit))
+    name = f"{'Kolmogorov-Smirnov' if method == 'ks' else 'L2'} bootstrap test of fit"
+    return resampling.resampled_test(distance(fit.likelihood, fit.z, rows), replicates, np.nan, name)
+
+
+def quantile_residuals(poolings: Poolings, rng: Seed) -> Array:
+    """Dunn and Smyth's: the normal quantile of a draw from each row's step of its fitted CDF."""
+    problem = poolings.fit.problem
+    rows = problem.rows
+    if len(problem.values) > 1:
+        raise InputError("Quantile residuals need a single response. Fit them one at a time.")
+    table = poolings.remainder.table
+    rank = problem.distinct[0][1]
+    below = np.append(0, np.bincount(rank, problem.totals).cumsum())
+    edges = np.append(0, table.nodes.weights.cumsum())
+    start = below[rank[rows.atom if rows.first is None else rows.first]]
+    stop = below[rank[rows.atom] + 1]
+
+    ends = np.empty((2, len(rows)))
+    for part in chunks(len(rows), len(edges)):
+        logs = table.log_weights(poolings.remainder.start, table.design[rows.sample[part]])
+        probabilities = normalise(logs, 1)[0]
+        for end, weight in zip(ends, (start, stop), strict=True):
+            shares = np.clip((weight[part, None] - edges[:-1]) / table.nodes.weights, 0, 1)
+            end[part] = np.vecdot(probabilities, shares)
+    levels = ends[0] + np.random.default_rng(rng).random(len(rows)) * (ends[1] - ends[0])
+    return special.ndtri(levels.clip(1e-15, 1 - 1e-15))

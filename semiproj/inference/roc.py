@@ -3,65 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from operator import attrgetter, methodcaller
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import special
 
 from .. import plots
-from ..likelihood.fit import Law, mid_distribution
-from ..likelihood.influence import Influence, expect, log_ratio, tabulated
-from ..likelihood.problem import Array
-from .distributions import Marginal, points
-from .estimates import Estimate, probability_limits
+from ..blocks import Array
+from .distribution import FittedDistribution, tabulated
+from .estimates import SIGNS, Estimate, probability_limits
+from .functionals import points, probability
+from .influence import Influence, Linearisation, covariance_root
+from .marginal import Marginal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-
-def _probability(
-    value: Array, influence: Influence, labels: list[str], scalar: bool, own: Callable[[], Array]
-) -> Estimate:
-    value = np.clip(value, 0, 1)
-    return Estimate(value, influence, labels, scalar, own, partial(probability_limits, value, influence))
+Pair = tuple[FittedDistribution, FittedDistribution]
+CUTOFFS = 80  # among which Youden's is simulated
 
 
-def _log_ratio_at(case: Law, control: Law, atoms: Array) -> tuple[Array, Influence]:
-    likelihood, z, laws = case.fit.likelihood, case.fit.z, (case, control)
-    logs = [likelihood.log_tilt(z, law.target)[atoms] for law in laws]
-    gradients = [likelihood.tilt_gradient(z, law.target, atoms, np.eye(len(atoms))).T for law in laws]
-    return log_ratio(case, control, logs[0] - logs[1], gradients[0] - gradients[1])
-
-
-class _Pair:
-    """The marker among cases and controls. A subject tests positive when the marker is above the cut-off."""
-
-    def __init__(self, case: Law, control: Law, marker: Array) -> None:
-        self.case, self.control = Marginal(case, marker), Marginal(control, marker)
-
-    def placements(self) -> Array:
-        """The share of controls below each atom."""
-        return mid_distribution(self.control.values, self.control.law.masses)
-
-    def auc(self) -> Array:
-        return np.atleast_1d(self.placements() @ self.case.law.masses)
-
-    def sensitivity(self, specificity: Array) -> Array:
-        return 1 - self.case.cdf(self.control.quantile(specificity))
-
-    def best_cutoff(self) -> Array:
-        distinct, heights = self.control.steps
-        return distinct[[(heights - self.case.steps[1])[1:].argmax()]]
-
-    def youden(self, sign: int) -> Array:
-        cutoff = self.best_cutoff()
-        sensitivity, specificity = 1 - self.case.cdf(cutoff), self.control.cdf(cutoff)
-        return np.concatenate([sign * cutoff, sensitivity, specificity, sensitivity + specificity - 1])
-
-    def curve(self) -> tuple[Array, Array]:
-        return 1 - self.control.steps[1], 1 - self.case.steps[1]
+def superiority(case: Marginal, control: Marginal) -> Estimate:
+    """P(case > control), with ties halved. Both marginals have the same distinct values."""
+    value, of_cases = case.distribution.expect(tabulated(control.mid_distribution()))
+    of_controls = control.distribution.expect(tabulated(case.mid_distribution()))[1]
+    return replace(probability(value, of_cases - of_controls, ["AUC"], True), _null=0.5)
 
 
 class Roc:
@@ -72,97 +43,262 @@ class Roc:
     auc : Estimate
         The chance that a case's marker is beyond a control's, with ties counted half.
     curve : DataFrame
-        Sensitivity and specificity at each cut-off. A subject is positive strictly beyond the cut-off.
+        Sensitivity and specificity at each cut-off. A subject is positive strictly beyond it.
     youden : Estimate
         The cut-off that maximises sensitivity + specificity - 1, those two there, and that index.
+        Their intervals allow for the choice of the cut-off.
 
     Examples
     --------
     >>> roc = res.roc("Chinstrap", "Adelie")
-    >>> round(roc.auc.value, 2), round(roc.sensitivity(0.9).value, 2)
-    (0.73, 0.33)
+    >>> round(roc.auc.value, 2)
+    0.73
     """
 
-    def __init__(self, case: Law, control: Law, marker: Array, sign: int, title: str) -> None:
-        self._fitted, self._sign, self._title = _Pair(case, control, sign * marker), sign, title
+    def __init__(
+        self,
+        fitted: Pair,
+        marker: tuple[Array, Array],
+        sign: int,
+        title: str,
+        pooling: str,
+        smooth: Callable[[], Pair],
+        own: Callable[[], Pair | None] | None = None,
+    ) -> None:
+        # `marker` holds the sorted values and each atom's rank; a sign of -1 turns the axis round.
+        self._arguments = marker, sign, title, pooling, smooth
+        self._sign = sign
+        self._title = title
+        self._pooling = pooling
+        self._smooth = smooth
+        self._own = own
+        distinct, rank = marker
+        if sign < 0:
+            distinct = -distinct[::-1]
+            rank = len(distinct) - 1 - rank
+        self._case = Marginal(fitted[0], distinct, rank)
+        self._control = Marginal(fitted[1], distinct, rank)
 
     @cached_property
-    def _observed(self) -> _Pair | None:
-        case, control = self._fitted.case.law, self._fitted.control.law
-        if not (case.has_own and control.has_own):
-            return None
-        return _Pair(case.observed(), control.observed(), self._fitted.case.values)
+    def _empirical(self) -> Roc | None:
+        own = self._own and self._own()
+        return Roc(own, *self._arguments) if own else None
 
-    def _own(self, size: int, method: str, *arguments: object) -> Array:
-        return np.full(size, np.nan) if self._observed is None else getattr(self._observed, method)(*arguments)
+    def _own_values(self, get: Callable[[Roc], Estimate], size: int) -> Array:
+        return np.full(size, np.nan) if self._empirical is None else get(self._empirical)._values
+
+    def _finished(self, estimate: Estimate, get: Callable[[Roc], Estimate]) -> Estimate:
+        own = partial(self._own_values, get, len(estimate))
+        return replace(estimate, pooling=self._pooling, _own=own)
 
     @cached_property
     def auc(self) -> Estimate:
-        case, control = self._fitted.case, self._fitted.control
-        value, of_cases = expect(case.law, tabulated(self._fitted.placements()))
-        of_controls = expect(control.law, tabulated(mid_distribution(case.values, case.law.masses)))[1]
-        return _probability(value, of_cases - of_controls, ["AUC"], True, partial(self._own, 1, "auc"))
+        return self._finished(superiority(self._case, self._control), attrgetter("auc"))
 
     @cached_property
     def curve(self) -> pd.DataFrame:
-        false, true = self._fitted.curve()
-        cutoffs = self._sign * np.append(-np.inf, self._fitted.control.steps[0])
-        return pd.DataFrame({"sensitivity": true, "specificity": 1 - false}, pd.Index(cutoffs, name="cutoff"))
+        cutoffs = pd.Index(self._sign * np.append(-np.inf, self._control.distinct), name="cutoff")
+        columns = {"sensitivity": 1 - self._case.heights, "specificity": self._control.heights}
+        return pd.DataFrame(columns, cutoffs)
+
+    def _slope(self, cutoff: Array) -> Array:
+        """Of the curve: the density ratio, which carries a cut-off's error into the sensitivity."""
+        position = self._case.distinct.searchsorted(cutoff)
+        case, control = (np.bincount(self._case.rank, each.masses) for each in self._smooth())
+        return case[position] / np.maximum(control[position], 1e-150)
 
     def sensitivity(self, specificity: ArrayLike) -> Estimate:
-        """The sensitivity at the first cut-off that reaches each specificity."""
-        levels, case, control = points(specificity, "specificity", True), self._fitted.case, self._fitted.control
-        cutoff = control.quantile(levels)
-        # The curve's slope is the density ratio, which carries the error of the cut-off into the sensitivity.
-        slope = np.array(
-            [case.law.masses[at].sum() / control.law.masses[at].sum() for at in case.values == cutoff[:, None]]
-        )
-        influence = control.cdf_influence(cutoff).scale(slope) - case.cdf_influence(cutoff)
-        labels, own = (
-            [f"sensitivity({level:g})" for level in levels],
-            partial(self._own, len(levels), "sensitivity", levels),
-        )
-        return _probability(self._fitted.sensitivity(levels), influence, labels, np.ndim(specificity) == 0, own)
+        """The sensitivity at the first cut-off that reaches each specificity.
+
+        Parameters
+        ----------
+        specificity : array_like
+            Strictly between 0 and 1.
+
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> round(res.roc("Chinstrap", "Adelie").sensitivity(0.9).value, 1)
+        0.3
+        """
+        levels = points(specificity, "specificity", probabilities=True)
+        cutoff = self._control.quantile(levels)
+        of_cutoff = self._control.cdf_influence(cutoff).scale(self._slope(cutoff))
+        influence = of_cutoff - self._case.cdf_influence(cutoff)
+        labels = [f"sensitivity({level:g})" for level in levels]
+        estimate = probability(1 - self._case.cdf(cutoff), influence, labels, not np.ndim(specificity))
+        estimate = replace(estimate, _null=1 - levels)
+        return self._finished(estimate, methodcaller("sensitivity", specificity))
+
+    def specificity(self, sensitivity: ArrayLike) -> Estimate:
+        """The specificity at the last cut-off that reaches each sensitivity.
+
+        Parameters
+        ----------
+        sensitivity : array_like
+            Strictly between 0 and 1.
+
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> round(res.roc("Chinstrap", "Adelie").specificity(0.9).value, 1)
+        0.3
+        """
+        levels = points(sensitivity, "sensitivity", probabilities=True)
+        marker, sign, title, pooling, smooth = self._arguments
+        swapped = self._control.distribution, self._case.distribution
+        mirror = Roc(swapped, marker, -sign, title, pooling, partial(_swapped, smooth))
+        labels = [f"specificity({level:g})" for level in levels]
+        estimate = replace(mirror.sensitivity(sensitivity), labels=labels)
+        return self._finished(estimate, methodcaller("specificity", sensitivity))
+
+    def partial_auc(self, specificity: float) -> Estimate:
+        """The area under the curve where the specificity is at least this.
+
+        Parameters
+        ----------
+        specificity : float
+            The area is at most ``1 - specificity``; a useless marker has half the square of that.
+
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> round(res.roc("Chinstrap", "Adelie").partial_auc(0.8).value, 2)
+        0.07
+        """
+        (least,) = points(specificity, "specificity", probabilities=True)[:1]
+        case = self._case
+        control = self._control
+        # For a case at each value: the share of such controls that it beats, with ties spread out.
+        below = np.maximum(control.heights[:-1] - least, 0)
+        up_to = np.maximum(control.heights[1:] - least, 0)
+        tied_share = (up_to - below) / np.maximum(np.diff(control.heights), 1e-300)
+        beaten = np.where(below > 0, (below + up_to) / 2, up_to * tied_share / 2)
+        value, of_cases = case.distribution.expect(tabulated(beaten[case.rank]))
+        at_cutoff = np.interp(least, control.heights, case.heights)
+        excess = np.maximum(case.mid_distribution() - at_cutoff, 0)
+        influence = of_cases - control.distribution.expect(tabulated(excess))[1]
+        width = 1 - least
+        share = probability(value / width, influence.scale(1 / width), [""], True)
+        estimate = Estimate(value, influence, [f"partial AUC({least:g})"], True, _positive=True)
+        estimate = replace(estimate, _limits=partial(_scaled, share, width), _null=width**2 / 2)
+        return self._finished(estimate, methodcaller("partial_auc", specificity))
+
+    def _rival_cutoffs(self, index: Array, error: float) -> Array:
+        """Positions of the cut-offs that chance could have made the best, the best included."""
+        close = np.flatnonzero(~(index < index.max() - 4 * error - 1e-9))
+        chosen = close[np.linspace(0, len(close) - 1, CUTOFFS).round().astype(int)]
+        return np.union1d(chosen, index.argmax())
+
+    def _simulated_youden(self, positions: Array) -> Array:
+        """Draws x (cut-off, sensitivity, specificity): the best point of the curve plus its noise."""
+        cutoffs = self._case.distinct[positions]
+        marginals = self._case, self._control
+        covariance = Influence.stack([each.cdf_influence(cutoffs) for each in marginals]).covariance()
+        root = covariance_root(np.nan_to_num(covariance))
+        noise = np.random.default_rng(0).standard_normal((4000, root.shape[1])) @ root.T
+        missed, cleared = np.hsplit(np.concatenate([m.cdf(cutoffs) for m in marginals]) + noise, 2)
+        best = (cleared - missed).argmax(1)
+        draw = np.arange(len(best))
+        return np.column_stack([self._sign * cutoffs[best], 1 - missed[draw, best], cleared[draw, best]])
 
     @cached_property
     def youden(self) -> Estimate:
-        case, control, cutoff = self._fitted.case, self._fitted.control, self._fitted.best_cutoff()
-        value = self._fitted.youden(self._sign)
-        # The best cut-off is where the log density ratio crosses zero, so it moves against the error of that ratio.
-        distinct = control.steps[0]
-        start = min(int(distinct.searchsorted(cutoff[0])), len(distinct) - 2)
-        atoms = np.array([np.argmax(case.values == point) for point in distinct[start : start + 2]])
-        logs, of_logs = _log_ratio_at(case.law, control.law, atoms)
-        rise = logs[1] - logs[0] if logs[1] > logs[0] and value[3] < 1 - 1e-6 else np.nan
-        shift = of_logs.map(np.full((1, 2), -0.5 * (distinct[start + 1] - distinct[start]) / rise))
-        # There the two densities are equal; a window of the pooled ranks estimates them.
-        reach = 0.5 * float(control.law.fit.problem.nobs) ** -0.2 * min(value[1:3].min(), 1 - value[1:3].min()) ** 0.5
-        window = control.quantile(np.clip(value[2] + reach * np.array([-1, 1]), 0, 1))
-        height = np.diff(control.cdf(window) + case.cdf(window)) / 2 / max(np.ptp(window), 1e-300)
-        missed, cleared, moved = case.cdf_influence(cutoff), control.cdf_influence(cutoff), shift.scale(height)
-        parts = [shift.scale(self._sign), (missed + moved).scale(-1), cleared + moved, cleared - missed]
-        influence = Influence.stack(parts)
+        case = self._case
+        control = self._control
+        index = (control.heights - case.heights)[1:]
+        cutoff = case.distinct[[index.argmax()]]
+        missed = case.cdf_influence(cutoff)
+        cleared = control.cdf_influence(cutoff)
+        value = np.r_[self._sign * cutoff, 1 - case.cdf(cutoff), control.cdf(cutoff), index.max()]
+        of_index = cleared - missed
+
+        # Moving the cut-off trades sensitivity for specificity, and leaves the index as it is.
+        draws = self._simulated_youden(self._rival_cutoffs(index, of_index.errors[0]))
+        trade = (draws[:, 1] - draws[:, 2]) / 2
+        by_choice = np.array([draws[:, 0], trade, -trade, 0 * trade])
+        choice = Linearisation(4, noise=covariance_root(np.cov(by_choice) + 1e-300 * np.eye(4)))
+        influence = of_index.map(np.array([[0], [0.5], [0.5], [1]])) + Influence.of(missed.fit, choice)
         labels = [f"Youden {part}" for part in ("cut-off", "sensitivity", "specificity", "index")]
-        own = partial(self._own, 4, "youden", self._sign)
-        return Estimate(value, influence, labels, False, own, partial(_youden_limits, value, parts))
+        limits = partial(_youden_limits, draws, value[3:], of_index)
+        estimate = Estimate(value, influence, labels, _limits=limits)
+        return self._finished(estimate, attrgetter("youden"))
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """The AUC, the sensitivity at 90% specificity and the Youden point, beside the empirical figures."""
-        return pd.concat([part.summary_frame(alpha) for part in (self.auc, self.sensitivity(0.9), self.youden)])
+        """The AUC, the sensitivity at 90% specificity and the Youden point.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals.
+
+        Returns
+        -------
+        DataFrame
+            As `Estimate.summary_frame`.
+
+        Examples
+        --------
+        >>> res.roc("Chinstrap", "Adelie").summary_frame().index[:2].tolist()
+        ['AUC', 'sensitivity(0.9)']
+        """
+        parts = self.auc, self.sensitivity(0.9), self.youden
+        return pd.concat([part.summary_frame(alpha) for part in parts])
 
     def plot(self, ax: Axes | None = None, *, alpha: float = 0.05) -> Axes:
-        """Draw the curve with its pointwise band, over the empirical curve."""
-        control = self._fitted.control
-        levels = np.unique(control.cdf(control.quantile(np.linspace(0.005, 0.995, 100)))).clip(1e-9, 1 - 1e-9)
-        band = 1 - levels, *self.sensitivity(levels).conf_int(alpha).T
-        observed = None if self._observed is None else self._observed.curve()
-        return plots.roc(ax, self._fitted.curve(), band, observed, f"{self._title}: AUC {self.auc.value:.3f}")
+        """Draw the curve with its pointwise band, over the empirical curve.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+        alpha : float
+            0.05 gives a 95% band.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> res.roc("Chinstrap", "Adelie").plot().get_ylabel()
+        'sensitivity'
+        """
+        control = self._control
+        levels = np.unique(control.cdf(control.quantile(np.linspace(0.005, 0.995, 100))))
+        levels = levels.clip(1e-9, 1 - 1e-9)
+        band = pd.DataFrame(self.sensitivity(levels).conf_int(alpha), 1 - levels, ["lower", "upper"])
+        observed = None if self._empirical is None else self._empirical.curve
+        return plots.roc(ax, self.curve, band, observed, f"{self._title}: AUC {self.auc.value:.3f}")
 
     def __repr__(self) -> str:
-        return f"ROC of {self._title}\n{self.summary_frame().to_string()}"
+        lines = [f"ROC of {self._title}", self.summary_frame().to_string(), f"Pooling: {self._pooling}"]
+        if self.auc.value < 0.5:
+            other = "lower" if self._sign > 0 else "higher"
+            lines.append(f"The marker runs the other way: pass direction={other!r}.")
+        return "\n".join(lines)
 
 
-def _youden_limits(value: Array, parts: list[Influence], critical: float) -> Array:
-    cutoff = value[0] + critical * parts[0].errors * [-1, 1]
-    rest = (probability_limits(value[[j]], parts[j], critical) for j in (1, 2, 3))
-    return np.vstack([cutoff, *rest])
+def _swapped(pair: Callable[[], Pair]) -> Any:
+    return pair()[::-1]
+
+
+def _scaled(estimate: Estimate, factor: float, critical: Array) -> Array:
+    return factor * estimate._interval(critical)
+
+
+def _youden_limits(draws: Array, index: Array, of_index: Influence, critical: Array) -> Array:
+    levels = special.ndtr(critical[3] * SIGNS)
+    if np.isnan(levels).any():
+        return np.full((4, 2), np.nan)
+    limits = np.quantile(draws, levels, axis=0, method="nearest").T
+    limits[1:] = limits[1:].clip(0, 1)
+    return np.vstack([limits, probability_limits(index, of_index, critical[3:])])

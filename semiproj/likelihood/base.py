@@ -1,8 +1,4 @@
-"""What the solver and the influence calculus ask of a likelihood.
-
-Every fitted mass has the form total(t) * w(t) / denominator(t), where w is one sample's tilt and the denominator
-mixes the tilts of all samples.
-"""
+"""What the solver and the tests ask of a likelihood, with the defaults that most can use."""
 
 from __future__ import annotations
 
@@ -10,70 +6,174 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
+from ..blocks import Array, Index, chunks
+from .bartlett import homogeneity_factor
+from .curvature import Curvature
 from .newton import Point
-from .problem import Array, Index, Problem
+from .problem import Problem, Rows
 
 
-class Target(NamedTuple):
-    """A distribution to estimate: a standardised design row, and the sample that has it, if any does."""
+class LinearForm(NamedTuple):
+    """The fitted log-weights near the maximum, as offset + design @ coefficients @ terms."""
 
-    row: Array
-    sample: int | None
+    terms: Array  # terms x atoms, or samples x terms x atoms
+    coefficients: Array  # design columns x terms
+    offset: Array | None = None  # samples x atoms
 
 
 class Likelihood(ABC):
-    """A log empirical likelihood, less its value -n log n under homogeneity."""
+    """A log empirical likelihood, less its value `null_loglike` under homogeneity."""
 
     problem: Problem
+    n_nuisance: int
     n_slopes: int
     concave = False
+    log_linear = False  # whether the log-weights are linear in the slopes
+    takes_firth_penalty = False
     reach: float = 1.0  # the largest change in a log-weight for a unit change in a slope
 
     @property
-    def n_inner(self) -> int:
-        return len(self.problem.sizes) - 1
+    def null_loglike(self) -> float:
+        return float(-self.problem.nobs * np.log(self.problem.nobs))
 
     @property
     @abstractmethod
-    def homogeneous(self) -> Array | None:
-        """The slopes at which all samples are alike, or None where the likelihood is not regular at such a point."""
+    def null_slopes(self) -> Array | None:
+        """The slopes at which all samples are alike; None if that point is not regular."""
 
     @abstractmethod
     def on(self, problem: Problem) -> Likelihood:
-        """The same model for other counts of the same atoms."""
+        """The same model for other observations of the same atoms."""
 
     @abstractmethod
-    def start(self) -> Array: ...
+    def start(self) -> Array:
+        """A point at which the likelihood is finite."""
 
     @abstractmethod
     def evaluate(self, z: Array) -> Point: ...
+
+    @abstractmethod
+    def score_along(self, z: Array, directions: Array, rows: Rows) -> Array:
+        """Each row's term of the gradient, along the columns of `directions`: columns x rows."""
+
+    @abstractmethod
+    def log_tilt(self, z: Array, design_rows: Array, atoms: Index) -> Array:
+        """log w without its normalising constant: design rows x atoms."""
+
+    @abstractmethod
+    def log_normalisers(self, z: Array) -> Array:
+        """Minus each sample's alpha, up to a constant that all share."""
+
+    @abstractmethod
+    def linear_form(self, z: Array) -> LinearForm: ...
+
+    def log_denominator(self, z: Array) -> Array:
+        """The log of the denominator of the paper's Eq. (3), at each atom."""
+        constants = np.log(self.problem.sizes) - self.log_normalisers(z)
+        tilts = self.log_tilt(z, self.problem.design, slice(None))
+        return special.logsumexp(tilts + constants[:, None], axis=0)
+
+    # Speed
+
+    def warm_starts(self) -> list[Array]:
+        """Points near the maximum that are cheap to find."""
+        return []
+
+    def refined(self, z: Array) -> Likelihood | None:
+        """A closer approximation, if this likelihood is one and is too coarse at z."""
+        return None
+
+    def binned(self, apart: tuple[float, ...]) -> Likelihood | None:
+        """The same parameters on narrow bins of the response, if that saves work."""
+        return None
+
+    def solve_replicates(
+        self, sample: Array, atom: Array, start: Array
+    ) -> tuple[Array, Array, Array]:
+        """The parameters and maxima of replicates (x rows) solved together, and which are done."""
+        count = len(sample)
+        return np.zeros((count, len(start))), np.zeros(count), np.zeros(count, bool)
+
+    # Tests
 
     def regular_at(self, z: Array) -> bool:
         """Whether test statistics are asymptotically chi-square when z is the truth."""
         return True
 
+    def homogeneity_factor(self) -> float:
+        """The Bartlett factor of the test that all samples are alike."""
+        return 1.0
+
+    def bartlett_factor(self, z: Array, larger: Array, smaller: Array) -> float:
+        """The same for one span of slopes within another, at the restricted maximum z."""
+        return self.homogeneity_factor()
+
+    def multipliers(self, z: Array) -> Array:
+        """The lambda of the paper's Eq. (3) for each sample: its share, if w has a free constant."""
+        return self.problem.sizes / self.problem.nobs
+
+    # Separation
+
+    def information_root(self, z: Array, floor: float, levelled: bool) -> Array | None:
+        """A triangular root of the information, without the probabilities below `floor`.
+
+        It resolves twice the digits that the information does. None where it costs too much.
+        """
+        return None
+
     def levelled_information(self, point: Point) -> Array:
-        """The information on the slopes if far atoms had no more leverage than near ones."""
+        """The information on the slopes, with every atom rescaled to the same leverage."""
         return point.curvature.information
 
-    @abstractmethod
-    def log_tilt(self, z: Array, target: Target) -> Array:
-        """log w at each atom, without its normalising constant."""
+    def limiting_curvature(self, point: Point, floor: float) -> Curvature:
+        """The curvature without the probabilities below `floor`."""
+        return point.curvature
+
+
+class LogLinear(Likelihood):
+    """The likelihood of an exponential tilt, whose slopes are a matrix of columns by terms."""
+
+    concave = True
+    log_linear = True
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.n_slopes = problem.design.shape[1] * (len(problem.terms) - 1)
+        self.reach = max(problem.terms.max(), -problem.terms.min())
+
+    @property
+    def null_slopes(self) -> Array:
+        return np.zeros(self.n_slopes)
+
+    def slope_matrix(self, z: Array) -> Array:
+        shape = (self.problem.design.shape[1], len(self.problem.terms) - 1)
+        return z[..., self.n_nuisance :].reshape(*z.shape[:-1], *shape)
+
+    def log_tilt(self, z: Array, design_rows: Array, atoms: Index) -> Array:
+        return design_rows @ self.slope_matrix(z) @ self.problem.terms[1:, atoms]
+
+    def linear_form(self, z: Array) -> LinearForm:
+        return LinearForm(self.problem.terms[1:], self.slope_matrix(z))
+
+    def homogeneity_factor(self) -> float:
+        return homogeneity_factor(self.problem)
+
+
+class DualLikelihood(Likelihood):
+    """A likelihood with the masses profiled out, as in the paper.
+
+    Every fitted mass is total(t) * w(t) / denominator(t), where w is one sample's tilt and the
+    denominator mixes the tilts of all samples.
+    """
 
     @abstractmethod
-    def log_denominator(self, z: Array) -> Array: ...
+    def tilt_gradient(self, z: Array, design_rows: Array, atoms: Index, weights: Array) -> Array:
+        """The derivative of sum(weights * log_tilt) in the slopes: slopes x quantities.
 
-    def masses(self, z: Array, totals: Array) -> Array:
-        """Samples x atoms: every sample's fitted distribution, when the atoms were seen `totals` times."""
-        tilts = [self.log_tilt(z, Target(row, k)) for k, row in enumerate(self.problem.design)]
-        logs = np.where(totals > 0, tilts - self.log_denominator(z), -np.inf)
-        masses = np.exp(logs - logs.max(1, keepdims=True)) * totals
-        return masses / masses.sum(1, keepdims=True)
-
-    @abstractmethod
-    def tilt_gradient(self, z: Array, target: Target, atoms: Index, weights: Array) -> Array:
-        """The derivative in the slopes of `weights @ log_tilt[atoms]`: slopes x rows of `weights`."""
+        `weights` is design rows x quantities x atoms.
+        """
 
     @abstractmethod
     def denominator_jacobian(self, z: Array, atoms: Index) -> Array:
@@ -82,3 +182,11 @@ class Likelihood(ABC):
     @abstractmethod
     def scores(self, z: Array, sample: Array, atom: Array) -> Array:
         """Each observation's term of the gradient: parameters x observations."""
+
+    def score_along(self, z: Array, directions: Array, rows: Rows) -> Array:
+        parts = chunks(len(rows), len(z) // 4)
+        return np.hstack([directions.T @ self.scores(z, rows.sample[p], rows.atom[p]) for p in parts])
+
+    def log_normalisers(self, z: Array) -> Array:
+        constants = np.insert(z[: self.n_nuisance], self.problem.anchor, 0)
+        return np.log(self.problem.sizes) - constants

@@ -1,14 +1,19 @@
-"""Minus the Hessian, split into the inner parameters (normalising constants or multipliers) and the slopes."""
+"""Minus the Hessian, split into the nuisance parameters and the slopes.
+
+The nuisance block is large but structured, so it is eliminated first. What remains is the
+information of the profile likelihood.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from scipy import linalg
 
-from .problem import Array
+from ..blocks import Array
 
 RIDGE = 1e-14  # relative to one plus the diagonal: keeps steps finite where the likelihood is flat
 
@@ -22,80 +27,179 @@ def solve_symmetric(matrix: Array, right: Array) -> Array:
     return scale * np.linalg.solve(scaled, scale * right)
 
 
+class Block(Protocol):
+    """A symmetric matrix that is known by what it does."""
+
+    def times(self, right: Array) -> Array: ...
+
+    def solve(self, right: Array) -> Array: ...
+
+    def log_determinant(self) -> float: ...
+
+
+@dataclass(frozen=True)
+class Dense:
+    matrix: Array
+
+    def times(self, right: Array) -> Array:
+        return self.matrix @ right
+
+    def solve(self, right: Array) -> Array:
+        return solve_symmetric(self.matrix, right)
+
+    def log_determinant(self) -> float:
+        return float(np.linalg.slogdet(self.matrix)[1])
+
+
 @dataclass(frozen=True)
 class DiagonalLessLowRank:
-    """diag(diagonal) - factor @ factor.T, never formed."""
+    """diag(diagonal) - factor @ factor.T, never formed. It is solved by Woodbury's identity."""
 
     diagonal: Array
     factor: Array
 
+    @cached_property
+    def _scaled(self) -> Array:
+        return self.factor / (self.diagonal[:, None] * (1 + 10 * RIDGE))
+
+    @cached_property
+    def _core(self) -> Dense:
+        return Dense(np.eye(self.factor.shape[1]) - self.factor.T @ self._scaled)
+
+    def times(self, right: Array) -> Array:
+        return self.diagonal[:, None] * right - self.factor @ (self.factor.T @ right)
+
     def solve(self, right: Array) -> Array:
-        diagonal = self.diagonal[:, None] * (1 + 10 * RIDGE)
-        scaled = self.factor / diagonal
-        core = np.eye(scaled.shape[1]) - self.factor.T @ scaled
-        return right / diagonal + scaled @ solve_symmetric(core, scaled.T @ right)
+        correction = self._scaled @ self._core.solve(self._scaled.T @ right)
+        return right / self.diagonal[:, None] + correction
+
+    def log_determinant(self) -> float:
+        return float(np.log(self.diagonal).sum()) + self._core.log_determinant()
+
+
+@dataclass(frozen=True)
+class BlockDiagonal:
+    blocks: Array  # count x size x size
+
+    @cached_property
+    def inverses(self) -> Array:
+        return solve_symmetric(self.blocks, np.eye(self.blocks.shape[1]))
+
+    def times(self, right: Array) -> Array:
+        return (self.blocks @ right.reshape(*self.blocks.shape[:2], -1)).reshape(right.shape)
+
+    def solve(self, right: Array) -> Array:
+        return (self.inverses @ right.reshape(*self.blocks.shape[:2], -1)).reshape(right.shape)
+
+    def log_determinant(self) -> float:
+        return float(np.linalg.slogdet(self.blocks)[1].sum())
 
 
 class Curvature:
-    """The blocks [[inner, cross], [cross.T, outer]]."""
+    """The matrix [[nuisance, cross], [cross.T, slopes]]."""
 
-    def __init__(self, inner: Array | DiagonalLessLowRank, cross: Array, outer: Array) -> None:
-        self.inner, self.cross, self.outer = inner, cross, outer
-
-    def _solve_inner(self, right: Array) -> Array:
-        return solve_symmetric(self.inner, right) if isinstance(self.inner, np.ndarray) else self.inner.solve(right)
+    def __init__(self, nuisance: Block, cross: Array, slopes: Array) -> None:
+        self.nuisance = nuisance
+        self.cross = cross
+        self.slopes = slopes
 
     @cached_property
-    def _response(self) -> Array:
-        return self._solve_inner(self.cross)
+    def _regression(self) -> Array:
+        """Minus the move of the nuisance parameters' optimum for a unit move of each slope."""
+        return self.nuisance.solve(self.cross)
 
     @cached_property
     def information(self) -> Array:
         """Minus the Hessian of the profile likelihood of the slopes."""
-        information = self.outer - self.cross.T @ self._response
+        information = self.slopes - self.cross.T @ self._regression
         return (information + information.T) / 2
 
+    def times(self, right: Array) -> Array:
+        of_nuisance, of_slopes = np.split(right, [len(self.cross)])
+        top = self.nuisance.times(of_nuisance) + self.cross @ of_slopes
+        return np.vstack([top, self.cross.T @ of_nuisance + self.slopes @ of_slopes])
+
     def lift(self, slopes: Array) -> Array:
-        """Extend moves of the slopes with the moves of the inner parameters that keep those at their optimum."""
-        return np.concatenate([-self._response @ slopes, slopes])
+        """Extend moves of the slopes so that the nuisance parameters stay at their optimum."""
+        return np.concatenate([-self._regression @ slopes, slopes])
 
     def solve(self, right: Array, free: Array | None = None, uphill: bool = False) -> Array:
         """The inverse times `right`, with the slopes confined to the span of `free`.
 
-        With `uphill`, curvature of the wrong sign is flipped, so that a Newton step always climbs.
+        With `uphill`, curvature of the wrong sign is flipped, so that a Newton step ascends.
         """
         size = len(self.cross)
-        free = np.eye(len(self.outer)) if free is None else free
-        information = free.T @ self.information @ free
+        information = self.information
+        profiled = right[size:] - self._regression.T @ right[:size]
+        if free is not None:
+            information = free.T @ information @ free
+            profiled = free.T @ profiled
         if uphill:
             values, vectors = np.linalg.eigh(information)
             information = vectors * np.abs(values) @ vectors.T
-        profiled = free.T @ (right[size:] - self._response.T @ right[:size])
-        solution = self.lift(free @ solve_symmetric(information, profiled))
-        solution[:size] += self._solve_inner(right[:size])
+        move = solve_symmetric(information, profiled)
+        solution = self.lift(move if free is None else free @ move)
+        solution[:size] += self.nuisance.solve(right[:size])
         return solution
 
+    def residual(self, directions: Array, free: Array | None) -> Array:
+        """What regression on the nuisance parameters and the `free` slopes leaves of directions."""
+        # The plain solve's ridge keeps rounding from growing along a direction of recession.
+        return directions - Curvature.solve(self, self.times(directions), free)
+
     def ascent(self, gradient: Array, free: Array | None) -> Array:
+        """The Newton step."""
         return self.solve(gradient[:, None], free)[:, 0]
 
     def covariance(self, free: Array | None) -> Array:
         """Of the slopes, confined to the span of `free`."""
         if free is None:
-            return solve_symmetric(self.information, np.eye(len(self.outer)))
+            return solve_symmetric(self.information, np.eye(len(self.slopes)))
         return free @ solve_symmetric(free.T @ self.information @ free, free.T)
+
+    def slope_variances(self) -> Array:
+        return self.covariance(None).diagonal()
+
+    def log_determinant(self) -> float:
+        return self.nuisance.log_determinant() + Dense(self.information).log_determinant()
 
 
 class DenseCurvature(Curvature):
-    """One matrix, or a stack of them for replicates."""
+    """One matrix, or a stack of them for replicates. The first `size` parameters are nuisance."""
 
     def __init__(self, matrix: Array, size: int, concave: bool = True) -> None:
-        super().__init__(matrix[..., :size, :size], matrix[..., :size, size:], matrix[..., size:, size:])
-        self.matrix, self.concave = matrix, concave
+        nuisance = Dense(matrix[..., :size, :size])
+        super().__init__(nuisance, matrix[..., :size, size:], matrix[..., size:, size:])
+        self.matrix = matrix
+        self.concave = concave
 
     def ascent(self, gradient: Array, free: Array | None) -> Array:
         if free is None and self.concave:
             return solve_symmetric(self.matrix, gradient[..., None])[..., 0]
         return self.solve(gradient[:, None], free, uphill=not self.concave)[:, 0]
+
+
+class BlockCurvature(Curvature):
+    """For many samples, each with a block of slopes: the blocks are eliminated first.
+
+    It serves penalised fits, which have no restrictions and never need the whole information.
+    """
+
+    def __init__(self, nuisance: Array, cross: Array, blocks: Array) -> None:
+        self._blocks = BlockDiagonal(blocks)
+        self._reversed = Curvature(self._blocks, cross.T, nuisance)
+
+    def solve(self, right: Array, free: Array | None = None, uphill: bool = False) -> Array:
+        size = len(self._reversed.slopes)
+        return np.roll(self._reversed.solve(np.roll(right, -size, axis=0)), size, axis=0)
+
+    def slope_variances(self) -> Array:
+        regression = self._reversed._regression
+        through_nuisance = np.vecdot(regression @ self._reversed.covariance(None), regression)
+        return self._blocks.inverses.diagonal(0, 1, 2).ravel() + through_nuisance
+
+    def log_determinant(self) -> float:
+        return self._reversed.log_determinant()
 
 
 class RootCurvature(DenseCurvature):
@@ -106,11 +210,14 @@ class RootCurvature(DenseCurvature):
         self.root = root
 
     def solve(self, right: Array, free: Array | None = None, uphill: bool = False) -> Array:
-        basis = np.eye(len(right)) if free is None else linalg.block_diag(np.eye(len(self.cross)), free)
+        basis = np.eye(len(right))
+        if free is not None:
+            basis = linalg.block_diag(np.eye(len(self.cross)), free)
         root = self.root @ basis
         scale = np.sqrt((root**2).sum(0) + 1)[:, None]
         _, values, vectors = np.linalg.svd(root / scale.T, full_matrices=False)
-        return basis @ (vectors.T @ (vectors @ (basis.T @ right / scale) / (values[:, None] ** 2 + 1e-21)) / scale)
+        rotated = vectors @ (basis.T @ right / scale)
+        return basis @ (vectors.T @ (rotated / (values[:, None] ** 2 + 1e-21)) / scale)
 
     def ascent(self, gradient: Array, free: Array | None) -> Array:
         return self.solve(gradient[:, None], free)[:, 0]

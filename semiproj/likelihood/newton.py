@@ -1,4 +1,4 @@
-"""The one optimiser: damped Newton ascent, for a single problem or a stack of replicates."""
+"""The one optimiser: damped Newton iteration, for a single problem or a stack of replicates."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..blocks import Array
 from .curvature import Curvature
-from .problem import Array
 
 MAX_ITERATIONS = 200
 
 
 class Point(NamedTuple):
-    """A function's value, gradient and curvature at `z`: the inner parameters, then the slopes."""
+    """A function's value, gradient and curvature at `z`."""
 
     z: Array
     value: Any
@@ -22,7 +22,7 @@ class Point(NamedTuple):
     curvature: Curvature
 
 
-class Climb(NamedTuple):
+class NewtonResult(NamedTuple):
     point: Point
     step: Array  # the next one, not taken
     decrement: Any  # the squared distance to the maximum, in standard errors
@@ -30,7 +30,7 @@ class Climb(NamedTuple):
     iterations: int
 
 
-def climb(
+def newton(
     evaluate: Callable[[Array], Point],
     point: Point,
     *,
@@ -38,8 +38,8 @@ def climb(
     noise: float,
     free: Array | None = None,
     maxiter: int = MAX_ITERATIONS,
-) -> Climb:
-    """Climb until the Newton decrement is below `tolerance`. Values that differ by `noise` count as equal."""
+) -> NewtonResult:
+    """Ascend until the decrement is below `tolerance`. Values within `noise` count as equal."""
     exhausted = maxiter >= MAX_ITERATIONS
     for iteration in range(maxiter + 1):
         step = point.curvature.ascent(point.gradient, free)
@@ -51,20 +51,23 @@ def climb(
             exhausted = True
             break
         point = trial
-    # Rounding can hold the decrement above a very tight tolerance, at a point that is the maximum for all purposes.
-    converged = decrement < (max(tolerance, 1e-9) if exhausted else tolerance)
-    return Climb(point, step, decrement, converged, iteration)
+    if exhausted:
+        # Rounding can hold the decrement above a very tight tolerance at what is the maximum.
+        tolerance = max(tolerance, 1e-9)
+    return NewtonResult(point, step, decrement, decrement < tolerance, iteration)
 
 
 def _backtrack(
     evaluate: Callable[[Array], Point], point: Point, step: Array, decrement: Any, noise: float
 ) -> Point | None:
-    gain = 1e-4 * decrement
+    """Shorten the step until it gains enough (Armijo's rule); None if no length does."""
+    required_gain = 1e-4 * decrement
     for attempt in range(60):
         trial = evaluate(point.z + step)
-        accepted = trial.value >= point.value + gain - noise
+        accepted = trial.value >= point.value + required_gain - noise
         if accepted.all():
             return trial
         factor = np.where(accepted, 1, 0.5 if attempt < 6 else 0.1)
-        step, gain = step * factor[..., None], gain * factor
+        step = step * factor[..., None]
+        required_gain = required_gain * factor
     return None

@@ -1,119 +1,165 @@
 """The data as the likelihood sees them: a table of samples by atoms.
 
-An atom is a point on which the fitted distributions put mass: a row, a distinct value or a narrow bin.
-Atoms need be neither sorted nor distinct. They run along the last axis of every array.
+An atom is a point on which the fitted distributions put mass: a row, a distinct value or a narrow
+bin. Atoms run along the last axis of every array. They are sorted and distinct in a problem with
+covariates or censoring, and need not be otherwise.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = np.ndarray
-Index: TypeAlias = slice | np.ndarray
+from ..blocks import CACHE, Array, Index, chunks, in_parallel
 
-CACHE = 2**17  # numbers in a chunk: what a core's own cache holds
 BINS = 2048
-
-
-def chunks(length: int, height: int) -> Iterator[slice]:
-    """Cut an axis so that a block of the given height stays in the cache."""
-    width = max(CACHE // max(height, 1), 256)
-    return (slice(start, min(start + width, length)) for start in range(0, length, width))
-
-
-def _times(values: Array, weights: Array | None) -> Array:
-    return values if weights is None else values * weights
+MAX_DENSE_CELLS = 4 * CACHE
 
 
 @dataclass(frozen=True)
 class Rows:
-    """The observations. A row stands for `freq` observations, each of sampling weight `weight`."""
+    """The observations. A row stands for `freq` observations, each of sampling weight `weight`.
+
+    Under censoring, a row lies somewhere from atom `first` to atom `atom`.
+    """
 
     sample: Array
     atom: Array
     freq: Array | None = None
     weight: Array | None = None
     cluster: Array | None = None
+    first: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.sample)
 
     @cached_property
     def case_weight(self) -> Array | None:
-        if self.freq is None or self.weight is None:
-            return self.weight if self.freq is None else self.freq
+        """The product of both weights; None if every row counts once."""
+        if self.freq is None:
+            return self.weight
+        if self.weight is None:
+            return self.freq
         return self.freq * self.weight
+
+    @property
+    def weights(self) -> Array:
+        """`case_weight`, always as an array."""
+        return np.broadcast_to(1.0, len(self)) if self.case_weight is None else self.case_weight
 
     @cached_property
     def own_atoms(self) -> bool:
         """Whether row i is atom i, which spares a great deal of indexing."""
-        return self.atom[-1] == len(self.atom) - 1 and bool((self.atom[1:] > self.atom[:-1]).all())
+        return self.atom[-1] == len(self) - 1 and bool((self.atom[1:] > self.atom[:-1]).all())
 
     def at_atoms(self, values: Array) -> Array:
-        return values[: len(self.atom)] if self.own_atoms else values[self.atom]
+        """Each row's entry of an array over the atoms."""
+        return values[: len(self)] if self.own_atoms else values[self.atom]
 
-    def take(self, index: Array) -> Rows:
-        columns = (self.freq, self.weight, self.cluster)
-        return Rows(self.sample[index], self.atom[index], *(None if c is None else c[index] for c in columns))
+    def take(self, index: Index) -> Rows:
+        optional = (self.freq, self.weight, self.cluster, self.first)
+        taken = (None if column is None else column[index] for column in optional)
+        return Rows(self.sample[index], self.atom[index], *taken)
 
     def repeated(self) -> Array:
         """Row numbers, each as often as its frequency."""
-        numbers = np.arange(len(self.sample))
+        numbers = np.arange(len(self))
         return numbers if self.freq is None else np.repeat(numbers, self.freq.astype(int))
+
+    def totals(self, atoms: int) -> Array:
+        """The weight on each atom. Censored rows are shared out by Turnbull's self-consistency."""
+        if self.first is None:
+            return np.bincount(self.atom, self.case_weight, atoms).astype(float)
+        totals = np.ones(atoms)
+        for _ in range(500):
+            cumulative = np.append(0, totals.cumsum())
+            share = self.weights / (cumulative[self.atom + 1] - cumulative[self.first])
+            entering = np.bincount(self.first, share, atoms + 1)
+            leaving = np.bincount(self.atom + 1, share, atoms + 1)
+            growth = np.maximum((entering - leaving).cumsum()[:-1], 0)
+            change = np.abs(growth - 1) @ totals
+            totals = np.maximum(totals * growth, 1e-7)
+            if change < 1e-8 * totals.sum() + 1e-7 * atoms:
+                break
+        return totals
 
 
 @dataclass(frozen=True)
 class SparseCounts:
-    """A table too large to hold: rows sorted by atom, made dense a chunk at a time."""
+    """A table too large to hold, made dense one chunk of atoms at a time."""
 
     rows: Rows
     height: int
 
+    @cached_property
+    def _by_atom(self) -> Rows:
+        rows = self.rows
+        return rows if rows.own_atoms else rows.take(rows.atom.argsort(kind="stable"))
+
     def __getitem__(self, key: tuple[Any, slice]) -> Array:
-        chunk, rows = key[1], self.rows
-        part, width = slice(*rows.atom.searchsorted([chunk.start, chunk.stop])), chunk.stop - chunk.start
-        cell = rows.sample[part] * width + (rows.atom[part] - chunk.start)
-        weight = np.ones(len(cell)) if rows.case_weight is None else rows.case_weight[part]
-        return np.bincount(cell, weight, self.height * width).reshape(self.height, width)
+        chunk = key[1]
+        width = chunk.stop - chunk.start
+        start, stop = self._by_atom.atom.searchsorted([chunk.start, chunk.stop])
+        rows = self._by_atom.take(slice(start, stop))
+        cell = rows.sample * width + (rows.atom - chunk.start)
+        return np.bincount(cell, rows.weights, self.height * width).reshape(self.height, width)
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Everything that the likelihood depends on. `counts` and `totals` may have a leading axis of replicates."""
+    """Everything that the likelihood depends on.
+
+    `counts` and `totals` may have a leading axis of replicates.
+    """
 
     values: Array  # responses x atoms
     terms: Array  # (1 + tilt terms) x atoms, standardised; the first is the constant
     design: Array  # samples x columns, standardised; the anchor's row is zero
-    anchor: int
+    anchor: int  # the sample whose tilt is held at zero
+    rows: Rows
     counts: Array | SparseCounts  # samples x atoms
     totals: Array  # atoms
     sizes: Array  # samples
+    open_ends: tuple[bool, bool] = (False, False)  # whether an end atom stands for all beyond it
 
     @classmethod
-    def tabulate(cls, values: Array, terms: Array, design: Array, anchor: int, rows: Rows) -> Problem:
-        m, atoms, weight = len(design), values.shape[1], rows.case_weight
-        if m * atoms <= 4 * CACHE:
+    def tabulate(
+        cls,
+        values: Array,
+        terms: Array,
+        design: Array,
+        anchor: int,
+        rows: Rows,
+        open_ends: tuple[bool, bool] = (False, False),
+    ) -> Problem:
+        samples = len(design)
+        atoms = values.shape[1]
+        counts: Array | SparseCounts
+        if samples * atoms <= MAX_DENSE_CELLS and rows.first is None:
             cell = rows.sample * atoms
             cell += rows.atom
-            table = np.bincount(cell, weight, m * atoms).reshape(m, atoms).astype(float)
-            return cls(values, terms, design, anchor, table, table.sum(0), table.sum(1))
-        sizes = np.bincount(rows.sample, weight, m).astype(float)
-        if rows.own_atoms and len(rows.atom) == atoms:
-            totals = np.ones(atoms) if weight is None else weight
+            table = np.bincount(cell, rows.case_weight, samples * atoms).astype(float)
+            counts = table.reshape(samples, atoms)
+            totals = counts.sum(0)
+            sizes = counts.sum(1)
         else:
-            rows, totals = (
-                rows.take(rows.atom.argsort(kind="stable")),
-                np.bincount(rows.atom, weight, atoms).astype(float),
-            )
-        return cls(values, terms, design, anchor, SparseCounts(rows, m), totals, sizes)
+            counts = SparseCounts(rows, samples)
+            one_row_each = rows.first is None and len(rows) == atoms and rows.own_atoms
+            totals = np.array(rows.weights) if one_row_each else rows.totals(atoms)
+            sizes = np.bincount(rows.sample, rows.case_weight, samples).astype(float)
+        return cls(values, terms, design, anchor, rows, counts, totals, sizes, open_ends)
 
     def with_rows(self, rows: Rows) -> Problem:
-        return self.tabulate(self.values, self.terms, self.design, self.anchor, rows)
+        """Other observations of the same atoms."""
+        return self.tabulate(
+            self.values, self.terms, self.design, self.anchor, rows, self.open_ends
+        )
 
     def with_counts(self, counts: Array) -> Problem:
-        """Replicates that keep the sample sizes."""
+        """A stack of replicates that keep the sample sizes."""
         return replace(self, counts=counts, totals=counts.sum(-2))
 
     @property
@@ -121,40 +167,130 @@ class Problem:
         return self.values.shape[1]
 
     @property
-    def saturated(self) -> bool:
-        """Whether each sample has a tilt of its own, as in the paper."""
-        return self.design.shape[1] == len(self.design) - 1
+    def samples(self) -> int:
+        return len(self.sizes)
 
     @cached_property
     def nobs(self) -> float:
         return float(self.sizes.sum())
 
-    def sums(self, rows: Rows) -> Array:
-        """Samples x terms: the sufficient statistics."""
-        weighted = (_times(rows.at_atoms(term), rows.case_weight) for term in self.terms[1:])
-        return np.column_stack([self.sizes, *(np.bincount(rows.sample, term, len(self.sizes)) for term in weighted)])
+    @cached_property
+    def others(self) -> Array:
+        """All samples but the anchor."""
+        return np.delete(np.arange(self.samples), self.anchor)
 
-    def binned(self, rows: Rows, bins: int = BINS, apart: tuple[float, ...] = ()) -> tuple[Problem, Rows]:
-        """Merge atoms into narrow bins of the one response; each value in `apart` keeps a bin to itself."""
+    @cached_property
+    def distinct(self) -> list[tuple[Array, Array]]:
+        """For each response: its distinct values in order, and which of them each atom has."""
+        return [np.unique(values, return_inverse=True) for values in self.values]
+
+    def mid_ranks(self, response: int) -> Array:
+        """The pooled mid-distribution at each atom, between zero and one."""
+        return mid_distribution(self.distinct[response][1], self.totals / self.totals.sum())
+
+    @property
+    def censored(self) -> bool:
+        return self.rows.first is not None
+
+    @property
+    def saturated(self) -> bool:
+        """Whether each sample has a tilt of its own, as in the paper."""
+        return self.design.shape[1] == self.samples - 1
+
+    @property
+    def grouped(self) -> bool:
+        """Whether the samples are groups of rows, and not single rows of a continuous covariate."""
+        return self.saturated or self.nobs >= 3 * self.samples
+
+    def has_rows_enough(self, sample: int) -> bool:
+        """Whether a sample's own figures are worth showing beside the model's."""
+        return self.sizes[sample] >= (2 if self.saturated else 5)
+
+    @cached_property
+    def _row_keys(self) -> tuple[Array, Array, Array]:
+        """A direction that tells the design's rows apart, and their order and values along it."""
+        direction = np.random.default_rng(0).uniform(1, 2, self.design.shape[1])
+        order = (self.design @ direction).argsort()
+        return direction, order, self.design[order] @ direction
+
+    def sample_at(self, design_rows: Array) -> Array:
+        """The sample that has each of these rows of the design, or -1."""
+        direction, order, keys = self._row_keys
+        wanted = design_rows @ direction
+        position = keys.searchsorted(wanted - 1e-11).clip(max=len(keys) - 1)
+        return np.where(np.abs(keys[position] - wanted) < 2e-11, order[position], -1)
+
+    def sums(self) -> Array:
+        """Samples x terms: the sufficient statistics."""
+        rows = self.rows
+        columns = [self.sizes]
+        for term in self.terms[1:]:
+            at_rows = rows.at_atoms(term)
+            weighted = at_rows if rows.case_weight is None else at_rows * rows.case_weight
+            columns.append(np.bincount(rows.sample, weighted, self.samples))
+        return np.column_stack(columns)
+
+    def binned(self, bins: int = BINS, apart: tuple[float, ...] = ()) -> Problem:
+        """Merge atoms into narrow bins of the one response. Each value in `apart` stays alone."""
         y = self.values[0]
-        centre = np.median(y[:: len(y) // 1024 + 1])
-        distance = np.abs(y[:: len(y) // 1024 + 1] - centre)
-        scale = 3 * np.median(distance[distance > 0]) if distance.any() else np.ptp(y)
-        low, high = np.arcsinh((np.array([y.min(), y.max()]) - centre) / scale)
-        key = np.empty(len(y), np.intp)
-        for part in chunks(len(y), 8):  # bins widen in the tails, so outliers cost no resolution
-            key[part] = (np.arcsinh((y[part] - centre) / scale) - low) * (bins / (high - low))
+        key = asinh_bins(y, bins)
         for value in apart:
             key += np.sign(y - value).astype(np.intp) + 1
-        totals = np.bincount(key, self.totals)
-        used, weights = totals > 0, None if rows.own_atoms and rows.case_weight is None else self.totals
+        unweighted = self.rows.own_atoms and self.rows.case_weight is None
+        totals = np.bincount(key, None if unweighted else self.totals)
+        used = totals > 0
 
-        def average(columns: Array) -> Array:
-            return np.array([np.bincount(key, _times(column, weights))[used] for column in columns]) / totals[used]
+        def average(column: Array) -> Array:
+            weighted = column if unweighted else column * self.totals
+            return np.bincount(key, weighted)[used] / totals[used]
 
-        values = average(self.values)
+        values = average(y)
         for value in apart:
-            values[0, np.abs(values[0] - value).argmin()] = value  # averaging rounds
-        terms = np.vstack([np.ones(used.sum()), *(average(term[None]) for term in self.terms[1:])])
-        merged = replace(rows, atom=rows.at_atoms((used.cumsum() - 1).take(key, out=key, mode="clip")))
-        return self.tabulate(values, terms, self.design, self.anchor, merged), merged
+            values[np.abs(values - value).argmin()] = value  # averaging rounds it
+        terms = np.vstack([np.ones(len(values)), *map(average, self.terms[1:])])
+        bin_of_atom = (used.cumsum() - 1).take(key, out=key, mode="clip")
+        rows = replace(self.rows, atom=self.rows.at_atoms(bin_of_atom))
+        return self.tabulate(values[None], terms, self.design, self.anchor, rows)
+
+
+def asinh_bins(y: Array, bins: int) -> Array:
+    """Number the values by bins that widen in the tails, so that outliers cost no resolution."""
+    probe = y[:: len(y) // 1024 + 1]
+    centre = np.median(probe)
+    distance = np.abs(probe - centre)
+    scale = 3 * np.median(distance[distance > 0]) if distance.any() else np.ptp(y) + 1e-300
+    low = np.arcsinh((y.min() - centre) / scale)
+    high = np.arcsinh((y.max() - centre) / scale)
+    key = np.empty(len(y), np.intp)
+
+    def fill(parts: Any) -> None:
+        for part in parts:
+            key[part] = (np.arcsinh((y[part] - centre) / scale) - low) * (bins / (high - low))
+
+    list(in_parallel(fill, chunks(len(y), 8)))
+    return key
+
+
+def mid_distribution(rank: Array, masses: Array) -> Array:
+    """At each atom, the mass of lower ranks plus half the mass of its own."""
+    merged = np.bincount(rank, masses)
+    return (merged.cumsum() - merged / 2)[rank]
+
+
+def independent_terms(terms: Array, totals: Array) -> Array:
+    """Those rows of `terms` that are no combination of the rows before them."""
+    step = terms.shape[1] // 2048
+    if step > 1 and len(independent_terms(terms[:, ::step], totals[::step])) == len(terms):
+        return terms
+    # Rescale atoms to unit leverage, so that an outlier cannot dominate the rank test.
+    levelled = terms * np.sqrt(totals / (terms**2).sum(0))
+    kept = []
+    basis = np.zeros((0, terms.shape[1]))
+    for index, term in enumerate(levelled):
+        residual = term - basis @ term @ basis
+        residual -= basis @ residual @ basis  # twice, since once loses orthogonality
+        norm = np.linalg.norm(residual)
+        if norm > 1e-9 * np.linalg.norm(term):
+            kept.append(index)
+            basis = np.vstack([basis, residual / norm])
+    return terms[kept]

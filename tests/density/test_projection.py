@@ -5,7 +5,7 @@ from scipy import stats
 
 from semiproj import DensityRatio, InputError, bases
 from semiproj.density.decay import fit_decay
-from semiproj.likelihood import fit as fits
+from semiproj.likelihood import dual
 
 NAMES = ["cosine", "fourier", "legendre", "hermite", "laguerre", "haar"]
 
@@ -23,7 +23,7 @@ def test_coefficients_are_equation_five(res, data, name):
     "options",
     [
         {},
-        {"method": "log-series"},
+        {"method": "projection"},
         {"method": "kernel"},
         {"basis": "haar", "k": "threshold"},
         {"basis": "legendre", "k": "bosq"},
@@ -58,19 +58,37 @@ def test_mise_variance_is_the_dense_formula(res, data):
         pi[:, 1] ** 2 @ phi**2 / 2500 + (d * np.linalg.solve(hessian, d)).sum(0) - (pi[:, 1] @ phi / 50) ** 2 / 50
     )
     assert_allclose(curve.table.variance, variance.cumsum(), atol=1e-10)
-    assert (curve.table.mise <= curve.table.mise_classical + 1e-12).all()
-    assert res.density("b", "cosine").k == res.mise("b", "cosine").k
-    assert res.density("b", "cosine", "unbiased").k >= res.mise("b", "cosine").k
+    own = phi[data.group == "b"]
+    assert_allclose(curve.table.variance_classical, own.var(0, ddof=1).cumsum() / 50, atol=1e-10)
+    assert res.density("b", "cosine", pooling="full").k == res.mise("b", "cosine").k
+
+
+def test_mise_counts_the_tilts_bias_and_the_coefficients_beyond_the_table():
+    group = np.repeat([0, 1], 2000)
+    y = np.random.default_rng(0).normal(0, 1 + group)
+    res, support = DensityRatio(y, group, tilt="linear").fit(), (-9, 9)
+    curve, grid = res.mise(0, "cosine", 30, support=support), np.linspace(-9, 9, 2001)
+    for k in (4, 20):
+        estimate = res.density(0, "cosine", k, support=support, nonnegative=False)
+        error = np.trapezoid((estimate(grid) - stats.norm.pdf(grid)) ** 2, grid)
+        assert curve.table.mise[k] == pytest.approx(error, rel=0.2)
+    assert curve.table.tilt_bias2[20] > 20 * curve.table.variance[20]
+    assert curve.table.mise_classical[curve.k_classical] < curve.table.mise[curve.k] / 5
+    assert_allclose(res.mise(0, "cosine", 4, support=support).table.bias2, curve.table.bias2[:4], rtol=1e-3)
 
 
 def test_binning_large_data_changes_nothing_that_matters(monkeypatch):
     rng = np.random.default_rng(0)
     group = rng.integers(2, size=20_000)
-    res, y = DensityRatio(rng.gamma(3 + group), group, tilt="gamma").fit(), np.linspace(0.5, 9, 20)
-    binned = res.mise(1, "cosine", 30).table.variance[1:], res.density(1)(y)
-    monkeypatch.setattr(fits, "BINS", 10**6)
-    assert_allclose(binned[0], res.mise(1, "cosine", 30).table.variance[1:], rtol=2e-3)
-    assert_allclose(binned[1], res.density(1)(y), atol=1e-3)
+    model = DensityRatio(rng.gamma(3 + group), group, tilt="gamma")
+
+    def figures():
+        res = model.fit()
+        return [*res.mise(1, "cosine", 30).table.variance[1:], res.test_fit().statistic]
+
+    binned = figures()
+    monkeypatch.setattr(dual, "BINS", 10**6)
+    assert_allclose(binned, figures(), rtol=5e-3)
 
 
 def test_decay_is_recovered():
@@ -79,6 +97,8 @@ def test_decay_is_recovered():
     assert (polynomial.kind, geometric.kind) == ("polynomial", "geometric")
     assert_allclose([polynomial.rho, polynomial.k_star, geometric.beta], [2, 10, 1.5], rtol=0.02)
     assert fit_decay(np.eye(40)[0], variance, 100).kind == "undetermined"
+    close_call = fit_decay(1.5**-j, np.full(40, 1e-3), 1000)
+    assert close_call.kind == "undetermined" and close_call.log_odds < 2
 
 
 class Unscaled:

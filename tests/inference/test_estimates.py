@@ -9,10 +9,10 @@ from tests.helpers import fit
 
 def test_values_are_weighted_means_of_the_rows(res, data):
     masses, q = res.masses["b"].to_numpy(), [0.1, 0.5, 0.93]
-    assert_allclose(res.cdf("b", [4, 6]).value, [masses @ (data.y <= t) for t in (4, 6)])
-    assert_allclose(res.expect("b", np.sin).value, masses @ np.sin(data.y))
-    assert_allclose(res.quantile("b", q).value, np.quantile(data.y, q, weights=masses, method="inverted_cdf"))
-    assert_allclose(res.ratio("b", data.y[:5], to="c").value, (res.masses["b"] / res.masses["c"])[:5])
+    assert_allclose(res.cdf("b", [4, 6], pooling="full").value, [masses @ (data.y <= t) for t in (4, 6)])
+    assert_allclose(res.expect("b", np.sin, pooling="full").value, masses @ np.sin(data.y))
+    assert_allclose(res.quantile("b", q, pooling="full").value, np.quantile(data.y, q, weights=masses, method="inverted_cdf"))
+    assert_allclose(res.ratio("b", data.y[:5], to="c", pooling="full").value, (res.masses["b"] / res.masses["c"])[:5])
     assert_allclose(res.quantile(None, 0.5).summary_frame().empirical, data.groupby("group").y.quantile(0.5, "lower"))
 
 
@@ -21,7 +21,7 @@ def test_saturated_discrete_model_gives_binomial_answers():
     res = DensityRatio(y, group).fit()
     cdf = res.cdf(0, [-1, 0, 1, 2])
     assert_allclose(cdf.value, [0, 2 / 8, 5 / 8, 1])
-    assert_allclose(cdf.se, np.sqrt(cdf.value * (1 - cdf.value) / 8), atol=1e-7)
+    assert_allclose(cdf.se, np.sqrt(cdf.value * (1 - cdf.value) / 7), atol=1e-7)
     assert ((cdf.conf_int() >= 0) & (cdf.conf_int() <= 1)).all()
     assert_allclose(cdf.conf_int()[0], stats.binomtest(0, 8).proportion_ci(method="wilson"), rtol=0.25)
     assert res.quantile(0, [0.25, 0.26, 0.625]).value.tolist() == [0, 1, 1]
@@ -45,12 +45,12 @@ def test_arithmetic_carries_the_covariance(res):
 
 def test_roc_against_all_pairs(res, data):
     y, case, control = data.y.to_numpy(), res.masses["c"].to_numpy(), res.masses["a"].to_numpy()
-    roc = res.roc("c", "a")
+    roc = res.roc("c", "a", pooling="full")
     assert_allclose(roc.auc.value, case @ ((y[:, None] > y) + (y[:, None] == y) / 2) @ control)
     assert_allclose(roc.auc.value, np.trapezoid(roc.curve.sensitivity, roc.curve.specificity))
-    assert_allclose(roc.sensitivity(0.8).value, case @ (y > res.quantile("a", 0.8).value))
+    assert_allclose(roc.sensitivity(0.8).value, case @ (y > res.quantile("a", 0.8, pooling="full").value))
     assert_allclose(roc.youden.value[3], max(case @ (y > t) + control @ (y <= t) - 1 for t in y))
-    lower = res.roc("c", "a", direction="lower").auc
+    lower = res.roc("c", "a", direction="lower", pooling="full").auc
     assert_allclose([lower.value, lower.se], [1 - roc.auc.value, roc.auc.se])
 
 

@@ -39,7 +39,7 @@ def test_likelihood_ratios_are_differences_of_fits(res, data):
 def test_anova(data):
     llr = {rhs: fit(data, f"y ~ {rhs}").llr for rhs in ("group", "sex", "group + sex", "group * sex")}
     full, interaction = fit(data, "y ~ group * sex"), llr["group * sex"] - llr["group + sex"]
-    assert_allclose(full.anova().statistic, [llr["group"], llr["group + sex"] - llr["group"], interaction])
+    assert_allclose(full.anova(typ=1).statistic, [llr["group"], llr["group + sex"] - llr["group"], interaction])
     assert_allclose(full.anova(2).statistic.iloc[0], llr["group + sex"] - llr["sex"])
 
 

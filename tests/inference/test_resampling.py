@@ -23,9 +23,9 @@ def test_permutations_approach_the_exact_test_and_count_separation():
 
 
 def test_stacked_refits_equal_single_ones(res, data):
-    rng, analysis = np.random.default_rng(0), res._analysis.fit
-    sample = rng.permuted(np.tile(analysis.rows.sample, (20, 1)), axis=1)
-    stacked = refit(analysis.likelihood, sample, np.tile(analysis.rows.atom, (20, 1)), analysis.likelihood.start())
+    likelihood, rows = res._fit.likelihood, res._fit.rows
+    sample = np.random.default_rng(0).permuted(np.tile(rows.sample, (20, 1)), axis=1)
+    stacked = refit(likelihood, rows, sample, likelihood.start())
     assert_allclose(
         [2 * found.value for found in stacked], [DensityRatio(data.y, s).fit().llr for s in sample], atol=1e-6
     )
@@ -42,6 +42,9 @@ def test_result_does_not_depend_on_the_workers(data):
 
     alone = run(1)
     assert_allclose(run(2), alone)
+    for backend in ("threading", "multiprocessing"):
+        with joblib.parallel_config(backend):
+            assert res.test_fit("l2", n_resamples=300, rng=1, n_jobs=2).pvalue == alone[-1]
     with (
         Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None),
         joblib.parallel_config("dask"),

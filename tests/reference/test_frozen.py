@@ -25,7 +25,7 @@ def test_agrees_with_drmdel(case, table):
     assert_allclose(
         res.density(case["last"], "cosine", 8, support=tuple(case["support"])).coef, case["cosine"], atol=1e-5
     )
-    assert_allclose(res.quantile(case["last"], [0.3, 0.5, 0.9]).value, case["quantiles"])
+    assert_allclose(res.quantile(case["last"], [0.3, 0.5, 0.9], pooling="full").value, case["quantiles"])
 
 
 @pytest.mark.parametrize(("case", "table"), cases("hard"))

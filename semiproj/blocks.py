@@ -1,0 +1,81 @@
+"""Long computations in blocks: sized for the cache, spread over the cores, with a progress bar."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import TypeAlias, TypeVar
+
+import joblib
+import numpy as np
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+Array: TypeAlias = np.ndarray
+Index: TypeAlias = slice | np.ndarray
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+CACHE = 2**17  # numbers in a block: what a core's own cache holds
+BLOCKS_PER_TASK = 8
+SLOW = 3e8  # operations on array elements that take a few seconds
+
+
+def chunks(length: int, height: int) -> list[slice]:
+    """Cut an axis so that a block of the given height stays in the cache."""
+    width = max(CACHE // max(height, 1), 256)
+    return [slice(start, min(start + width, length)) for start in range(0, length, width)]
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _cores() -> int:
+    return joblib.cpu_count()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """BLAS threads cost more than they save on many small products and solves."""
+    with _blas().limit(limits=1):
+        yield
+
+
+def in_parallel(
+    work: Callable[[Sequence[Item]], Result], blocks: Sequence[Item]
+) -> Iterator[Result]:
+    """Apply `work` to runs of blocks on all cores, in order.
+
+    The runs do not depend on the number of cores, so neither do sums of the results.
+    """
+    starts = range(0, len(blocks), BLOCKS_PER_TASK)
+    runs = [blocks[start : start + BLOCKS_PER_TASK] for start in starts]
+    if len(runs) == 1:
+        yield work(blocks)
+        return
+    with one_blas_thread(), ThreadPoolExecutor(_cores()) as pool:
+        yield from progress(pool.map(work, runs), "block", total=len(runs))
+
+
+def sum_in_parallel(
+    work: Callable[[Sequence[Item]], Sequence[Array]], blocks: Sequence[Item]
+) -> list[Array]:
+    """The totals of the arrays that `work` returns for each run of blocks."""
+    results = in_parallel(work, blocks)
+    totals = list(next(results))
+    for result in results:
+        totals = [total + part for total, part in zip(totals, result, strict=True)]
+    return totals
+
+
+def progress(
+    items: Iterable[Item], unit: str, *, operations: float = 0, total: int | None = None
+) -> Iterable[Item]:
+    """Show a bar: at once if `operations` says the work is slow, and else after two seconds."""
+    delay = 0 if operations > SLOW else 2
+    return tqdm(items, total=total, unit=unit, delay=delay, leave=False)

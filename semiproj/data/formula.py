@@ -1,0 +1,116 @@
+"""Reading formulas and hypotheses with patsy, and refusing those that do not mean what they say."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import patsy
+
+from ..blocks import Array
+from ..exceptions import InputError, listing
+
+QUOTING = "Write a column with an odd name as Q('name')."
+
+
+@contextmanager
+def reported(what: str, cure: str = "") -> Iterator[None]:
+    """Turn patsy's errors into the package's own."""
+    try:
+        yield
+    except (patsy.PatsyError, SyntaxError) as error:
+        cause = error.__cause__
+        if isinstance(cause, InputError):
+            raise cause from None
+        if isinstance(cause, NotImplementedError):
+            reason = "a spline has no value outside the range of the data it was built on."
+            raise InputError(f"{what}: {reason}") from error
+        reason = str(cause or getattr(error, "message", error))
+        raise InputError(f"{what}: {reason}. {cure}".strip()) from error
+
+
+def factor_codes(terms: Iterable[patsy.Term]) -> list[str]:
+    return list(dict.fromkeys(factor.code for term in terms for factor in term.factors))
+
+
+def _sides(formula: str) -> tuple[list[patsy.Term], list[patsy.Term]]:
+    with reported(f"Cannot read the formula {formula!r}", QUOTING):
+        description = patsy.ModelDesc.from_formula(formula)
+    return description.lhs_termlist, [term for term in description.rhs_termlist if term.factors]
+
+
+def _has_false_power(formula: str, codes: list[str]) -> bool:
+    """Whether it has y^2, or a y**2 or y*y that patsy reads as y."""
+    if re.search(r"\^\s*\d", re.sub(r"'[^']*'|\"[^\"]*\"", "", formula)):
+        return True
+    if not re.search(r"[*:]", formula):
+        return False
+    for code in codes:
+        spaced = r"\s*".join(map(re.escape, code.replace(" ", "")))
+        power = rf"(?<![\w.])({spaced})\s*(\*\*\s*\d+|[*:]\s*{spaced})(?![\w.(])"
+        for match in re.finditer(power, formula):
+            without = formula[: match.end(1)] + formula[match.end() :]
+            if _sides(without) == _sides(formula):
+                return True
+    return False
+
+
+def parse(formula: str) -> tuple[list[patsy.Term], list[patsy.Term]]:
+    """The terms on the left, and those on the right without the intercept, in the order typed."""
+    left, right = _sides(formula)
+    if _has_false_power(formula, factor_codes(left + right)):
+        raise InputError(
+            f"In a formula, y**2, y^2 and y*y are no powers. Write that in {formula!r} as I(y**2)."
+        )
+    return left, right
+
+
+def parse_model(formula: Any) -> tuple[list[str], list[patsy.Term]]:
+    """The code of each response, and the terms of the design."""
+    left, right = parse(formula) if isinstance(formula, str) else ([], [])
+    if not left:
+        raise InputError(
+            "The formula must have the response on its left, as in 'y ~ C(group)', "
+            f"not {formula!r}."
+        )
+    responses = factor_codes(left)
+    typed = re.sub(r"[\s()]", "", formula)
+    if not typed.startswith(re.sub(r"[\s()]", "", "+".join(responses)) + "~"):
+        raise InputError(
+            "Join several responses with +, and write arithmetic on one inside I(), as in "
+            "I(post - pre)."
+        )
+    if not right:
+        raise InputError(
+            "The formula has only one sample. Name the grouping on its right, as in 'y ~ C(group)'."
+        )
+    return responses, right
+
+
+def _respaced(text: str, names: list[str]) -> str:
+    """patsy respaces code, so a hypothesis typed with I(y**2) must match I(y ** 2)."""
+    for name in sorted(names, key=len, reverse=True):
+        if name in text:
+            continue
+        for typed in re.findall(r"\s*".join(map(re.escape, name.replace(" ", ""))), text):
+            if typed not in names:
+                text = text.replace(typed, name)
+    return text
+
+
+def linear_constraint(hypothesis: Any, names: list[str]) -> tuple[Array, Array]:
+    """R and q of R @ params = q, from a string, a matrix, a pair (R, q) or a dict."""
+    if isinstance(hypothesis, str):
+        hypothesis = _respaced(hypothesis, names)
+    elif isinstance(hypothesis, list) and all(isinstance(item, str) for item in hypothesis):
+        hypothesis = [_respaced(item, names) for item in hypothesis]
+    try:
+        constraint = patsy.DesignInfo(names).linear_constraint(hypothesis)
+    except (patsy.PatsyError, ValueError, TypeError) as error:
+        raise InputError(
+            f"Cannot read the hypothesis ({getattr(error, 'message', error)}). Give a matrix with "
+            f"{len(names)} columns, or equations in {listing(names)}."
+        ) from error
+    return constraint.coefs, constraint.constants[:, 0]

@@ -1,0 +1,176 @@
+"""`ModelData`: the validated rows of a model, with their labels and their frozen design."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..blocks import Array
+from ..exceptions import DataRemovedError, InputError, UnknownSampleError, listing
+from .coder import Coder
+from .columns import labels, plain
+from .design import Design
+from .frame import Frame, kept_rows
+from .surv import Atoms, turnbull_atoms
+
+NO_ROWS = np.zeros(0, int)
+
+
+@dataclass(frozen=True)
+class ModelData:
+    # What remains after remove_data()
+    formula: str | None
+    responses: list[str]
+    design: Design
+    sizes: Array
+    dropped: int
+    weighting: list[str]  # "frequency", "sampling" or both
+    categories: dict[str, list[Any]] = field(default_factory=dict)  # ordered; coded 1, 2, ...
+    censored: dict[str, int] = field(default_factory=dict)  # counts by kind
+    # The rows
+    y: Array = field(default_factory=lambda: NO_ROWS)  # responses x rows
+    sample: Array = field(default_factory=lambda: NO_ROWS)
+    freq: Array | None = None
+    weight: Array | None = None
+    bounds: Array | None = None  # under censoring; y is then the last atom that a row allows
+    index: pd.Index | None = None
+    coder: Coder | None = None
+    coder_samples: Array | None = None  # in a resample: its samples' numbers in the coder
+    frame: Frame | None = field(default=None, repr=False)  # where cluster names are looked up
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"frame": None}  # a worker has no use for the user's whole frame
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(len(self.sample))
+
+    def require_rows(self) -> None:
+        if not self.has_rows:
+            raise DataRemovedError(
+                "This needs the data, which remove_data() has removed. Fit the model again."
+            )
+
+    def without_rows(self) -> ModelData:
+        described = (self.formula, self.responses, self.design, self.sizes, self.dropped)
+        return ModelData(*described, self.weighting, self.categories, self.censored)
+
+    @cached_property
+    def censoring(self) -> Atoms | None:
+        return None if self.bounds is None else turnbull_atoms(self.bounds)
+
+    def take(self, rows: Array) -> ModelData:
+        """A resample of these rows, each counted once."""
+        present, sample = np.unique(self.sample[rows], return_inverse=True)
+        y = self.y[:, rows]
+        bounds = None if self.bounds is None else self.bounds[:, rows]
+        if bounds is not None:
+            atoms = turnbull_atoms(bounds)
+            y = atoms.values[atoms.last][None]
+        return replace(
+            self,
+            design=self.design.take(present),
+            sizes=np.bincount(sample).astype(float),
+            y=y,
+            sample=sample,
+            freq=None,
+            weight=None if self.weight is None else self.weight[rows],
+            bounds=bounds,
+            index=None,
+            coder_samples=present if self.coder_samples is None else self.coder_samples[present],
+            frame=None,
+        )
+
+    def response(self, name: str | None) -> int:
+        if name is None and len(self.responses) == 1:
+            return 0
+        if name not in self.responses:
+            raise InputError(f"Say which response: pass response= one of {listing(self.responses)}.")
+        return self.responses.index(name)
+
+    def clusters(self, groups: Any) -> Array:
+        """Cluster numbers, from a column's name or its values."""
+        frame = self.frame or Frame({"y": self.sample}, self.index)
+        column = kept_rows(frame.aligned(groups, "groups"), frame.kept)
+        if column.hasnans:
+            raise InputError(
+                f"The cluster is missing in {column.isna().sum():,} rows. Fill them in, or drop them."
+            )
+        return labels(plain(column), groups if isinstance(groups, str) else "groups")[0]
+
+    # Naming distributions
+
+    @property
+    def _coder(self) -> Coder:
+        self.require_rows()
+        assert self.coder is not None
+        return self.coder
+
+    def code(self, rows: Any) -> Array:
+        """The design's rows for new data, given by name or by position; NaN where incomplete."""
+        names = self._coder.names
+        if not hasattr(rows, "keys") and not hasattr(rows, "columns"):
+            values = np.array(rows, object)
+            if values.size % len(names) or values.shape[1:2] not in ((), (len(names),)):
+                raise InputError(f"New rows need a value for each of {listing(names)}.")
+            rows = dict(zip(names, values.reshape(-1, len(names)).T, strict=True))
+        frame = Frame(rows)
+        if absent := [name for name in names if name not in frame.names]:
+            raise InputError(f"The new rows need a value for {listing(absent)}.")
+        return self._coder.code({name: plain(frame[name]) for name in names})
+
+    def design_rows(self, l: Any) -> Array:
+        """The rows of the design that a label, a tuple or a dict stands for.
+
+        That is one row, or one for each sample if a dict leaves some columns to be averaged over.
+        """
+        design = self.design
+        if not isinstance(l, Mapping | pd.Series):
+            return self._labelled_row(l)
+        names = self._coder.names
+        given = {name: l[name] for name in names if name in l}
+        if any(np.ndim(value) or pd.isna(value) for value in given.values()):
+            raise InputError(f"Give one value for each of {listing(given)}; predict() takes many.")
+        if len(given) == len(names):
+            sample = design.position(tuple(given.values()) if len(names) > 1 else given[names[0]])
+            return self._complete(self.code(given)) if sample is None else design.matrix[[sample]]
+        if unknown := [name for name in l.keys() if name not in names]:  # noqa: SIM118
+            raise InputError(f"The design has no {listing(unknown)}; it has {listing(names)}.")
+        rows = self._coder.code_with(given)
+        return rows if self.coder_samples is None else rows[self.coder_samples]
+
+    def _labelled_row(self, l: Any) -> Array:
+        design = self.design
+        sample = design.position(l)
+        if sample is not None:
+            return design.matrix[[sample]]
+        if l is None or isinstance(l, list):
+            raise UnknownSampleError(f"{design.no_such(l)} Name one sample at a time.")
+        parts = l if isinstance(l, tuple) else (l,)
+        if len(parts) != len(design.variables) or any(np.ndim(part) for part in parts):
+            first = self._coder.names[0]
+            hint = f" A dict such as {{{first!r}: ...}} averages over the other variables."
+            raise UnknownSampleError(design.no_such(l) + hint * (len(design.variables) > 1))
+        try:
+            return self._complete(self.code([parts]))
+        except InputError as error:
+            one_factor = len(design.variables) == 1 and design.contrasts
+            raise UnknownSampleError(design.no_such(l) + f" {error}" * (not one_factor)) from None
+
+    @staticmethod
+    def _complete(rows: Array) -> Array:
+        if np.isnan(rows).any():
+            raise InputError("The formula has no value at that row.")
+        return rows
+
+    def listed(self, l: Any) -> list[Any] | None:
+        """The labels, if `l` is a list of them or None for all; None if it is one sample."""
+        if l is None:
+            return self.design.labels
+        kinds = list | range | np.ndarray | pd.Index | pd.api.extensions.ExtensionArray
+        return list(l) if isinstance(l, kinds) else None

@@ -1,0 +1,264 @@
+"""The two ways in: `ModelData` from arrays, or from a formula and a frame."""
+
+from __future__ import annotations
+
+import ast
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..blocks import Array
+from ..exceptions import InputError, check_choice, listing
+from . import columns as cols
+from .coder import ArrayCoder, Coder, FormulaCoder
+from .design import Design
+from .expression import Expression, Reading
+from .formula import QUOTING, factor_codes, parse_model
+from .frame import Frame, kept_rows
+from .model_data import ModelData
+from .namespace import Namespace
+from .surv import Surv, turnbull_atoms
+
+
+def _weight_columns(frame: Frame, freq_weights: Any, weights: Any) -> dict[str, Array]:
+    """Those that are given, with NaN for a gap."""
+    given = {"freq_weights": freq_weights, "weights": weights}
+    found = {}
+    for name, values in given.items():
+        if values is None:
+            continue
+        found[name] = column = cols.as_floats(frame.aligned(values, name), name)
+        bad = (column < 0) | np.isinf(column)
+        kind = "zero or more"
+        if name == "freq_weights":
+            bad |= np.abs(column - column.round()) > 0
+            kind = "counts (sampling weights go in weights=)"
+        if bad.any():
+            raise InputError(f"{name} must be {kind}, but are not in {cols.some_rows(bad, column)}.")
+    return found
+
+
+def _select(frame: Frame, gaps: dict[Any, Array], weights: dict[str, Array], missing: str) -> int:
+    """Leave out the rows that are incomplete or have no weight, and count the incomplete ones."""
+    check_choice("missing", missing, ("drop", "raise"))
+    dropped = frame.drop_missing(gaps | {n: np.isnan(w) for n, w in weights.items()}, missing)
+    for column in weights.values():
+        frame.kept = frame.kept & (column > 0)
+    if not frame.kept.any():
+        raise InputError(
+            f"No rows are left of {frame.length:,} ({dropped:,} had missing values). "
+            "Check the data and subset."
+        )
+    return dropped
+
+
+def _ordered_categories(column: Any) -> list[Any] | None:
+    dtype = getattr(column, "dtype", None)
+    if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
+        return None if dtype.categories.dtype.kind in "biuf" else dtype.categories.tolist()
+    return None
+
+
+def _response(column: Any, name: str) -> Array:
+    if np.ndim(column) != 1:
+        raise InputError(f"The response {name!r} must be one number for each row.")
+    if _ordered_categories(column):
+        column = column.cat.codes + 1
+    y = cols.restore_decimals(cols.numbers(column, f"The response {name!r}"))
+    if y[0] == y[-1] and (y == y[0]).all():
+        raise InputError(
+            f"The response {name!r} is constant: all {len(y):,} rows hold {y[0]:g}. "
+            "There is nothing to compare; check the column."
+        )
+    return y
+
+
+def _check_events(bounds: Array, design: Design, sample: Array) -> None:
+    """A sample with its own tilt needs a value that is bounded above, and one bounded below."""
+    saturated = len(design.columns) == len(design) - 1
+    for end, advice in zip(bounds, ("detected values", "events"), strict=True):
+        known = np.bincount(sample, np.isfinite(end))
+        if not known.any() or (saturated and not known.all()):
+            raise InputError(
+                f"The sample {design.label(int(known.argmin()))!r} has no {advice}: all its rows "
+                "are censored. Check the coding of the events, or merge or drop that sample."
+            )
+
+
+def _assemble(
+    formula: str | None,
+    frame: Frame,
+    responses: dict[str, Any],
+    weights: dict[str, Array],
+    dropped: int,
+    coded: tuple[Design, Array, Coder],
+) -> ModelData:
+    design, sample, coder = coded
+    kept = frame.kept
+    freq = kept_rows(weights["freq_weights"], kept) if "freq_weights" in weights else None
+    weight = kept_rows(weights["weights"], kept) if "weights" in weights else None
+    if weight is not None:
+        weight = weight / np.average(weight, weights=freq)
+    sizes = np.bincount(sample, freq).astype(float)
+    if sizes.sum() == len(design) == len(design.columns) + 1 > 2:
+        raise InputError(
+            "Every row is a sample of its own. Is the grouping an ID column? Choose a coarser one."
+        )
+
+    bounds = None
+    censored = {}
+    columns = list(responses.values())
+    if any(isinstance(column, Surv) for column in columns):
+        if len(columns) > 1:
+            raise InputError("A censored response must be the only one. Fit them one at a time.")
+        bounds = columns[0].bounds[:, kept]
+        responses = {columns[0].name: columns[0]}
+        _check_events(bounds, design, sample)
+        open_below, open_above = np.isinf(bounds)
+        between = (bounds[0] < bounds[1]) & ~open_below & ~open_above
+        for kind, rows in ("right", open_above), ("left", open_below), ("interval", between):
+            if rows.any():
+                censored[kind] = int(rows.sum() if freq is None else rows @ freq)
+        atoms = turnbull_atoms(bounds)
+        y = atoms.values[atoms.last][None]
+    else:
+        rows = [_response(kept_rows(column, kept), name) for name, column in responses.items()]
+        y = rows[0][None] if len(rows) == 1 else np.array(rows)
+
+    categories = {name: _ordered_categories(column) for name, column in responses.items()}
+    return ModelData(
+        formula,
+        list(responses),
+        design,
+        sizes,
+        dropped,
+        weighting=[{"freq_weights": "frequency", "weights": "sampling"}[name] for name in weights],
+        categories={name: levels for name, levels in categories.items() if levels},
+        censored=censored,
+        y=y,
+        sample=sample,
+        freq=freq,
+        weight=weight,
+        bounds=bounds if censored else None,
+        index=kept_rows(frame.index, kept),
+        coder=coder,
+        frame=frame,
+    )
+
+
+def _named_columns(values: Any, stem: str) -> dict[str, Any]:
+    if isinstance(values, Surv):
+        return {values.name: values}
+    if np.ma.is_masked(values):
+        values = np.where(values.mask, None, values.data)
+    if hasattr(values, "columns"):
+        frame = Frame(values)
+        return {str(name): frame[name] for name in frame.names}
+    if np.ndim(values) == 1:
+        name = str(getattr(values, "name", None) or stem)
+        return {name: np.asarray(values) if isinstance(values, np.ndarray) else cols.as_series(values)}
+    if np.ndim(values) != 2:
+        raise InputError(f"The {stem} array must have one or two dimensions, not {np.ndim(values)}.")
+    return {f"{stem}{j + 1}": column for j, column in enumerate(np.asarray(values).T)}
+
+
+def _gaps(column: Any) -> Array:
+    return np.isnan(column.bounds[0]) if isinstance(column, Surv) else np.asarray(pd.isna(column))
+
+
+def _array_design(columns: dict[str, Any], labelled: bool) -> tuple[Design, Array]:
+    if labelled:
+        ((name, groups),) = columns.items()
+        if not (isinstance(groups, np.ndarray) and groups.dtype.kind in "bif"):
+            groups = cols.plain(cols.as_series(groups))
+        return Design.of_labels(groups, name)
+    columns = {n: cols.numbers(c, f"The design's column {n!r}") for n, c in columns.items()}
+    varying = {name: column for name, column in columns.items() if np.ptp(column) > 0}
+    if not varying:
+        raise InputError(
+            "All rows of exog are the same, so there is only one sample. Add the grouping."
+        )
+    return Design.of_columns(varying)
+
+
+def from_arrays(endog: Any, exog: Any, missing: str, freq_weights: Any, weights: Any) -> ModelData:
+    labelled = np.ndim(exog) == 1
+    responses = _named_columns(endog, "y")
+    covariates = _named_columns(exog, "group" if labelled else "x")
+    if len(endog) != len(exog):
+        raise InputError(
+            f"endog has {len(endog):,} rows and exog has {len(exog):,}; they must be equally long."
+        )
+    indexes = [getattr(part, "index", None) for part in (endog, exog)]
+    indexes = [index for index in indexes if isinstance(index, pd.Index)]
+    if len(indexes) == 2 and not indexes[0].equals(indexes[1]):
+        raise InputError("endog and exog have different indexes. Align them, or pass arrays.")
+    uncensored = {name: c for name, c in responses.items() if not isinstance(c, Surv)}
+    frame = Frame(uncensored | covariates, indexes[0] if indexes else None)
+
+    gaps = {name: _gaps(column) for name, column in responses.items()}
+    for name, column in covariates.items():
+        gaps[name] = _gaps(column) | gaps[name] if name in gaps else _gaps(column)
+    given = _weight_columns(frame, freq_weights, weights)
+    dropped = _select(frame, gaps, given, missing)
+    covariates = {name: kept_rows(column, frame.kept) for name, column in covariates.items()}
+    design, sample = _array_design(covariates, labelled)
+    return _assemble(None, frame, responses, given, dropped, (design, sample, ArrayCoder(design)))
+
+
+def _inputs(
+    codes: list[str], frame: Frame, namespace: Namespace
+) -> tuple[dict[Any, pd.Series], Namespace]:
+    """The columns that the code uses, the caller's own vectors among them, and its other names."""
+    columns = {}
+    names = {}
+    for reading in (Reading(code, frame.names) for code in codes):
+        columns |= {name: frame[name].copy() for name in reading.columns}
+        if unknown := reading.unknown_names(namespace):
+            raise InputError(
+                f"{unknown[0]!r} is no column, and is not defined. The columns are "
+                f"{listing(frame.names)}. {QUOTING}"
+            )
+        for name in (name for name in reading.names if name in namespace):
+            value = namespace[name]
+            is_vector = isinstance(value, np.ndarray | pd.Series | list)
+            if is_vector and name not in reading.lookups and np.shape(value) == (frame.length,):
+                columns[name] = frame.aligned(value, name).copy()
+            else:
+                names[name] = value
+    return columns, names
+
+
+def _response_name(code: str) -> str:
+    quoted = re.fullmatch(r"Q\(('[^']*'|\"[^\"]*\")\)", code)
+    return ast.literal_eval(quoted[1]) if quoted else code
+
+
+def from_formula(
+    formula: str, frame: Frame, namespace: Namespace, missing: str, freq_weights: Any, weights: Any
+) -> ModelData:
+    left, right = parse_model(formula)
+    given = _weight_columns(frame, freq_weights, weights)
+    if not len(frame.index):
+        _select(frame, {}, given, missing)
+    freq = np.nan_to_num(given["freq_weights"]) if "freq_weights" in given else None
+
+    columns, names = _inputs(left, frame, namespace)
+    responses = {}
+    gaps = {}
+    for code in left:
+        expression = Expression(code, columns, names, freq)
+        evaluated = expression.evaluate(columns, frame.index)
+        if evaluated.coding is not None:
+            raise InputError(f"The response {code!r} must be numbers, or an ordered categorical.")
+        responses[_response_name(code)] = evaluated.data
+        gaps[_response_name(code)] = evaluated.missing
+
+    columns, names = _inputs(factor_codes(right), frame, namespace)
+    coder = FormulaCoder(formula, columns, names, frame.index, freq)
+    gaps |= {code: evaluated.missing for code, evaluated in coder.evaluated.items()}
+    dropped = _select(frame, gaps, given, missing)
+    coder.kept = frame.kept
+    return _assemble(formula, frame, responses, given, dropped, (*coder.design(), coder))

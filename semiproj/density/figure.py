@@ -1,0 +1,93 @@
+"""All samples' densities in one figure, over their histograms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .. import plots
+from ..blocks import Array
+from .density import Density
+from .support import Support
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MAX_OVERLAID = 5  # more samples get a panel each
+Observed = tuple[Array, Array, float]  # a sample's own values, their masses, and its size
+
+
+def _histogram_edges(support: Support, grid: Array, size: float, log: bool) -> Array:
+    """Over the curve's grid, such that rounded values fall evenly into the bins."""
+    count = int(np.clip(2.5 * size ** (1 / 3), 6, 60))
+    cell = np.median(np.diff(support.values)) if len(support.values) > 1 else 0.0
+    rounded = support.step > cell / 2 > 0
+    if log:
+        edges = np.geomspace(grid[0], grid[-1], count + 1)
+    else:
+        width = np.ptp(grid) / count
+        width = max(round(width / cell), 1) * cell if rounded else width
+        edges = np.arange(grid[0], grid[-1] + width, width)
+    if rounded:
+        origin = support.values[support.counts.argmax()] - cell / 2
+        edges = origin + np.floor((edges - origin) / cell + 1e-6) * cell
+    return np.unique(edges.clip(max(support.low, grid[0] / 2 if log else -np.inf), support.high))
+
+
+def _draw(ax: Axes, density: Density, observed: Observed | None, band: str | None, log: bool) -> None:
+    grid = density._grid(log)
+    if observed is not None and density._cells[0].any():
+        values, masses, size = observed
+        edges = _histogram_edges(density._support, grid, size, log)
+        smooth = ~np.isin(values, density.atoms.index)
+        totals = np.histogram(values[smooth], edges, weights=masses[smooth])[0]
+        plots.histogram(ax, edges, totals / np.diff(np.log10(edges) if log else edges))
+    density.plot(ax, band=band, log=log)
+
+
+def _draw_bars(
+    ax: Axes, densities: Sequence[Density], observed: Sequence[Observed | None], band: str | None
+) -> None:
+    """Each sample's observed shares as bars side by side, with the fitted ones as points on them."""
+    first = densities[0]
+    points = np.unique(np.concatenate([density._grid() for density in densities]))
+    width = 0.8 * np.median(np.diff(first._nodes)) / len(densities) if len(first._nodes) > 1 else 0.8
+    for index, (density, own) in enumerate(zip(densities, observed, strict=True)):
+        at = points + width * (index - (len(densities) - 1) / 2)
+        if own is not None:
+            values, masses, _ = own
+            plots.bars(ax, at, np.array([masses[values == point].sum() for point in points]), width)
+        limits = None if band is None else density.conf_int(points, simultaneous=band != "pointwise")
+        style = {"label": density._label, "linestyle": "none" if len(points) <= 12 else ":"}
+        plots.probabilities(ax, at, density(points), limits, first._name, first._categories, style)
+    plots.label_points(ax, points, first._categories)
+
+
+def plot_densities(
+    ax: Axes | None,
+    densities: Sequence[Density],
+    observed: Sequence[Observed | None],
+    band: str | None,
+    log: bool | None,
+) -> Axes:
+    first = densities[0]
+    if log is None:
+        log = first._wants_log_axis() or (ax is not None and ax.get_xscale() == "log")
+    if ax is None and len(densities) > MAX_OVERLAID:
+        axes = plots.grid(len(densities))
+        groups = [[index] for index in range(len(densities))]
+    else:
+        axes = [plots.axes(ax)]
+        groups = [list(range(len(densities)))]
+    for panel, group in zip(axes, groups, strict=True):
+        own = [observed[index] if len(group) <= MAX_OVERLAID else None for index in group]
+        if first.discrete:
+            _draw_bars(panel, [densities[index] for index in group], own, band)
+            continue
+        for index, each in zip(group, own, strict=True):
+            _draw(panel, densities[index], each, band, log)
+    if len(axes) > 1:
+        plots.tidy_grid(axes)
+    return axes[0]

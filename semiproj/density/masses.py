@@ -1,0 +1,103 @@
+"""One response under one fitted distribution, less its spikes: what a curve is fitted to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from ..blocks import Array
+from ..exceptions import InputError
+from ..inference.distribution import FittedDistribution, applied, tabulated
+from ..inference.influence import Influence
+from .support import Support
+
+MAX_TABULATED = 2**21
+
+
+def _without(function: Callable[[Array], Array], spikes: tuple[float, ...], y: Array) -> Array:
+    return np.where(np.isin(y, spikes), 0, function(y)) if spikes else function(y)
+
+
+@dataclass(frozen=True, eq=False)
+class Masses:
+    distribution: FittedDistribution
+    response: int
+    support: Support
+    pooling: float  # the weight of the tilt
+    design_effect: Callable[[], float]
+
+    @property
+    def values(self) -> Array:
+        return self.distribution.fit.problem.values[self.response]
+
+    @cached_property
+    def _all_masses(self) -> Array:
+        return self.distribution.masses
+
+    @cached_property
+    def masses(self) -> Array:
+        return np.where(np.isin(self.values, self.support.spikes), 0, self._all_masses)
+
+    @cached_property
+    def spikes(self) -> dict[float, float]:
+        found = {at: self._all_masses[self.values == at].sum() for at in self.support.spikes}
+        return {float(at): float(mass) for at, mass in found.items() if mass > 1e-9}
+
+    def sums(self, function: Callable[[Array], Array], size: int) -> tuple[Array, Influence]:
+        """Of `size` functions of the response over the masses, with their influence."""
+        masked = partial(_without, function, self.support.spikes)
+        small = size * len(self.values) <= MAX_TABULATED
+        features = tabulated(masked(self.values)) if small else applied(masked, self.values)
+        return self.distribution.expect(features, small_sample=False)
+
+    def covariance(self, kernel: Callable[[Array, Array], Array], y: Array, diagonal: bool) -> Array:
+        """Of the curve that is the sum over atoms t of mass(t) * kernel(y, t)."""
+        return self.sums(partial(kernel, y), len(y))[1].covariance(diagonal)
+
+    @cached_property
+    def _unit(self) -> Array:
+        return self.masses / self.distribution.fit.problem.totals
+
+    @cached_property
+    def size(self) -> float:
+        """The size of a plain sample that would say as much about fine detail (Kish's)."""
+        kish = self.masses.sum() ** 2 / (self.masses @ self._unit + 1e-300)
+        return max(float(kish / self.design_effect()), 2.0)
+
+    @cached_property
+    def _reached(self) -> tuple[Array, Array]:
+        """The distinct values that this distribution reaches, and their masses."""
+        kept = self._unit > 1e-3 * self._unit.max()
+        values, inverse = np.unique(self.values[kept], return_inverse=True)
+        return values, np.bincount(inverse, self.masses[kept])
+
+    @property
+    def has_spread(self) -> bool:
+        return self.masses.sum() > 1e-9 and len(self._reached[0]) > 1
+
+    def require_spread(self) -> None:
+        if not self.has_spread:
+            raise InputError(
+                "This sample's distribution sits on a single value, so it has no curve. Its cdf "
+                "and masses do exist, and density(l) gives it as a point mass."
+            )
+
+    def quantile(self, q: Array | list[float]) -> Array:
+        values, masses = self._reached
+        return np.interp(q, (masses.cumsum() - masses / 2) / masses.sum(), values)
+
+    @cached_property
+    def spread(self) -> float:
+        """The standard deviation of the normal law with these quartiles."""
+        return float(np.ptp(self.quantile([0.25, 0.75]))) / 1.349
+
+    def moments(self) -> tuple[float, float]:
+        """The mean and standard deviation, with far values pulled in."""
+        values, masses = self._reached
+        low, middle, high = self.quantile([0.1, 0.5, 0.9])
+        values = values.clip(middle - 3 * (middle - low), middle + 3 * (high - middle))
+        mean = np.average(values, weights=masses)
+        return float(mean), float(np.sqrt(np.average((values - mean) ** 2, weights=masses)))

@@ -1,0 +1,95 @@
+"""Scales z(y) on which the samples look as nearly normal as they can."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from ..blocks import Array
+
+# From y and the parameters to z and log z'(y). Parameters broadcast, so a grid is tried at once.
+Transform = Callable[..., tuple[Array, Array]]
+
+
+def _linear(y: Array) -> tuple[Array, Array]:
+    return y, np.zeros(len(y))
+
+
+def _box_cox(origin: float, unit: float, y: Array, power: Array) -> tuple[Array, Array]:
+    u = (y - origin) / unit
+    return np.sign(unit) * special.boxcox(u, power), (power - 1) * np.log(u) - np.log(abs(unit))
+
+
+def _folded_power(low: float, high: float, y: Array, power: Array) -> tuple[Array, Array]:
+    """The logit at power zero."""
+    u = (y - low) / (high - low)
+    z = special.boxcox(u, power) - special.boxcox(1 - u, power)
+    return z, np.log((u ** (power - 1) + (1 - u) ** (power - 1)) / (high - low))
+
+
+def _sinh_arcsinh(centre: float, unit: float, y: Array, skew: Array, tail: Array) -> tuple[Array, Array]:
+    u = (y - centre) / unit
+    inner = tail * np.arcsinh(u) - skew
+    return np.sinh(inner), np.log(tail * np.cosh(inner) / np.hypot(1, u) / unit)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A transform, standardised on the pooled data."""
+
+    name: str
+    transform: Transform
+    parameters: tuple[float, ...]
+    mean: float
+    deviation: float
+    loglike: float  # of normal samples on this scale
+
+    def __call__(self, y: Array) -> tuple[Array, Array]:
+        z, log_slope = self.transform(y, *self.parameters)
+        return (z - self.mean) / self.deviation, log_slope - np.log(self.deviation)
+
+
+def _fitted(name: str, transform: Transform, grid: list[Array], y: Array, counts: Array) -> Scale:
+    """The member of a family that makes each row of `counts` most nearly normal."""
+    parameters = [axis.reshape(-1, 1) for axis in np.meshgrid(*grid)]
+    z, log_slope = np.atleast_2d(*transform(y, *parameters))
+    pooled = counts.sum(0)
+    sizes = counts.sum(1)
+    mean = z @ pooled / pooled.sum()
+    z = z - mean[:, None]
+    variance = z**2 @ pooled / pooled.sum()
+    # Each sample's variance leans a little on the pooled one, so a tiny sample cannot decide.
+    squares = z**2 @ counts.T - (z @ counts.T) ** 2 / sizes
+    within = (squares + 2 * variance[:, None]) / (sizes + 2)
+    loglike = log_slope @ pooled - np.log(within) @ sizes / 2
+    best = int(np.argmax(loglike))
+    chosen = tuple(float(values[best, 0]) for values in parameters)
+    return Scale(name, transform, chosen, mean[best], np.sqrt(variance[best]), loglike[best])
+
+
+def candidate_scales(y: Array, counts: Array, low: float, high: float) -> list[Scale]:
+    """`counts` is samples x values `y`, all strictly between `low` and `high`."""
+    pooled = counts.sum(0)
+    below = (pooled.cumsum() - pooled / 2) / pooled.sum()
+    lower, median, upper = np.interp([0.16, 0.5, 0.84], below, y)
+    unit = max((upper - lower) / 2, np.diff(y).min())
+    powers = [np.linspace(-1, 2, 25)]
+    families: list[tuple[str, Transform, list[Array]]] = [
+        ("linear", _linear, []),
+        (
+            "sinh-arcsinh",
+            partial(_sinh_arcsinh, median, unit),
+            [np.linspace(-1.2, 1.2, 17), np.geomspace(0.2, 1.3, 10)],
+        ),
+    ]
+    if np.isfinite(high - low):
+        families.append(("folded power", partial(_folded_power, low, high), [np.linspace(0, 0.75, 4)]))
+    if np.isfinite(low):
+        families.append(("Box-Cox", partial(_box_cox, low, median - low), powers))
+    elif np.isfinite(high):
+        families.append(("Box-Cox", partial(_box_cox, high, median - high), powers))
+    return [_fitted(*family, y, counts) for family in families]

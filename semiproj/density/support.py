@@ -1,0 +1,199 @@
+"""What kind of response this is: discrete, rounded, spiked, bounded. All samples share the answer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from ..blocks import Array
+from ..data.columns import some_rows
+from ..exceptions import InputError
+from ..likelihood.problem import Problem
+
+MAX_POINTS = 2000
+FORMS = (
+    "support must be a tuple (low, high) with low < high, a set or array of a discrete law's "
+    "points, or 'discrete'"
+)
+
+
+@dataclass(frozen=True)
+class Support:
+    low: float  # no mass lies outside these two
+    high: float
+    values: Array  # the distinct values that are no spikes
+    counts: Array
+    given: bool = False  # by the user
+    points: Array | None = None  # of a discrete law
+    spikes: tuple[float, ...] = ()  # point masses beside the curve
+    end_spikes: tuple[float, ...] = ()  # those that the paper's projection sets apart
+    step: float = 0.0  # to which the values are rounded
+
+    @property
+    def discrete(self) -> bool:
+        return self.points is not None
+
+    def quantile(self, q: Any) -> Array:
+        return np.interp(q, (self.counts.cumsum() - self.counts / 2) / self.counts.sum(), self.values)
+
+    def for_projection(self) -> Support:
+        """With only the spikes at zero and at the ends set apart."""
+        inner = np.setdiff1d(self.spikes, self.end_spikes)
+        order = np.append(self.values, inner).argsort(kind="stable")
+        values = np.append(self.values, inner)[order]
+        counts = np.append(self.counts, np.ones(len(inner)))[order]
+        return replace(self, values=values, counts=counts, spikes=self.end_spikes)
+
+
+def _lattice(values: Array) -> Array:
+    """Every whole number in the range, if the values are whole; otherwise just the values."""
+    if len(values) > 1 and (values == values.round()).all() and np.ptp(values) < 2**53:
+        step = np.gcd.reduce(np.diff(values).astype(np.int64))
+        if np.ptp(values) / step < min(MAX_POINTS, 20 * len(values)):
+            return np.arange(values[0], values[-1] + step / 2, step)
+    if len(values) > MAX_POINTS:
+        raise InputError(
+            f"A discrete law may have {MAX_POINTS:,} points, not {len(values):,}. "
+            "Give support=(low, high)."
+        )
+    return values
+
+
+def _is_discrete(values: Array, counts: Array) -> bool:
+    """A handful of repeated values, or whole numbers whose middle half spans a dozen or fewer."""
+    if 2 * len(values) > counts.sum() or len(values) > MAX_POINTS:
+        return False
+    whole = (values == values.round()).all() and np.diff(values).min(initial=1) == 1
+    # A spike would make any response look narrow, so the commonest value counts as the next does.
+    capped = np.minimum(counts, np.sort(counts)[-2:][0])
+    quartiles = np.quantile(values, [0.25, 0.75], weights=capped, method="inverted_cdf")
+    return len(values) <= 11 or bool(whole and np.ptp(quartiles) <= 12)
+
+
+def _heavy_ties(counts: Array) -> Array:
+    """Which values are repeated far more often than any near them, heaps on round numbers included."""
+    reach = max(10, len(counts) // 25)
+    if len(counts) < 3 or counts.max() < 5:
+        return np.zeros(len(counts), bool)
+    running = ndimage.maximum_filter1d(np.pad(counts, reach), reach, origin=-(reach // 2))
+    neighbours = np.maximum(running[: len(counts)], running[reach + 1 :][: len(counts)])
+    chance = 3 * neighbours + 3 * np.sqrt(neighbours) * (neighbours > 1)
+    return counts >= np.maximum(chance, max(5, 0.005 * counts.sum()))
+
+
+def _far_outliers(values: Array, counts: Array) -> Array:
+    """The few values that a very wide gap cuts off, on the linear and the log scale alike."""
+    below = counts.cumsum()[:-1] / counts.sum()
+    few = min(0.2, max(0.005, 2.5 / counts.sum()))
+
+    def wide_gaps(x: Array) -> Array:
+        low, middle, high = np.interp([0.05, 0.5, 0.95], np.append(below, 1), x)
+        reach = np.minimum(abs(x[:-1] - middle), abs(x[1:] - middle))
+        return np.diff(x) > 5 * np.maximum(reach, (high - low) / 2)
+
+    wide = wide_gaps(values)
+    if wide.any() and values[0] > 0:
+        wide &= np.diff(np.log(values)) > np.log(4)
+    low = values[1:][wide & (below < few)].max(initial=-np.inf)
+    high = values[:-1][wide & (1 - below < few)].min(initial=np.inf)
+    return (values < low) | (values > high)
+
+
+def _rounding_step(values: Array, counts: Array) -> float:
+    """The chance of a tie is the step times the integral of the squared density.
+
+    So heaping on round numbers counts as coarser rounding.
+    """
+    ties = counts @ (counts - 1)
+    if not ties or len(values) < 3:
+        return 0.0
+    reach = max(1, len(values) // 12)
+    index = np.arange(len(values))
+    start = np.maximum(index - reach, 0)
+    stop = np.minimum(index + reach, len(values) - 1)
+    middle = counts.cumsum() - counts / 2
+    crowding = (middle[stop] - middle[start]) / (values[stop] - values[start])
+    return float(ties / (counts @ crowding))
+
+
+def _given(support: Any, values: Array, counts: Array) -> tuple[Array, bool]:
+    """The user's numbers, and whether they are the ends of an interval."""
+    is_set = isinstance(support, set | frozenset)
+    try:
+        numbers = np.array(sorted(support) if is_set else support, float)
+    except (TypeError, ValueError):
+        numbers = np.zeros(())
+    interval = numbers.shape == (2,) and not (is_set or isinstance(support, range))
+    valid = numbers[0] < numbers[1] if interval else numbers.size and np.isfinite(numbers).all()
+    if numbers.ndim != 1 or not valid:
+        raise InputError(f"{FORMS}, not {support!r}.")
+    outside = (values < numbers[0]) | (values > numbers[1]) if interval else ~np.isin(values, numbers)
+    if outside.any():
+        rows = np.repeat(values[outside], np.maximum(counts[outside], 1).astype(int))
+        raise InputError(
+            f"The response lies outside the support in {some_rows(np.ones(len(rows), bool), rows)}. "
+            f"The estimate uses all samples, so widen it to cover {values[0]:g} to {values[-1]:g}."
+        )
+    if not interval and len(numbers) > MAX_POINTS:
+        raise InputError(f"A discrete law may have {MAX_POINTS:,} points, not {len(numbers):,}.")
+    return numbers, interval
+
+
+def _natural_bounds(first: float, last: float) -> tuple[float, float]:
+    """Data of one sign keep it, and data that fill [0, 1] or reach 100% stay within."""
+    if last <= 0:
+        return -np.inf, 0.0
+    if first < 0:
+        return -np.inf, np.inf
+    return 0.0, 1.0 if 0.5 < last <= 1 else 100.0 if last == 100 else np.inf
+
+
+def infer_support(
+    problem: Problem, response: int, support: Any, point_masses: tuple[float, ...]
+) -> Support:
+    """`support` is the user's argument, and `point_masses` the values that the tilt treats apart."""
+    values, rank = problem.distinct[response]
+    rows = problem.rows
+    counts = np.bincount(rows.at_atoms(rank), rows.freq, len(values)).astype(float)
+    if rows.first is not None:  # a censored row is no tie
+        exact = (rows.first == rows.atom) * (1.0 if rows.freq is None else rows.freq)
+        counts = np.bincount(rank[rows.atom], exact, len(values)).clip(1)
+    censored_ends = np.zeros(len(values), bool)
+    censored_ends[[0, -1]] = problem.open_ends
+
+    points = None
+    low, high = _natural_bounds(values[0], values[-1])
+    if isinstance(support, str) and support != "discrete":
+        raise InputError(f"{FORMS}, not {support!r}.")
+    if isinstance(support, str) or (support is None and _is_discrete(values, counts)):
+        points = np.union1d(_lattice(values[~censored_ends]), values)
+    elif support is not None:
+        numbers, interval = _given(support, values, counts)
+        low, high = numbers.min(), numbers.max()
+        points = None if interval else np.unique(numbers)
+    given = support is not None and not isinstance(support, str)
+
+    fixed = np.isin(values, point_masses) | censored_ends
+    ties = _heavy_ties(counts)
+    spiked = fixed | ties
+    if points is None and np.count_nonzero(~spiked) < 2:
+        points = values
+    if points is not None:
+        return Support(points[0], points[-1], values, counts, given, points, tuple(values[spiked]))
+
+    if not given:  # values pile up where they are cut off, so none lies beyond
+        low = values[0] if spiked[0] and values[1] - values[0] < np.ptp(values[1:]) / 4 else low
+        high = values[-1] if spiked[-1] and values[-1] - values[-2] < np.ptp(values[:-1]) / 4 else high
+    low = values[0] if censored_ends[0] else low
+    high = values[-1] if censored_ends[-1] else high
+    at_ends = (values == 0) | (values == values[0]) | (values == values[-1])
+    end_spikes = tuple(values[fixed | (ties & at_ends & (not given))])
+    spiked[~spiked] = _far_outliers(values[~spiked], counts[~spiked])
+    spikes = tuple(values[spiked])
+    values = values[~spiked]
+    counts = counts[~spiked]
+    step = _rounding_step(values, counts)
+    return Support(float(low), float(high), values, counts, given, None, spikes, end_spikes, step)

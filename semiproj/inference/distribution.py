@@ -1,0 +1,240 @@
+"""`FittedDistribution`: masses on the observed responses, and `expect`, their means with influence.
+
+Every estimate is built on `expect`. A distribution may be a mixture over rows of the design, which
+averages over covariates, and over the penalties of the remainder.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TypeAlias
+
+import numpy as np
+from scipy import special
+
+from ..blocks import Array, Index, chunks, sum_in_parallel
+from ..likelihood.base import DualLikelihood
+from ..likelihood.fit import Fit
+from ..likelihood.table import Table
+from .influence import Component, Influence, Linearisation
+from .small_sample import Correction
+
+Features: TypeAlias = Callable[[Index], Array]  # atoms -> functions x atoms
+NEGLIGIBLE = 1e-6  # a mass
+
+
+def _columns(table: Array, atoms: Index) -> Array:
+    return table[:, atoms]
+
+
+def _applied(function: Callable[[Array], Array], values: Array, atoms: Index) -> Array:
+    return function(values[atoms])
+
+
+def tabulated(table: Array) -> Features:
+    return partial(_columns, np.atleast_2d(table))
+
+
+def applied(function: Callable[[Array], Array], values: Array) -> Features:
+    return partial(_applied, function, values)
+
+
+@dataclass(frozen=True, eq=False)
+class FittedDistribution(ABC):
+    """The mixture, in these `shares`, of the distributions at some `rows` of the design."""
+
+    fit: Fit
+    rows: Array
+    shares: Array
+    correct: Callable[[Array], Correction]  # gives the small-sample correction at a row
+
+    @abstractmethod
+    def unit(self, atoms: Index = slice(None)) -> Array:
+        """The mass that a single observation at each atom carries."""
+
+    @abstractmethod
+    def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]: ...
+
+    @property
+    def masses(self) -> Array:
+        return self.unit() * self.fit.problem.totals
+
+    @property
+    def averaged(self) -> bool:
+        """Whether there is one row for each sample, so that their sampling counts."""
+        return len(self.rows) == self.fit.problem.samples > 1
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """Under censoring, the mass beyond these is known only in total."""
+        problem = self.fit.problem
+        low, high = -np.inf, np.inf
+        if problem.open_ends[0] and self.masses[0] > NEGLIGIBLE:
+            low = np.nextafter(problem.values[0, 0], np.inf)
+        if problem.open_ends[1] and self.masses[-1] > NEGLIGIBLE:
+            high = np.nextafter(problem.values[0, -1], -np.inf)
+        return float(low), float(high)
+
+    @cached_property
+    def _correction(self) -> Correction:
+        return self.correct(self.shares @ self.rows)
+
+    def correction(self) -> Correction:
+        return self._correction
+
+    def expect(self, features: Features, small_sample: bool = True) -> tuple[Array, Influence]:
+        """The means of the features, and their influence. Clusters are always corrected for."""
+        size = len(features(slice(0, 1)))
+        value, linearisation = self._linearise(features, size)
+        if small_sample or self.fit.cluster is not None:
+            linearisation = replace(linearisation, correction=self.correction)
+        return value, Influence.of(self.fit, linearisation)
+
+    def _sum_over_atoms(self, of_chunk: Callable[[slice], list[Array]], height: int) -> list[Array]:
+        def work(parts: Sequence[slice]) -> list[Array]:
+            return [sum(each) for each in zip(*map(of_chunk, parts), strict=True)]
+
+        return sum_in_parallel(work, chunks(self.fit.problem.atoms, height))
+
+
+@dataclass(frozen=True, eq=False)
+class DualDistribution(FittedDistribution):
+    """The paper's: Eq. (3) times the tilt."""
+
+    likelihood: DualLikelihood
+    components: tuple[Component, ...]
+    log_denominator: Array
+
+    def _log_units(self, atoms: Index) -> Array:
+        return self.likelihood.log_tilt(self.fit.z, self.rows, atoms) - self.log_denominator[atoms]
+
+    @cached_property
+    def log_normalisers(self) -> Array:
+        totals = self.fit.problem.totals
+        logs = np.full(len(self.rows), -np.inf)
+        for part in chunks(len(totals), len(self.rows)):
+            block = self._log_units(part)
+            top = block.max(1)
+            logs = np.logaddexp(logs, top + np.log(np.exp(block - top[:, None]) @ totals[part]))
+        return logs
+
+    def _units(self, atoms: Index) -> Array:
+        """Rows x atoms."""
+        return np.exp(self._log_units(atoms) - self.log_normalisers[:, None])
+
+    def unit(self, atoms: Index = slice(None)) -> Array:
+        if len(self.rows) == 1:
+            return self.shares @ self._units(atoms)
+        chosen = np.arange(self.fit.problem.atoms)[atoms]
+        parts = chunks(len(chosen), len(self.rows))
+        return np.concatenate([self.shares @ self._units(chosen[part]) for part in parts])
+
+    def row_means(self, features: Features, size: int) -> Array:
+        """Rows x features."""
+        totals = self.fit.problem.totals
+
+        def of_chunk(part: slice) -> list[Array]:
+            return [self._units(part) * totals[part] @ features(part).T]
+
+        self.log_normalisers  # noqa: B018  (once, before the threads need it)
+        return self._sum_over_atoms(of_chunk, len(self.rows) + size // 4)[0]
+
+    def _direct(self, features: Features, centres: Array, atoms: Index) -> Array:
+        units = self.shares[:, None] * self._units(atoms)
+        if len(units) == 1:
+            return (features(atoms) - centres.T) * units
+        return features(atoms) * units.sum(0) - centres.T @ units
+
+    def linearised_sum(self, features: Features, centres: Array) -> Linearisation:
+        """Of the sum of mass * (features - centres), with each row's centres held fixed."""
+        totals = self.fit.problem.totals
+        z = self.fit.z
+
+        def of_chunk(part: slice) -> list[Array]:
+            masses = self.shares[:, None] * self._units(part) * totals[part]
+            weights = masses[:, None] * (features(part) - centres[:, :, None])
+            return [self.likelihood.tilt_gradient(z, self.rows, part, weights)]
+
+        slopes = self._sum_over_atoms(of_chunk, centres.size)[0]
+        gradient = np.vstack([np.zeros((self.likelihood.n_nuisance, centres.shape[1])), slopes])
+        return Linearisation(
+            centres.shape[1],
+            self.components,
+            [gradient],
+            by_atom=partial(self._direct, features, centres),
+            largest_mass=self.unit().max(),
+        )
+
+    def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]:
+        means = self.row_means(features, size)
+        value = self.shares @ means
+        linearisation = self.linearised_sum(features, means)
+        if self.averaged:
+            deviations = tabulated((means - value).T / self.fit.problem.nobs)
+            linearisation = replace(linearisation, by_sample=deviations)
+        return value, linearisation
+
+
+@dataclass(frozen=True, eq=False)
+class NodeDistribution(FittedDistribution):
+    """From a table on nodes. The parameters carry the part of a function that the nodes resolve."""
+
+    table: Table
+    components: tuple[Component, ...]
+
+    @cached_property
+    def _weights(self) -> Array:
+        return np.array([component.weight for component in self.components])
+
+    @cached_property
+    def _log_probabilities(self) -> Array:
+        """Components x nodes."""
+        return np.array([self.table.log_mixture(c.z, self.rows, self.shares) for c in self.components])
+
+    @cached_property
+    def _log_unit(self) -> Array:
+        """At the nodes."""
+        nodes = self.table.nodes
+        logs = self._log_probabilities + np.log(self._weights)[:, None]
+        logs = np.logaddexp.reduce(logs) - np.log(nodes.weights)
+        if nodes.are_bins:
+            return logs
+        return logs - special.logsumexp(nodes.interpolate(logs), b=nodes.totals)
+
+    def unit(self, atoms: Index = slice(None)) -> Array:
+        nodes = self.table.nodes
+        if nodes.are_bins:
+            return nodes.interpolate(np.exp(self._log_unit), atoms)
+        return np.exp(nodes.interpolate(self._log_unit, atoms))
+
+    def _unresolved(self, features: Features, projected: Array, atoms: Index) -> Array:
+        return (features(atoms) - self.table.nodes.interpolate(projected, atoms)) * self.unit(atoms)
+
+    def _row_deviations(self, projected: Array, value: Array, samples: Index) -> Array:
+        means = [self.table.means(c.z, self.rows[samples], projected) for c in self.components]
+        return (np.tensordot(self._weights, means, 1) - value).T / self.fit.problem.nobs
+
+    def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]:
+        nodes = self.table.nodes
+
+        def of_chunk(part: slice) -> list[Array]:
+            values = features(part)
+            return [values @ (self.unit(part) * nodes.totals[part]), nodes.project(values, part)]
+
+        largest_mass = np.exp(self._log_unit.max())
+        value, projected = self._sum_over_atoms(of_chunk, size // 2)
+        estimates = np.exp(self._log_probabilities) @ projected.T
+        spread = (estimates - self._weights @ estimates).T * np.sqrt(self._weights)
+        exact = len(nodes) == len(nodes.totals)
+        return value, Linearisation(
+            size,
+            self.components,
+            [self.table.gradient(c.z, self.rows, self.shares, projected) for c in self.components],
+            by_atom=None if exact else partial(self._unresolved, features, projected),
+            by_sample=partial(self._row_deviations, projected, value) if self.averaged else None,
+            spread=spread,
+            largest_mass=largest_mass,
+        )

@@ -1,0 +1,78 @@
+"""Comparisons of two fitted distributions, in the response's own units."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from . import functionals
+from .distribution import FittedDistribution
+from .estimates import Estimate, join
+from .hypothesis_test import adjusted
+from .marginal import Marginal
+from .roc import superiority
+
+COLUMNS = ["estimate", "se", "lower", "upper", "pvalue"]
+
+
+def rows_of(estimate: Estimate, alpha: float) -> np.ndarray:
+    """Estimates x `COLUMNS`."""
+    limits = estimate.conf_int(alpha).reshape(-1, 2)
+    return np.column_stack([estimate._values, estimate._errors, limits, estimate._pvalues()])
+
+
+def _summaries(
+    distribution: FittedDistribution,
+    response: int,
+    levels: Sequence[float],
+    upto: float | None,
+    complete: bool,
+) -> dict[str, Estimate]:
+    """By the name of the measure that compares them. Censoring can leave the moments unknown."""
+    found = {}
+    if upto is not None:
+        found["restricted mean difference"] = functionals.mean(distribution, "", {"": response}, upto)
+    elif complete:
+        found["mean difference"] = functionals.mean(distribution, "", {"": response})
+    quantiles = functionals.quantile(distribution, "", response, levels, ties="spread")
+    for j, level in enumerate(levels):
+        name = "median" if level == 0.5 else f"{100 * level:g}% quantile"
+        found[f"{name} difference"] = quantiles[j]
+    if complete:
+        found["sd ratio"] = functionals.standard_deviation(distribution, "", response)
+    return found
+
+
+def effects(
+    distributions: dict[Any, FittedDistribution],
+    pairs: dict[Any, tuple[Any, Any]],
+    response: int,
+    quantiles: Sequence[float],
+    upto: float | None,
+    adjust: str | None,
+    alpha: float,
+) -> pd.DataFrame:
+    """`pairs` maps the name of each comparison to its level and the level that it is set against."""
+    levels = list(dict.fromkeys([0.5, *quantiles]))
+    complete = all(np.isinf(each.limits).all() for each in distributions.values())
+    summaries = {k: _summaries(d, response, levels, upto, complete) for k, d in distributions.items()}
+    marginals = {level: Marginal.of(each, response) for level, each in distributions.items()}
+    estimates = {}
+    for name, (level, base) in pairs.items():
+        for measure, own in summaries[level].items():
+            other = summaries[base][measure]
+            estimates[name, measure] = own / other if measure == "sd ratio" else own - other
+        estimates[name, "superiority"] = superiority(marginals[level], marginals[base])
+
+    index = pd.MultiIndex.from_tuples(list(estimates), names=["level", "measure"])
+    table = pd.DataFrame(np.nan, index, COLUMNS + ["pvalue_adjusted"] * (adjust is not None))
+    measures = index.get_level_values("measure")
+    for measure in measures.unique():
+        rows = rows_of(join([estimates[name, measure] for name in pairs]), alpha)
+        if adjust is not None:  # the family is one measure's comparisons
+            rows = np.column_stack([rows, adjusted(rows[:, -1], adjust)])
+        table.iloc[measures == measure] = rows
+    return table

@@ -1,0 +1,142 @@
+"""Each sample alone: its empirical distribution, or Kaplan and Meier's or Turnbull's estimate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from ..blocks import Array, Index, chunks
+from ..data.surv import turnbull_atoms
+from ..likelihood.censoring import Censored
+from ..likelihood.fit import Fit, maximise
+from ..likelihood.problem import Problem, Rows
+from .distribution import Features, FittedDistribution, NodeDistribution, tabulated
+from .influence import Component, Linearisation, RowValues
+from .small_sample import NO_CORRECTION, Correction
+
+
+class OwnSample:
+    """One sample's masses, on some atoms of the pooled problem."""
+
+    limits = (-np.inf, np.inf)
+
+    def __init__(self, problem: Problem, rows: Rows) -> None:
+        self.size = rows.weights.sum()
+        self.atoms = rows.atom
+        self.masses = rows.weights / self.size
+
+    def influence(self, features: Features, value: Array) -> RowValues:
+        return partial(self._at_rows, features, value)
+
+    def _at_rows(self, features: Features, value: Array, rows: Rows) -> Array:
+        return (features(rows.atom) - value[:, None]) / self.size
+
+
+class OwnCensoredSample(OwnSample):
+    def __init__(self, problem: Problem, rows: Rows) -> None:
+        assert rows.first is not None
+        last = problem.atoms - 1
+        censored = rows.first < rows.atom
+        low = np.where(censored & (rows.first == 0), -np.inf, rows.first - 0.25)
+        high = np.where(censored & (rows.atom == last), np.inf, rows.atom + 0.25)
+        own = turnbull_atoms(np.array([low, high]))  # on the scale of the pooled atoms' numbers
+        self.atoms = own.values.round().astype(int)
+        self._ends = self.atoms.copy()
+        values = problem.values[0]
+        limits = [-np.inf, np.inf]
+        if own.open_ends[0]:
+            limits[0] = values[self.atoms[0] + 1]
+            self.atoms[0] = 0
+        if own.open_ends[1]:
+            limits[1] = values[self.atoms[-1] - 1]
+            self.atoms[-1] = last
+        self.limits = (limits[0], limits[1])
+
+        alone = self._renumbered(rows)
+        no_terms = np.ones((1, len(self.atoms)))
+        problem = Problem.tabulate(own.values[None], no_terms, np.zeros((1, 0)), 0, alone)
+        likelihood = Censored(problem)
+        fit = maximise(likelihood)
+        self.size = problem.nobs
+        self._distribution = NodeDistribution(
+            fit, problem.design, np.ones(1), _uncorrected, likelihood.table, (component_of(fit),)
+        )
+        self.masses = self._distribution.masses
+
+    def _renumbered(self, rows: Rows) -> Rows:
+        last = self._ends.searchsorted(rows.atom, "right") - 1
+        first = self._ends.searchsorted(rows.first)
+        return Rows(0 * rows.sample, last, rows.freq, rows.weight, first=first)
+
+    def influence(self, features: Features, value: Array) -> RowValues:
+        influence = self._distribution.expect(tabulated(features(self.atoms)), False)[1]
+        return partial(self._through, influence.at_rows)
+
+    def _through(self, at_rows: RowValues, rows: Rows) -> Array:
+        return at_rows(self._renumbered(rows))
+
+
+def own_sample(problem: Problem, rows: Rows) -> OwnSample:
+    """The distribution of these rows alone."""
+    return OwnCensoredSample(problem, rows) if problem.censored else OwnSample(problem, rows)
+
+
+def _uncorrected(row: Array) -> Correction:
+    return NO_CORRECTION
+
+
+def component_of(fit: Fit) -> Component:
+    """A fit as the only member of a mixture."""
+    return Component(1.0, fit.z, fit.solution.inverse_times, partial(fit.likelihood.score_along, fit.z))
+
+
+@dataclass(frozen=True, eq=False)
+class EmpiricalDistribution(FittedDistribution):
+    samples: Array  # of each row of the design
+    own: dict[int, OwnSample]
+
+    @cached_property
+    def _share_of(self) -> Array:
+        return np.bincount(self.samples, self.shares, self.fit.problem.samples)
+
+    @property
+    def masses(self) -> Array:
+        atoms = np.concatenate([own.atoms for own in self.own.values()])
+        masses = np.concatenate([own.masses * self._share_of[k] for k, own in self.own.items()])
+        return np.bincount(atoms, masses, self.fit.problem.atoms)
+
+    def unit(self, atoms: Index = slice(None)) -> Array:
+        return (self.masses / self.fit.problem.totals)[atoms]
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        lows, highs = zip(super().limits, *(own.limits for own in self.own.values()), strict=True)
+        return float(max(lows)), float(min(highs))
+
+    def _by_row(self, influences: dict[int, RowValues], size: int, rows: Rows) -> Array:
+        total = np.zeros((size, len(rows)))
+        for sample, influence in influences.items():
+            inside = np.flatnonzero(rows.sample == sample)
+            if inside.size:
+                total[:, inside] = self._share_of[sample] * influence(rows.take(inside))
+        return total
+
+    def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]:
+        means = {}
+        for sample, own in self.own.items():
+            parts = chunks(len(own.atoms), size // 4)
+            means[sample] = sum(features(own.atoms[part]) @ own.masses[part] for part in parts)
+        row_means = np.array([means[sample] for sample in self.samples])
+        value = self.shares @ row_means
+        influences = {k: own.influence(features, means[k]) for k, own in self.own.items()}
+        linearisation = Linearisation(
+            size,
+            by_row=partial(self._by_row, influences, size),
+            largest_mass=max(self._share_of[k] / own.size for k, own in self.own.items()),
+        )
+        if self.averaged:
+            deviations = tabulated((row_means - value).T / self.fit.problem.nobs)
+            linearisation = replace(linearisation, by_sample=deviations)
+        return value, linearisation

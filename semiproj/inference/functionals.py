@@ -1,0 +1,233 @@
+"""Means, CDFs, quantiles and other summaries of one fitted distribution, each built on `expect`.
+
+Every function takes the distribution and the name to show for it, and returns an `Estimate`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..blocks import Array
+from ..exceptions import InputError
+from .distribution import FittedDistribution, applied, tabulated
+from .estimates import SIGNS, Estimate, join, log_limits, logit, probability_limits
+from .influence import Influence
+from .marginal import Marginal, SpreadMarginal, at_most
+
+
+def points(values: ArrayLike, name: str, probabilities: bool = False) -> Array:
+    try:
+        array = np.array(values, float).ravel()
+    except (TypeError, ValueError):
+        array = np.array([np.nan])
+    if not array.size or np.isnan(array).any():
+        raise InputError(f"{name} must be one or more numbers, none of them missing.")
+    if probabilities and not ((array > 0) & (array < 1)).all():
+        raise InputError(f"{name} must lie strictly between 0 and 1: the median is 0.5, not 50.")
+    return array
+
+
+def probability(value: Array, influence: Influence, labels: list[str], scalar: bool) -> Estimate:
+    value = np.clip(value, 0, 1)
+    limits = partial(probability_limits, value, influence)
+    return Estimate(value, influence, labels, scalar, _limits=limits, _positive=True, _link=logit)
+
+
+def _means(distribution: FittedDistribution, table: Array, labels: list[str]) -> Estimate:
+    """Of the rows of `table`, which has a column for each atom."""
+    value, influence = distribution.expect(tabulated(table))
+    if table.dtype == bool:
+        return probability(value, influence, labels, len(table) == 1)
+    return Estimate(value, influence, labels, len(table) == 1, _positive=bool(table.min() >= 0))
+
+
+def _refuse_beyond(limit: float, what: str) -> None:
+    if limit == np.inf or limit == -np.inf:
+        return
+    raise InputError(
+        f"{what} depends on the mass beyond {limit:.6g}, where the responses are censored. Use a "
+        "quantile; the restricted mean, mean(l, upto=...); or expect() of a function that is "
+        "constant there, such as np.maximum(y, limit)."
+    )
+
+
+def _response(distribution: FittedDistribution, response: int, what: str) -> Array:
+    """The response at each atom, for a summary that needs all of its distribution."""
+    for limit in distribution.limits:
+        _refuse_beyond(limit, what)
+    return distribution.fit.problem.values[response]
+
+
+def mean(
+    distribution: FittedDistribution, name: str, responses: dict[str, int], upto: float | None = None
+) -> Estimate:
+    """`responses` maps a suffix of the label to each response."""
+    values = distribution.fit.problem.values
+    table = values if len(responses) == len(values) else values[list(responses.values())]
+    low, high = distribution.limits
+    _refuse_beyond(low, "The mean")
+    if upto is None or upto > high:
+        _refuse_beyond(high, "The mean")
+    if upto is not None:
+        table = np.minimum(table, upto)
+        name = f"{name}, up to {upto:g}"
+    return _means(distribution, table, [f"mean({name}{suffix})" for suffix in responses])
+
+
+def expectation(
+    distribution: FittedDistribution, name: str, function: Callable[[Array], Any]
+) -> Estimate:
+    values = distribution.fit.problem.values
+    table = np.asarray(function(values[0].copy() if len(values) == 1 else values.T.copy()))
+    if table.ndim not in (1, 2) or len(table) != values.shape[1] or not np.isfinite(table).all():
+        raise InputError(
+            "f must take an array of n responses and give finite numbers of shape (n,) or (n, k)."
+        )
+    for limit, sign in zip(distribution.limits, SIGNS, strict=True):
+        if np.isfinite(limit):
+            beyond = limit + sign * np.ptp(values) * np.geomspace(1e-6, 1e3, 10)
+            with np.errstate(all="ignore"):
+                there = np.asarray(function(beyond), float)
+            if not np.allclose(there, there[0]):
+                _refuse_beyond(limit, "The mean of f")
+    table = np.atleast_2d(table.T)
+    suffixes = [f", {j}" for j in range(len(table))] if len(table) > 1 else [""]
+    return _means(distribution, table, [f"expect({name}{suffix})" for suffix in suffixes])
+
+
+def cdf(
+    distribution: FittedDistribution, name: str, response: int, y: Any, categories: list[Any]
+) -> Estimate:
+    given = np.ravel(np.array(y, object)).tolist() if categories else []
+    if given and all(each in categories for each in given):
+        at = np.array([categories.index(each) + 1.0 for each in given])
+        shown = [str(each) for each in given]
+    else:
+        at = points(y, "y")
+        shown = [f"{point:g}" for point in at]
+    features = applied(partial(at_most, at), distribution.fit.problem.values[response])
+    value, influence = distribution.expect(features)
+    low, high = distribution.limits
+    value = np.where((at < low) | (at > high), np.nan, value)
+    return probability(value, influence, [f"cdf({name}, {each})" for each in shown], not np.ndim(y))
+
+
+def _quantile_limits(
+    kind: type[Marginal],
+    distribution: FittedDistribution,
+    response: int,
+    q: Array,
+    errors: Array,
+    critical: Array,
+) -> Array:
+    """Woodruff's: the quantiles at the ends of the CDF's interval."""
+    levels = q[:, None] + (critical * errors)[:, None] * SIGNS
+    limits = kind.of(distribution, response).quantile(levels)
+    limits = np.where(levels <= 0, -np.inf, np.where(levels >= 1, np.inf, limits))
+    low, high = distribution.limits
+    limits = np.where(limits < low, [-np.inf, low], np.where(limits > high, [high, np.inf], limits))
+    return np.where(np.isnan(levels), SIGNS * np.inf, limits)
+
+
+def quantile(
+    distribution: FittedDistribution,
+    name: str,
+    response: int,
+    q: ArrayLike,
+    ties: str = "step",
+    categories: list[Any] | None = None,
+) -> Estimate:
+    levels = points(q, "q", probabilities=True)
+    kind = Marginal if ties == "step" else SpreadMarginal
+    marginal = kind.of(distribution, response)
+    value = marginal.quantile(levels)
+    influence, errors = marginal.quantile_influence(levels)
+    low, high = distribution.limits
+    texts = [f"< {low:.6g}" if v < low else f"> {high:.6g}" if v > high else "" for v in value]
+    if categories and ties == "step":
+        texts = [str(categories[round(v) - 1]) for v in value]
+    estimate = Estimate(
+        np.where((value < low) | (value > high), np.nan, value),
+        influence,
+        [f"quantile({name}, {level:g})" for level in levels],
+        not np.ndim(q),
+        _limits=partial(_quantile_limits, kind, distribution, response, levels, errors),
+        _positive=bool(marginal.distinct[0] > 0),
+        _texts=texts,
+    )
+    if ties == "spread":
+        return estimate
+    return replace(estimate, _for_tests=partial(quantile, distribution, name, response, q, "spread"))
+
+
+def quantile_value(distribution: FittedDistribution, response: int, q: ArrayLike, ties: str) -> Array:
+    """The value alone, which costs far less."""
+    kind = Marginal if ties == "step" else SpreadMarginal
+    value = kind.of(distribution, response).quantile(points(q, "q"))
+    low, high = distribution.limits
+    return np.where((value < low) | (value > high), np.nan, value)
+
+
+def _with_log_limits(estimate: Estimate, labels: list[str]) -> Estimate:
+    limits = partial(log_limits, estimate._values, estimate._influence)
+    return replace(estimate, labels=labels, _limits=limits, _null=0.0, _link=np.log)
+
+
+def variance(distribution: FittedDistribution, name: str, response: int) -> Estimate:
+    y = _response(distribution, response, "The variance")
+    squares = (y - y @ distribution.masses) ** 2
+    return _with_log_limits(_means(distribution, squares[None], [""]), [f"var({name})"])
+
+
+def standard_deviation(distribution: FittedDistribution, name: str, response: int) -> Estimate:
+    return replace(np.sqrt(variance(distribution, name, response)), labels=[f"std({name})"])
+
+
+def _incomes(distribution: FittedDistribution, response: int, what: str) -> tuple[Array, Estimate]:
+    """The response, which must not be negative, and its mean."""
+    y = _response(distribution, response, what)
+    if y.min() < 0:
+        raise InputError(f"{what} needs responses of zero or more, but the least is {y.min():g}.")
+    return y, _means(distribution, y[None], [""])
+
+
+def gini(distribution: FittedDistribution, name: str, response: int) -> Estimate:
+    """Half the mean absolute difference of two draws, over the mean."""
+    y, total = _incomes(distribution, response, "The Gini index")
+    marginal = Marginal.of(distribution, response)
+    income_below = np.bincount(marginal.rank, y * distribution.masses)
+    income_below = (income_below.cumsum() - income_below / 2)[marginal.rank]
+    distance = y * (2 * marginal.mid_distribution() - 1) + total.value - 2 * income_below
+    # Both draws move with the distribution, so the influence is twice that of this mean.
+    value, influence = distribution.expect(tabulated(distance))
+    index = Estimate(value / 2, influence, [""], True) / total
+    return probability(index._values, index._influence, [f"gini({name})"], True)
+
+
+def lorenz(distribution: FittedDistribution, name: str, response: int, p: ArrayLike) -> Estimate:
+    """The share of the total that the poorest p hold. The error of the quantile cancels."""
+    levels = points(p, "p", probabilities=True)
+    y, total = _incomes(distribution, response, "The Lorenz curve")
+    cut = Marginal.of(distribution, response).quantile(levels)
+    value, influence = distribution.expect(applied(partial(_shortfall, cut), y))
+    share = Estimate(value + cut * levels, influence, [""] * len(levels)) / total
+    labels = [f"lorenz({name}, {level:g})" for level in levels]
+    return probability(share._values, share._influence, labels, not np.ndim(p))
+
+
+def _shortfall(cut: Array, y: Array) -> Array:
+    return np.minimum(y - cut[:, None], 0)
+
+
+def overlap(first: FittedDistribution, second: FittedDistribution, name: str) -> Estimate:
+    """The mass that two distributions share. Moving the point where they cross costs nothing."""
+    first_is_lower = (first.unit() < second.unit())[None]
+    parts = join([_means(first, first_is_lower, [""]), _means(second, ~first_is_lower, [""])])
+    total = [1, 1] @ parts
+    return probability(total._values, total._influence, [f"overlap({name})"], True)

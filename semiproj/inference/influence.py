@@ -1,0 +1,357 @@
+"""Variances of anything that is a smooth function of fitted means and slopes.
+
+A mean T of phi under a fitted distribution moves with a row's case weight in two ways: directly, by
+the row's mass times (phi - T), and through the parameters, by D'H^-1 s for the row's score s and
+D = dT/dz. The two are uncorrelated under the model, so Var T = sum(direct^2) + D'H^-1 D. A sandwich
+sums the squares of the same influences instead.
+
+An average over the rows' covariates has a third term: each row's conditional mean less T. A mixture
+over penalties adds the spread of its members' estimates.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse, special
+
+from ..blocks import Array, Index, chunks, sum_in_parallel
+from ..likelihood.fit import Fit
+from ..likelihood.problem import Rows
+from .small_sample import NO_CORRECTION, Correction
+
+RowValues: TypeAlias = Callable[[Rows], Array]  # quantities x rows
+
+
+@dataclass(frozen=True, eq=False)
+class Component:
+    """One solved likelihood, as a member of a mixture."""
+
+    weight: float
+    z: Array
+    inverse_times: Callable[[Array], Array]  # by the curvature, the penalty's included
+    score_along: Callable[[Array, Rows], Array]
+    denominator_jacobian: Callable[[Index], Array] | None = None  # where masses are profiled out
+    prior_precision: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Linearisation:
+    """Of `size` quantities. Functions give quantities x atoms, samples or rows."""
+
+    size: int
+    components: tuple[Component, ...] = ()
+    gradients: Sequence[Array] = ()  # for each component: D, less any part through the denominator
+    by_atom: Callable[[Index], Array] | None = None
+    by_sample: Callable[[Index], Array] | None = None
+    by_row: RowValues | None = None  # a whole influence, which has no model-based variance
+    spread: Array | None = None  # quantities x components: the weighted deviations
+    noise: Array | None = None  # the root of a covariance that is independent of all else
+    correction: Callable[[], Correction] | None = None
+    largest_mass: float = 0.0  # that one observation carries
+
+
+@dataclass(frozen=True, eq=False)
+class Influence:
+    """The quantities `mix @ (those of the parts, end to end)`."""
+
+    fit: Fit
+    parts: tuple[Linearisation, ...]
+    mix: sparse.csr_array = field(repr=False)
+
+    @classmethod
+    def of(cls, fit: Fit, part: Linearisation) -> Influence:
+        return cls(fit, (part,), _identity(part.size))
+
+    @classmethod
+    def constant(cls, fit: Fit, size: int) -> Influence:
+        return cls(fit, (), sparse.csr_array((size, 0)))
+
+    @classmethod
+    def stack(cls, influences: Sequence[Influence]) -> Influence:
+        starts: dict[Linearisation, int] = {}
+        width = 0
+        columns = []
+        for influence in influences:
+            for part in influence.parts:
+                if part not in starts:
+                    starts[part] = width
+                    width += part.size
+            own = [starts[part] + np.arange(part.size) for part in influence.parts]
+            columns.append(np.concatenate([np.zeros(0, int), *own])[influence.mix.indices])
+        entries = np.concatenate([each.mix.data for each in influences])
+        pointers = np.append(0, np.concatenate([np.diff(e.mix.indptr) for e in influences]).cumsum())
+        mix = sparse.csr_array((entries, np.concatenate(columns), pointers), (len(pointers) - 1, width))
+        return cls(influences[0].fit, tuple(starts), mix)
+
+    @property
+    def size(self) -> int:
+        return self.mix.shape[0]
+
+    def map(self, matrix: Array | sparse.sparray) -> Influence:
+        """Linear combinations of the quantities. Parts that they do not use are dropped."""
+        mix = sparse.csr_array(matrix) @ self.mix
+        if len(self.parts) < 2:
+            return Influence(self.fit, self.parts, mix)
+        used = np.bincount(self._part_of[mix.indices], minlength=len(self.parts)) > 0
+        parts = tuple(part for part, is_used in zip(self.parts, used, strict=True) if is_used)
+        return Influence(self.fit, parts, mix if used.all() else mix[:, used[self._part_of]])
+
+    def __getitem__(self, positions: Array) -> Influence:
+        return self.map(_identity(self.size)[positions])
+
+    def scale(self, factors: Array | float) -> Influence:
+        mix = self.mix.copy()
+        mix.data *= np.repeat(np.broadcast_to(factors, self.size), np.diff(mix.indptr))
+        return Influence(self.fit, self.parts, mix)
+
+    def __add__(self, other: Influence) -> Influence:
+        both = self.stack([self, other])
+        return Influence(self.fit, both.parts, both.mix[: self.size] + both.mix[self.size :])
+
+    def __sub__(self, other: Influence) -> Influence:
+        return self + other.scale(-1)
+
+    @cached_property
+    def _part_of(self) -> Array:
+        return np.repeat(np.arange(len(self.parts)), [part.size for part in self.parts])
+
+    @property
+    def largest_mass(self) -> float:
+        return max(part.largest_mass for part in self.parts)
+
+    # Small samples
+
+    @cached_property
+    def _corrections(self) -> list[Correction]:
+        return [part.correction() if part.correction else NO_CORRECTION for part in self.parts]
+
+    @cached_property
+    def _unmixed(self) -> Influence:
+        return Influence(self.fit, self.parts, _identity(self.mix.shape[1]))
+
+    @cached_property
+    def df(self) -> Array:
+        """Welch and Satterthwaite's degrees of freedom, over the distributions involved."""
+        if not self.parts:
+            return np.full(self.size, np.inf)
+        keys = {part.correction: df for part, (_, df) in zip(self.parts, self._corrections, strict=True)}
+        number = {key: j for j, key in enumerate(keys)}
+        group = np.array([number[part.correction] for part in self.parts])[self._part_of]
+        by_group = _identity(len(keys))[group]
+        squares = self.mix.power(2)
+        squares.data = np.nan_to_num(squares.data, nan=1) + 1e-100  # a df may outlive its error
+        shares = squares @ by_group
+        if (np.diff(shares.indptr) > 1).any():  # else each has one distribution, and so its df
+            variances = np.nan_to_num(self._unmixed.errors) ** 2 + 1e-150
+            shares = squares @ sparse.diags_array(variances) @ by_group
+        shares = sparse.diags_array(1 / (shares.sum(1) + 1e-300)) @ shares
+        df = 1 / (shares.power(2) @ (1 / np.array(list(keys.values()))) + 1e-12)
+        return df if self.fit.clusters is None else np.minimum(df, self.fit.clusters - 1)
+
+    # Variances
+
+    @cached_property
+    def _corrected_mix(self) -> sparse.csr_array:
+        mix = self.mix.copy()
+        mix.data *= np.sqrt([factor for factor, _ in self._corrections])[self._part_of[mix.indices]]
+        return mix
+
+    def _mixed(self, get: Callable[[Linearisation], Array | None], width: int) -> Array:
+        """Stack a block from each part, and mix them."""
+        blocks = [(part, get(part)) for part in self.parts]
+        filled = [np.zeros((part.size, width)) if block is None else block for part, block in blocks]
+        return self._corrected_mix @ (filled[0] if len(filled) == 1 else np.vstack(filled))
+
+    def _by_atom(self, atoms: Index, members: tuple[Component, ...] | None = None) -> Array:
+        def get(part: Linearisation) -> Array | None:
+            wanted = members is None or part.components is members
+            return part.by_atom(atoms) if part.by_atom and wanted else None
+
+        return self._mixed(get, len(self.fit.problem.totals[atoms]))
+
+    def _by_sample(self, samples: Index) -> Array:
+        width = len(self.fit.problem.sizes[samples])
+        return self._mixed(lambda part: part.by_sample(samples) if part.by_sample else None, width)
+
+    def _has(self, name: str) -> bool:
+        return any(getattr(part, name) is not None for part in self.parts)
+
+    @cached_property
+    def _mixtures(self) -> list[tuple[Component, ...]]:
+        return list({id(p.components): p.components for p in self.parts if p.components}.values())
+
+    def _gradient(self, members: tuple[Component, ...], index: int) -> Array:
+        """D for one component: parameters x quantities."""
+        component = members[index]
+
+        def get(part: Linearisation) -> Array | None:
+            return part.gradients[index].T if part.components is members else None
+
+        gradient = self._mixed(get, len(component.z)).T
+        jacobian = component.denominator_jacobian
+        if jacobian is None or not self._has("by_atom"):
+            return gradient
+        totals = self.fit.problem.totals
+
+        def work(parts: Sequence[slice]) -> list[Array]:
+            return [sum(jacobian(p) @ (self._by_atom(p, members) * totals[p]).T for p in parts)]
+
+        blocks = chunks(len(totals), (self.size + len(component.z)) // 16)
+        return gradient - sum_in_parallel(work, blocks)[0]
+
+    @cached_property
+    def _responses(self) -> list[tuple[Component, Array, Array]]:
+        """Each component with its D and its H^-1 D."""
+        found = []
+        for members in self._mixtures:
+            for index, component in enumerate(members):
+                gradient = self._gradient(members, index)
+                found.append((component, gradient, component.inverse_times(gradient)))
+        return found
+
+    def _within_samples(self, rows: Rows) -> Array:
+        total = self._mixed(lambda part: part.by_row(rows) if part.by_row else None, len(rows))
+        if self._has("by_atom"):
+            exact = 1 if rows.first is None else rows.first == rows.atom
+            total += self._by_atom(rows.atom) * exact
+        for component, _, response in self._responses:
+            total += component.weight * component.score_along(response, rows)
+        return total
+
+    def at_rows(self, rows: Rows) -> Array:
+        """The derivative of each quantity in the case weight of each of these rows."""
+        return self._within_samples(rows) + self._by_sample(rows.sample)
+
+    def _model_terms(self, diagonal: bool) -> Iterator[Array]:
+        problem = self.fit.problem
+        for component, gradient, response in self._responses:
+            yield component.weight * _product(gradient.T, response.T, diagonal)
+        sources = ("by_atom", self._by_atom, problem.totals), ("by_sample", self._by_sample, problem.sizes)
+        for name, values, counts in sources:
+            if self._has(name):
+                yield _weighted_square(values, counts, self.mix.shape[1], diagonal)
+
+    def _robust_terms(self, diagonal: bool) -> Iterator[Array]:
+        by_sample = self._by_sample if self._has("by_sample") else None
+        yield sandwich(self.fit, self._within_samples, self.size, diagonal, by_sample)
+        for component, _, response in self._responses:
+            if component.prior_precision is not None:  # the bias that the prior expects
+                weighted = response.T * component.prior_precision
+                yield component.weight * _product(weighted, response.T, diagonal)
+
+    def _other_terms(self, diagonal: bool) -> Iterator[Array]:
+        roots = []
+        for members in self._mixtures if self._has("spread") else ():
+            own = {part: part.spread for part in self.parts if part.components is members}
+            roots.append(self._mixed(own.get, len(members)))
+        for part in self.parts:
+            if part.noise is not None:
+                roots.append(self._mixed({part: part.noise}.get, part.noise.shape[1]))
+        return (_product(root, root, diagonal) for root in roots)
+
+    def covariance(self, diagonal: bool = False) -> Array:
+        """The covariance matrix, or its diagonal alone."""
+        if not self.parts:
+            return np.zeros(self.size if diagonal else (self.size, self.size))
+        if self.size > self.mix.shape[1]:  # many contrasts of a few estimates
+            half = self.mix @ self._unmixed.covariance()
+            total = self.mix.multiply(half).sum(1) if diagonal else self.mix @ half.T
+        else:
+            by_rows = self.fit.robust or self._has("by_row") or len(self._mixtures) > 1
+            terms = self._robust_terms(diagonal) if by_rows else self._model_terms(diagonal)
+            zero = np.zeros(self.size if diagonal else (self.size, self.size))
+            total = sum([*terms, *self._other_terms(diagonal)], zero)
+        return np.maximum(total, 0) if diagonal else (total + total.T) / 2
+
+    @cached_property
+    def errors(self) -> Array:
+        return np.sqrt(self.covariance(diagonal=True))
+
+
+def _identity(size: int) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(size), np.arange(size), np.arange(size + 1)), (size, size))
+
+
+def _product(left: Array, right: Array, diagonal: bool) -> Array:
+    return np.vecdot(left, right) if diagonal else left @ right.T
+
+
+def _weighted_square(
+    values: Callable[[Index], Array], counts: Array, height: int, diagonal: bool
+) -> Array:
+    def work(parts: Sequence[slice]) -> list[Array]:
+        blocks = ((values(part), counts[part]) for part in parts)
+        return [sum(_product(block * weights, block, diagonal) for block, weights in blocks)]
+
+    return sum_in_parallel(work, chunks(len(counts), height // 8))[0]
+
+
+def sandwich(
+    fit: Fit,
+    at_rows: RowValues,
+    size: int,
+    diagonal: bool = False,
+    by_sample: Callable[[Index], Array] | None = None,
+    at_null: bool = False,
+) -> Array:
+    """The sum of squares and products of the rows' weighted influences, totalled by cluster.
+
+    Where each sample is a stratum of fixed size, they are centred within samples. That is left out
+    `at_null`, where their totals are what is being tested.
+    """
+    rows = fit.rows
+    problem = fit.problem
+    parts = chunks(len(rows), size // 8)
+
+    def totals(values: RowValues, groups: Array, count: int) -> Array:
+        sums = np.zeros((count, size))
+        for part in parts:
+            some = rows.take(part)
+            used, group = np.unique(groups[part], return_inverse=True)
+            grouping = sparse.csc_array((some.weights, group, np.arange(len(some) + 1)))
+            sums[used] += grouping @ values(some).T
+        return sums.T
+
+    means = None
+    if problem.saturated and not at_null:
+        means = totals(at_rows, rows.sample, problem.samples) / problem.sizes
+
+    def influence(some: Rows) -> Array:
+        values = at_rows(some)
+        if means is not None:
+            values = values - means[:, some.sample]
+        return values if by_sample is None else values + by_sample(some.sample)
+
+    if rows.cluster is not None:
+        sums = totals(influence, rows.cluster, rows.cluster.max() + 1)
+        return _product(sums, sums, diagonal)
+    total = np.zeros(())
+    for part in parts:
+        some = rows.take(part)
+        values = influence(some)
+        squares = some.weights if some.weight is None else some.weights * some.weight
+        total = total + _product(values * squares, values, diagonal)
+    return total
+
+
+def simultaneous_widening(covariance: Array, alpha: float) -> float:
+    """The quantile of the largest standardised error, over that of one error (by simulation)."""
+    variances = np.nan_to_num(covariance.diagonal())
+    varying = variances > 1e-12 * variances.max(initial=0)
+    if not varying.any():
+        return 1.0
+    scale = np.sqrt(variances[varying])
+    root = covariance_root(covariance[varying][:, varying] / scale / scale[:, None])
+    draws = np.random.default_rng(0).standard_normal((10_000, root.shape[1])) @ root.T
+    return max(np.quantile(np.abs(draws).max(1), 1 - alpha) / -special.ndtri(alpha / 2), 1.0)
+
+
+def covariance_root(covariance: Array) -> Array:
+    values, vectors = np.linalg.eigh(covariance)
+    kept = values > 1e-9 * values[-1]
+    return vectors[:, kept] * np.sqrt(values[kept])

@@ -1,0 +1,135 @@
+"""The CDF and quantiles of one quantity under a fitted distribution, with their influence."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from ..blocks import Array, Index
+from ..likelihood.problem import mid_distribution
+from .distribution import FittedDistribution, applied
+from .influence import Influence
+
+SLACK = 1e-11  # keeps rounding from skipping a step that the CDF just reaches
+
+
+def at_most(limits: Array, values: Array) -> Array:
+    return values <= limits[:, None]
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """The quantity takes the sorted values `distinct`, and each atom has the one at its `rank`."""
+
+    distribution: FittedDistribution
+    distinct: Array
+    rank: Array
+
+    @classmethod
+    def of(cls, distribution: FittedDistribution, response: int) -> Marginal:
+        return cls(distribution, *distribution.fit.problem.distinct[response])
+
+    @property
+    def values(self) -> Array:
+        return self.distinct[self.rank]
+
+    @cached_property
+    def heights(self) -> Array:
+        """The CDF below the first value and at each."""
+        heights = np.bincount(self.rank, self.distribution.masses).cumsum()
+        return np.append(0, heights / heights[-1])
+
+    def mid_distribution(self) -> Array:
+        """At each atom, the mass below it plus half the mass on it."""
+        return mid_distribution(self.rank, self.distribution.masses)
+
+    def cdf(self, y: Array) -> Array:
+        return self.heights[self.distinct.searchsorted(y, "right")]
+
+    def cdf_influence(self, y: Array) -> Influence:
+        ranks = self.distinct.searchsorted(y, "right") - 1
+        return self.distribution.expect(applied(partial(at_most, ranks), self.rank))[1]
+
+    def _position(self, q: Array) -> Array:
+        levels = np.clip(np.nan_to_num(q) - SLACK, SLACK, 1 - SLACK)
+        return self.heights[1:].searchsorted(levels)
+
+    def quantile(self, q: Array) -> Array:
+        """The left-continuous inverse of the CDF."""
+        return self.distinct[self._position(q)]
+
+    def _run(self, at: Array, low: Array, high: Array, errors: Array) -> Array:
+        """The distance between the quantiles at two levels around that of `at`."""
+        distinct = self.distinct
+        first = self._position(low)
+        last = self._position(high)
+        # A quantile of tied data can be wrong by a whole step, so it reaches halfway to the next.
+        tied = self.cdf(at) - self.cdf(np.nextafter(at, -np.inf)) > errors / 2
+        before = (distinct[first] + distinct[np.maximum(first - 1, 0)]) / 2
+        after = (distinct[last] + distinct[np.minimum(last + 1, len(distinct) - 1)]) / 2
+        return np.where(tied, after - before, distinct[last] - distinct[first])
+
+    def quantile_influence(self, q: Array) -> tuple[Influence, Array]:
+        """The influence of the quantiles, and the standard error of the CDF there.
+
+        The density that scales it is the CDF's slope across its own interval (Woodruff's method),
+        so it needs no bandwidth.
+        """
+        at = self.quantile(q)
+        below = np.nextafter(at, -np.inf)
+        # Of the two ends of the jump, the one nearer the median is never stuck at zero or one.
+        influence = self.cdf_influence(np.where((q > 0.5) & (self.cdf(below) > 1e-9), below, at))
+        errors = influence.errors
+        low = np.maximum(q - 1.96 * errors, 0)
+        high = np.minimum(q + 1.96 * errors, 1)
+        sparsity = self._run(at, low, high, errors) / np.maximum(high - low, 1e-9)
+        least, most = self.distribution.limits
+        bounded = (low > 0) & (high < 1) & (self.quantile(low) >= least) & (self.quantile(high) <= most)
+        return influence.scale(np.where(bounded, -sparsity, np.nan)), errors
+
+
+class SpreadMarginal(Marginal):
+    """With each tied value's mass spread evenly over its rounding cell, as for grouped data.
+
+    Its quantiles move smoothly with the data, so that tests on them hold their level. Without ties
+    they are the usual ones.
+    """
+
+    @cached_property
+    def _cells(self) -> tuple[Array, Array]:
+        """The start and the width of each value's cell."""
+        problem = self.distribution.fit.problem
+        rows = problem.rows
+        exact = 1 if rows.first is None else rows.first == rows.atom
+        counts = np.ones(len(rows)) * exact * (1 if rows.freq is None else rows.freq)
+        tied = np.bincount(self.rank[rows.atom], counts, len(self.distinct)) > 1
+        gaps = np.diff(self.distinct)
+        width = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps)) * tied
+        width[[0, -1]] *= np.logical_not(problem.open_ends)
+        return self.distinct - width / 2, width
+
+    def _share_below(self, y: Array, position: Index) -> Array:
+        start, width = self._cells
+        distance = y - start[position]
+        ramp = np.clip(distance / np.maximum(width[position], 1e-150), 0, 1)
+        return np.where(width[position] > 0, ramp, distance >= 0)
+
+    def cdf(self, y: Array) -> Array:
+        position = np.maximum(self._cells[0].searchsorted(y, "right") - 1, 0)
+        jump = self.heights[position + 1] - self.heights[position]
+        return self.heights[position] + jump * self._share_below(y, position)
+
+    def cdf_influence(self, y: Array) -> Influence:
+        features = applied(partial(self._share_below, y[:, None]), self.rank)
+        return self.distribution.expect(features)[1]
+
+    def quantile(self, q: Array) -> Array:
+        start, width = self._cells
+        position = self._position(q)
+        jump = self.heights[position + 1] - self.heights[position]
+        return start[position] + width[position] * np.clip((q - self.heights[position]) / jump, 0, 1)
+
+    def _run(self, at: Array, low: Array, high: Array, errors: Array) -> Array:
+        return self.quantile(high) - self.quantile(low)

@@ -1,0 +1,156 @@
+"""A few nodes that stand for many atoms: narrow bins, or the Gauss rule of the pooled data.
+
+Either way a function on the atoms is *projected* to the nodes, and one on the nodes is
+*interpolated* back. The functions L_k that do both are orthogonal under the pooled distribution,
+sum to one, and have the nodes' weights as their integrals.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse, special
+
+from ..blocks import Array, Index
+from .problem import Problem, asinh_bins
+
+ORDER = 8  # Gauss nodes in a panel
+TERM_TOLERANCE = 1e-7  # on the root mean square error of interpolating a standardised term
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    lagrange: sparse.csr_array  # atoms x nodes: L_k at each atom
+    totals: Array  # of the atoms
+
+    @classmethod
+    def of_keys(cls, key: Array, totals: Array) -> Nodes:
+        """Bins: atoms with the same key share a node."""
+        used = np.bincount(key) > 0
+        node = (used.cumsum() - 1).astype(np.int32)[key]
+        pointers = np.arange(len(key) + 1, dtype=np.int32)
+        return cls(sparse.csr_array((np.ones(len(key)), node, pointers)), totals)
+
+    @classmethod
+    def bins(cls, problem: Problem, count: int) -> Nodes:
+        """About `count` bins, or the distinct values themselves if they are no more."""
+        responses = len(problem.values)
+        if responses == 1:
+            return cls.of_keys(_bin_keys(problem, 0, count), problem.totals)
+        if problem.atoms <= 4 * count:
+            return cls.of_keys(np.arange(problem.atoms), problem.totals)
+        side = max(round((4 * count) ** (1 / responses)), 2)
+        keys = np.array([_bin_keys(problem, j, side) for j in range(responses)])
+        cell = np.unique(keys, axis=1, return_inverse=True)[1].ravel()
+        return cls.of_keys(cell, problem.totals)
+
+    def __len__(self) -> int:
+        return self.lagrange.shape[1]
+
+    @property
+    def are_bins(self) -> bool:
+        return self.lagrange.nnz == self.lagrange.shape[0]
+
+    @cached_property
+    def weights(self) -> Array:
+        return self.totals @ self.lagrange
+
+    def _at(self, atoms: Index) -> sparse.csr_array:
+        whole = isinstance(atoms, slice) and len(self.totals[atoms]) == len(self.totals)
+        return self.lagrange if whole else self.lagrange[atoms]
+
+    def project(self, values: Array, atoms: Index = slice(None)) -> Array:
+        """Functions x atoms to functions x nodes. The parts from chunks of atoms add up."""
+        return (values * self.totals[atoms]) @ self._at(atoms) / self.weights
+
+    def interpolate(self, values: Array, atoms: Index = slice(None)) -> Array:
+        """Functions x nodes to functions x atoms."""
+        if self.are_bins:
+            return values.take(self.lagrange.indices[atoms], axis=-1)
+        return (self._at(atoms) @ values.T).T
+
+
+def _bin_keys(problem: Problem, response: int, count: int) -> Array:
+    """Bins that are narrow both in rank and in value, and narrowest in rank in the tails."""
+    distinct, rank = problem.distinct[response]
+    if len(distinct) <= count:
+        return rank
+    totals = np.bincount(rank, problem.totals)
+    mid_rank = (totals.cumsum() - totals / 2) / totals.sum()
+    # Edges are found on a grid of probits, which spares a special function of every atom.
+    reach = -special.ndtri(min(mid_rank[0], 1 - mid_rank[-1], 0.1) + 1e-12)
+    edges = special.ndtr(np.linspace(-reach, reach, 2 * count // 3 + 1)[1:-1])
+    starts = np.bincount(mid_rank.searchsorted(edges), minlength=len(distinct) + 1)
+    key = starts[:-1].cumsum() + asinh_bins(distinct, count // 3)
+    key[1:] += problem.open_ends[0]
+    key[-1] += problem.open_ends[1]
+    return key[rank]
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """A run of sorted atoms, with the Gauss rule of their own empirical distribution."""
+
+    atoms: slice
+    lagrange: Array  # atoms x nodes
+    last_coefficient: Array  # from values at the nodes to that of the highest polynomial
+
+    @classmethod
+    def of(cls, problem: Problem, atoms: slice) -> Panel:
+        y = problem.values[0, atoms]
+        if len(y) <= ORDER:
+            return cls(atoms, np.eye(len(y)), np.zeros(len(y)))
+        shares = problem.totals[atoms] / problem.totals[atoms].sum()
+        x = (y - shares @ y) / (y[-1] - y[0])
+        # Lanczos: the orthonormal polynomials, times the roots of the shares.
+        vectors = np.empty((ORDER, len(y)))
+        vectors[0] = np.sqrt(shares)
+        for degree in range(1, ORDER):
+            vector = x * vectors[degree - 1]
+            for _ in range(2):
+                vector -= vectors[:degree] @ vector @ vectors[:degree]
+            vectors[degree] = vector / np.sqrt(vector @ vector)
+        # Golub and Welsch: the eigenvectors of the Jacobi matrix give the rule.
+        rotation = np.linalg.eigh(vectors * x @ vectors.T)[1]
+        rotation = rotation * rotation[0]
+        return cls(atoms, (vectors / vectors[0]).T @ rotation, rotation[-1])
+
+    def resolves_terms(self, problem: Problem) -> bool:
+        """Whether polynomials follow the tilt's terms here, as they do not across a kink."""
+        totals = problem.totals[self.atoms]
+        terms = problem.terms[1:, self.atoms]
+        weights = totals @ self.lagrange
+        if not weights.min() > 1e-3 * totals.min():  # the Lanczos iteration broke down
+            return False
+        error = terms - (terms * totals) @ self.lagrange / weights @ self.lagrange.T
+        return bool((error**2 @ totals).max() <= TERM_TOLERANCE**2 * problem.nobs)
+
+    def halves(self, problem: Problem) -> Iterator[Panel]:
+        """Cut at the mean, which soon isolates an outlier or finds a gap."""
+        y = problem.values[0, self.atoms]
+        mean = np.average(y, weights=problem.totals[self.atoms])
+        cut = self.atoms.start + int(np.clip(y.searchsorted(mean), 1, len(y) - 1))
+        yield from panels(problem, slice(self.atoms.start, cut))
+        yield from panels(problem, slice(cut, self.atoms.stop))
+
+
+def panels(problem: Problem, atoms: slice) -> list[Panel]:
+    """Panels that cover these atoms, on each of which the tilt's terms are smooth."""
+    panel = Panel.of(problem, atoms)
+    exact = panel.lagrange.shape[0] <= ORDER
+    return [panel] if exact or panel.resolves_terms(problem) else list(panel.halves(problem))
+
+
+def gauss_nodes(problem: Problem, pieces: list[Panel]) -> Nodes:
+    lengths = [len(panel.lagrange) for panel in pieces]
+    widths = np.array([panel.lagrange.shape[1] for panel in pieces], np.int32)
+    pointers = np.append(0, np.repeat(widths, lengths).cumsum()).astype(np.int32)
+    columns = [
+        np.tile(np.arange(stop - width, stop, dtype=np.int32), length)
+        for stop, width, length in zip(widths.cumsum(), widths, lengths, strict=True)
+    ]
+    entries = np.concatenate([panel.lagrange.ravel() for panel in pieces])
+    return Nodes(sparse.csr_array((entries, np.concatenate(columns), pointers)), problem.totals)

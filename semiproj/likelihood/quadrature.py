@@ -1,0 +1,138 @@
+"""Covariates in linear time.
+
+With a continuous covariate nearly every row is a sample of its own. The likelihood needs the n
+responses only through the sum of a smooth function of them, so their own Gauss rule on a few panels
+can stand in for them. Its weights are positive, so the problem stays concave.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from ..blocks import CACHE, Array
+from ..exceptions import InputError
+from .base import LogLinear
+from .newton import Point, newton
+from .nodes import Nodes, Panel, gauss_nodes, panels
+from .problem import Problem, Rows
+from .table import RegressionTable, normalise
+
+MAX_NODES = 1024
+MAX_EXACT_NODES = 4000  # with several responses, which have no Gauss rule
+PILOT_ROWS = 2048
+# On the coefficient of the highest polynomial in a panel; the rule's error is about its square.
+ROW_TOLERANCE = 1e-4  # of a row's density against the pooled distribution
+LOG_TOLERANCE = 1e-5  # of the log of the masses, which are interpolated
+
+
+class TableLikelihood(LogLinear):
+    """An exponential tilt on nodes. The nuisance parameters are the nodes' log-masses."""
+
+    table: RegressionTable
+
+    @property
+    def _null_value(self) -> float:
+        weights = self.table.nodes.weights
+        return weights @ np.log(weights / self.problem.nobs)
+
+    def start(self) -> Array:
+        return np.concatenate([np.log(self.table.nodes.weights), self.null_slopes])
+
+    def evaluate(self, z: Array) -> Point:
+        point = self.table.evaluate(z)
+        return point._replace(value=point.value - self._null_value)
+
+    def score_along(self, z: Array, directions: Array, rows: Rows) -> Array:
+        return self.table.score_along(z, directions, rows)
+
+    def log_normalisers(self, z: Array) -> Array:
+        return self.table.log_normalisers(z, self.problem.design)
+
+
+class Quadrature(TableLikelihood):
+    """The atoms must be sorted and distinct. With no panels, they are the nodes themselves."""
+
+    def __init__(self, problem: Problem, pieces: list[Panel]) -> None:
+        super().__init__(problem)
+        self.panels = pieces
+        if pieces:
+            nodes = gauss_nodes(problem, pieces)
+        else:
+            nodes = Nodes.of_keys(np.arange(problem.atoms), problem.totals)
+        self.n_nuisance = len(nodes)
+        self.table = RegressionTable(problem, nodes, nodes.project(problem.terms[1:]))
+
+    @classmethod
+    def of(cls, problem: Problem) -> Quadrature:
+        if len(problem.values) > 1 and problem.atoms > MAX_EXACT_NODES:
+            raise InputError(
+                f"With several responses and a continuous covariate, the limit is "
+                f"{MAX_EXACT_NODES:,} distinct responses, not {problem.atoms:,}. Round the "
+                "responses or the covariates, or model the responses one at a time."
+            )
+        if len(problem.values) > 1 or problem.atoms <= max(32, CACHE // 2 // problem.samples):
+            return cls(problem, [])
+        cuts = np.linspace(0, problem.atoms, 5).astype(int)
+        quarters = map(slice, cuts[:-1], cuts[1:])
+        return cls(problem, [panel for atoms in quarters for panel in panels(problem, atoms)])
+
+    def on(self, problem: Problem) -> Quadrature:
+        """The rule holds as long as the atoms keep their totals, as they do under permutation."""
+        return Quadrature(problem, self.panels)
+
+    @cached_property
+    def _probe(self) -> Array:
+        """Evenly spread samples."""
+        samples = self.problem.samples
+        return np.linspace(0, samples - 1, min(samples, PILOT_ROWS)).astype(int)
+
+    def warm_starts(self) -> list[Array]:
+        """The maximum with the constants summed over a few rows, moved to the design's moments."""
+        problem = self.problem
+        if problem.samples < 4 * PILOT_ROWS:
+            return []
+        sizes = problem.sizes[self._probe] * (problem.nobs / problem.sizes[self._probe].sum())
+        rows = problem.design[self._probe]
+        mean, root = _mean_and_root(problem.design, problem.sizes)
+        probe_mean, probe_root = _mean_and_root(rows, sizes)
+        rows = (rows - probe_mean) @ np.linalg.pinv(probe_root, rtol=1e-6) @ root + mean
+        evaluate = self.table.on_rows(rows, sizes)
+        noise = 1e-12 * problem.nobs
+        found = newton(evaluate, evaluate(self.start()), tolerance=1, noise=noise, maxiter=20)
+        return [found.point.z + found.step] if found.converged else []
+
+    def refined(self, z: Array) -> Quadrature | None:
+        """Halve each panel on which polynomials do not follow the fitted distributions."""
+        if not self.panels:
+            return None
+        problem = self.problem
+        weights = self.table.nodes.weights
+        log_units = z[: self.n_nuisance] - np.log(weights)
+        rows = problem.design[self._probe]
+        units = normalise(self.table.log_weights(z, rows), 1)[0] / weights
+        finer: list[Panel] = []
+        stop = 0
+        for panel in self.panels:
+            own = slice(stop, stop := stop + len(panel.last_coefficient))
+            total = weights[own].sum()
+            row_error = total * np.abs(units[:, own] @ panel.last_coefficient).mean()
+            log_error = np.sqrt(total / problem.nobs) * abs(log_units[own] @ panel.last_coefficient)
+            coarse = row_error > ROW_TOLERANCE or log_error > LOG_TOLERANCE
+            finer += panel.halves(problem) if coarse else [panel]
+        if sum(len(panel.last_coefficient) for panel in finer) > MAX_NODES:
+            raise InputError(
+                "The covariates determine the response almost exactly, which leaves no "
+                "distribution to estimate. Drop the covariate that repeats the response, or model "
+                "the residuals."
+            )
+        return Quadrature(problem, finer) if len(finer) > len(self.panels) else None
+
+
+def _mean_and_root(rows: Array, sizes: Array) -> tuple[Array, Array]:
+    """The weighted mean, and the symmetric root of the covariance."""
+    mean = sizes @ rows / sizes.sum()
+    centred = rows - mean
+    values, vectors = np.linalg.eigh(centred.T * sizes @ centred / sizes.sum())
+    return mean, vectors * np.sqrt(values.clip(0)) @ vectors.T

@@ -1,0 +1,127 @@
+"""Older formats of saved results, converted to the contents that `storage.restore` builds from."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .data.coder import ArrayCoder, Coder, FormulaCoder
+from .data.design import Design
+from .data.model_data import ModelData
+from .data.namespace import ImportName
+from .inference.coefficients import Coefficients
+from .inference.hypothesis_test import HypothesisTest
+from .results.options import FitOptions
+from .tilts import Weight
+from .tilts.base import TiltLabels
+
+
+def _code(packed: tuple[Any, ...]) -> Any:
+    kind, *parts = packed
+    if kind == "dict":
+        return {key: _code(item) for key, item in parts[0]}
+    return parts[0] if kind == "value" else ImportName(*parts)
+
+
+def _column(packed: dict[str, Any]) -> pd.Series:
+    if "codes" in packed:
+        return pd.Series(pd.Categorical.from_codes(packed["codes"], packed["levels"]))
+    return pd.Series(packed["values"]).infer_objects()
+
+
+def _design(old: dict[str, Any]) -> Design:
+    names = old["variables"]
+    parts = zip(*old["labels"], strict=True) if len(names) > 1 else [old["labels"]]
+    variables: dict[Any, Any] = {}
+    for name, values in zip(names, parts, strict=True):
+        variables[name] = np.array(values) if isinstance(values[0], float) else list(values)
+    levels = {}
+    for name in names:
+        for term, (own, coding) in old["contrasts"].items():
+            if term in (name, f"C({name})") or term.startswith(f"C({name},"):
+                first = int(coding.any(1).argmin())
+                levels[name] = [own[first], *own[:first], *own[first + 1 :]]
+    return Design(
+        old["matrix"],
+        old["columns"],
+        term_of=[term for term, _ in old["terms"]],
+        terms=dict(old["terms"]),
+        variables=variables,
+        reference=int(old["matrix"].any(1).argmin()),
+        contrasts=old["contrasts"],
+        levels=levels,
+        aliased=old["aliased"],
+    )
+
+
+def _data(outline: dict[str, Any], old: dict[str, Any] | None) -> ModelData:
+    design = _design(outline["design"])
+    described = [outline["formula"], outline["responses"], design]
+    described += [outline[name] for name in ("sizes", "dropped", "weighting")]
+    if old is None:
+        return ModelData(*described)
+    rows = pd.RangeIndex(len(old["sample"]))
+    index = rows
+    if "index" in old:
+        levels = [pd.Index(_column(c), name=name, tupleize_cols=False) for name, c in old["index"]]
+        index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
+    coder: Coder = ArrayCoder(design)
+    if "recipe" in old:
+        columns = {name: _column(column) for name, column in old["recipe"]["columns"]}
+        namespace = _code(old["recipe"]["namespace"])
+        coder = FormulaCoder(outline["formula"], columns, namespace, rows, None, np.ones(len(rows), bool))
+    arrays = {name: old[name] for name in ("y", "sample", "freq", "weight")}
+    return ModelData(*described, **arrays, index=index, coder=coder)
+
+
+def _tilt(outline: dict[str, Any], old: dict[str, Any] | None) -> dict[str, Any]:
+    if old is None:
+        return {"tilt": outline["tilt"], "namespace": {}}
+    if "weight_function" in old:
+        return {"tilt": Weight(**_code(old["weight_function"])), "namespace": {}}
+    # The two-part tilt measured its terms from the origin.
+    centres = [0.0] * len(outline["responses"]) if outline["tilt"] == "two-part" else None
+    tilt = {"tilt": _code(old["tilt"]), "namespace": _code(old["namespace"])}
+    return tilt | {"values": old["terms"], "centres": centres}
+
+
+def _labels(outline: dict[str, Any], has_alpha: bool) -> TiltLabels:
+    params = outline["names"]
+    starts_column = [name.endswith(f":{outline['terms'][0]}") for name in params]
+    column_of = (np.cumsum(starts_column, dtype=int) - 1).tolist()
+    log_linear = not outline["tilt"].startswith("Weight(")
+    names = outline["tilt"], outline["terms"], params, column_of, outline["term_of"]
+    return TiltLabels(*names, outline["notes"], log_linear, has_alpha)
+
+
+def from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    outline = state["outline"]
+    old = state["figures"]
+    saved = state["coefficients"]
+    df = None if saved["df"] is None else np.full(len(saved["slopes"]), float(saved["df"]))
+    arrays = [saved[name] for name in ("slopes", "covariance", "flat", "to_params")]
+    nobs = round(outline["sizes"].sum())
+    figures = {
+        "mle_retvals": state["outcome"],
+        "llr": old["llr"],
+        "llnull": float(-nobs * np.log(nobs)),
+        "_coefficients": Coefficients(*arrays, saved["clusters"], df),
+        "_homogeneity": HypothesisTest(**old["homogeneity"]),
+        "_lack_of_fit": HypothesisTest(**old["lack_of_fit"]),
+        "_default_limits": None,
+    }
+    for name in ("separation", "null_params", "theta", "multipliers", "alpha_errors"):
+        figures[f"_{name}"] = old[name]
+    # The summary's tests of terms and its differences are new. They need the data and their w.
+    if state["data"] is None or "weight_function" in state["data"]:
+        figures |= {"_term_tests": [], "_differences": ("", [], [])}
+    return {
+        "data": _data(outline, state["data"]),
+        "tilt": _tilt(outline, state["data"]),
+        "labels": _labels(outline, old["has_alpha"]),
+        "options": FitOptions(**state["options"]),
+        "figures": figures,
+        "use_t": df is not None,
+    }

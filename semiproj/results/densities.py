@@ -1,0 +1,186 @@
+"""The results' density estimates."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..bases import Basis
+from ..blocks import progress
+from ..density import figure
+from ..density.density import Density
+from ..density.estimation import Densities
+from ..density.mise import MiseCurve
+from ..density.support import infer_support
+from .base import FitResults
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MAX_PANELS = 64
+MIN_HISTOGRAM = 10  # rows
+
+
+class DensityMethods(FitResults):
+    @cached_property
+    def _densities_by_support(self) -> dict[tuple[Any, ...], Densities]:
+        return {}
+
+    def _densities(self, response: str | None, support: Any) -> Densities:
+        """All samples share one fit, so it is kept."""
+        column = self._data.response(response)
+        given = tuple(support) if np.iterable(support) else support
+        key = column, type(support), repr(given)
+        if key not in self._densities_by_support:
+            found = infer_support(self._fit.problem, column, support, self._tilt.point_masses)
+            labels = self._data.responses[column], self._categories(column)
+            self._densities_by_support[key] = Densities(self._poolings, column, found, *labels)
+        return self._densities_by_support[key]
+
+    def density(
+        self,
+        l: Any,
+        basis: str | Basis = "auto",
+        k: int | str = "auto",
+        *,
+        method: str | None = None,
+        support: Any = None,
+        nonnegative: bool = True,
+        pooling: str = "auto",
+        bandwidth: str | float | None = None,
+        response: str | None = None,
+    ) -> Density:
+        """Estimate one distribution's density from all the data.
+
+        Parameters
+        ----------
+        l : label, tuple or dict
+        basis : str or Basis
+            "cosine", "fourier", "legendre", "hermite", "laguerre", "haar", or an object from
+            `semiproj.bases`. Naming this or `k` asks for the paper's projection.
+        k : int or {"auto", "unbiased", "bosq", "threshold"}
+            A number of terms, the first included, gives exactly the paper's Eq. (4)/(5). The rules
+            are the least estimated MISE, the least unbiased risk, Bosq's last coefficient above a
+            threshold, and keeping only the coefficients above their noise, which suits Haar.
+        method : {"log-series", "projection", "kernel"}, optional
+            By default the log-series, a penalised model of the log-density. "projection" with no
+            `basis` or `k` projects on a basis shaped by that estimate.
+        support : tuple, set or "discrete", optional
+            ``(low, high)`` for a continuous density; a discrete law's points; or "discrete" to
+            infer them. By default the kind of law and its bounds are judged from the data.
+        nonnegative : bool
+            If False, a projection is returned as it stands.
+        pooling : {"auto", "adaptive", "full", "none"}
+            As in `mean`. "auto" is "full" when k is a number, and otherwise "adaptive".
+        bandwidth : {"plug-in", "cv"} or float, optional
+            For the kernel method.
+        response : str, optional
+            Whose marginal density, if there are several.
+
+        Returns
+        -------
+        Density
+
+        References
+        ----------
+        Aubin, J.-B. and Leoni-Aubin, S. (2007). C. R. Acad. Sci. Paris, Ser. I 344, 331-335.
+
+        Examples
+        --------
+        >>> round(float(res.density("Gentoo").cdf(216)), 1)
+        0.5
+        """
+        rows = self._rows(l)
+        label = self._data.design.caption(l)
+        densities = self._densities(response, support)
+        return densities.density(rows, label, basis, k, method, nonnegative, pooling, bandwidth)
+
+    def mise(
+        self,
+        l: Any,
+        basis: str | Basis = "auto",
+        k_max: int | None = None,
+        *,
+        support: Any = None,
+        response: str | None = None,
+    ) -> MiseCurve:
+        """The estimated error of the paper's projection, for each truncation.
+
+        Parameters
+        ----------
+        l : label, tuple or dict
+        basis : str or Basis
+            As in `density`. "auto" takes the best of cosine, Legendre and Hermite.
+        k_max : int, optional
+            The last truncation. By default the table runs past the best one, up to 512.
+        support, response
+            As in `density`.
+
+        Returns
+        -------
+        MiseCurve
+
+        References
+        ----------
+        Aubin, J.-B. and Leoni-Aubin, S. (2007), Theorem 4.1 and Corollary 4.2.
+
+        Examples
+        --------
+        >>> res.mise("Gentoo", "cosine", 20).table.shape
+        (20, 6)
+        """
+        rows = self._rows(l)
+        return self._densities(response, support).mise(rows, self._data.design.caption(l), basis, k_max)
+
+    def _observed(self, l: Any, column: int) -> figure.Observed | None:
+        rows = self._rows(l)
+        problem = self._fit.problem
+        if len(rows) > 1 or not self._poolings.has_own(rows):
+            return None
+        size = problem.sizes[problem.sample_at(rows)[0]]
+        masses = self._poolings.empirical.distribution(rows).masses
+        reached = masses > 0
+        return (problem.values[column, reached], masses[reached], size) if size >= MIN_HISTOGRAM else None
+
+    def plot_densities(
+        self,
+        samples: Any = None,
+        *,
+        ax: Axes | None = None,
+        band: str | None = None,
+        log: bool | None = None,
+        response: str | None = None,
+        **options: Any,
+    ) -> Axes:
+        """Draw densities over their histograms, or probabilities over bars.
+
+        Parameters
+        ----------
+        samples : list, optional
+            Up to 64. By default all samples, or beside covariates the levels of a factor.
+        ax : Axes, optional
+            Without it, more than five samples get a panel each.
+        band : {None, "pointwise", "simultaneous"}
+        log : bool, optional
+            Use a log axis. By default, if the response is positive and very skewed.
+        response : str, optional
+            Needed if there are several.
+        **options
+            For `density`, such as ``pooling``.
+
+        Returns
+        -------
+        Axes
+            The first, if there are panels.
+
+        Examples
+        --------
+        >>> res.plot_densities().get_xlabel()
+        'flipper_length_mm'
+        """
+        labels = self._chosen(samples, MAX_PANELS)
+        densities = [self.density(l, response=response, **options) for l in progress(labels, "sample")]
+        observed = [self._observed(l, self._data.response(response)) for l in labels]
+        return figure.plot_densities(ax, densities, observed, band, log)

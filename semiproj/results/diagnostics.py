@@ -1,0 +1,239 @@
+"""The results' plots of the fit against the data."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from .. import plots
+from ..blocks import Array
+from ..exceptions import InputError, check_choice
+from ..inference import goodness
+from ..inference.empirical import own_sample
+from ..inference.resampling import Seed
+from .estimates import EstimateMethods
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MAX_CURVES = 28
+MAX_POINTS = 400
+
+
+def _cdf(values: Array, masses: Array, y: Array) -> pd.Series:
+    return pd.Series(np.bincount(y.searchsorted(values), masses, len(y) + 1).cumsum()[:-1], y)
+
+
+def _quantiles(values: Array, masses: Array) -> Array:
+    return np.quantile(values, np.linspace(0.02, 0.98, 49), weights=masses, method="inverted_cdf")
+
+
+class DiagnosticMethods(EstimateMethods):
+    def _grid(self, column: int) -> Array:
+        """Observed values across the pooled data."""
+        problem = self._fit.problem
+        levels = np.linspace(0.002, 0.998, 500)
+        values = problem.values[column]
+        return np.unique(np.quantile(values, levels, weights=problem.totals, method="inverted_cdf"))
+
+    def _groups(self, samples: Any, column: int) -> dict[str, Array]:
+        """The samples behind each curve: one apiece, or quarters of the data by fitted mean."""
+        problem = self._fit.problem
+        if samples is not None or problem.samples <= MAX_CURVES:
+            labels = self._data.design.labels if samples is None else self._chosen(samples, MAX_CURVES)
+            return {self._data.design.caption(label): self._rows(label) for label in labels}
+        order = self._poolings.full.means(problem.design, problem.values[[column]])[:, 0].argsort()
+        sizes = problem.sizes[order]
+        quarter = (4 * (sizes.cumsum() - sizes / 2) / sizes.sum()).astype(int)
+        rows = problem.design[order]
+        return {f"quarter {j + 1} by fitted mean": rows[quarter == j] for j in np.unique(quarter)}
+
+    def _fitted_and_own(self, rows: Array, column: int, pooling: str) -> list[tuple[Array, Array]]:
+        """Values and masses, under the model and of these samples' own observations."""
+        problem = self._fit.problem
+        samples = problem.sample_at(rows)
+        if (samples < 0).any():
+            raise InputError(
+                "A row with no data has nothing to compare with. Leave samples out, or use kind='ratio'."
+            )
+        samples = np.unique(samples)
+        shares = problem.sizes[samples] / problem.sizes[samples].sum()
+        fitted = self._poolings[pooling].distribution(problem.design[samples], shares).masses
+        own = own_sample(problem, problem.rows.take(np.isin(problem.rows.sample, samples)))
+        return [(problem.values[column], fitted), (problem.values[column, own.atoms], own.masses)]
+
+    def _plot_ratios(self, ax: Axes | None, groups: dict[str, Array], alpha: float, pooling: str) -> Axes:
+        if len(self._data.responses) > 1:
+            raise InputError("With several responses the ratio is no curve. Use kind='cdf' or 'quantile'.")
+        design = self._data.design
+        problem = self._fit.problem
+        y = self._grid(0)
+        y = np.setdiff1d(y, problem.values[0, [0, -1]][list(problem.open_ends)])
+        if len(y) >= 50:
+            y = np.union1d(y[::20], np.linspace(y[0], y[-1], 30))
+        reference = problem.design[[design.reference]]
+        curves = {}
+        for title, rows in groups.items():
+            middle = rows[[len(rows) // 2]]
+            logs = self._log_ratio(middle, reference, y[None], pooling)
+            lower, upper = logs.conf_int(alpha).T
+            curves[title] = pd.DataFrame({"estimate": logs.value, "lower": lower, "upper": upper}, y)
+        against = f"log density ratio to {design.caption(self.reference)}"
+        return plots.curves_with_bands(ax, curves, self._data.responses[0], against, "Fitted tilts")
+
+    def _plot_residuals(self, ax: Axes | None) -> Axes:
+        residuals = self.quantile_residuals(rng=0).to_numpy()
+        count = min(len(residuals), MAX_POINTS)
+        levels = (np.arange(count) + 0.5) / count
+        observed = np.quantile(residuals, levels, weights=self._fit.rows.weights, method="inverted_cdf")
+        pairs = {"residuals": (special.ndtri(levels), observed)}
+        return plots.quantile_pairs(ax, pairs, "normal quantile", "quantile residual", "Normal Q-Q plot")
+
+    def plot_diagnostics(
+        self,
+        kind: str | None = None,
+        *,
+        samples: Any = None,
+        ax: Axes | None = None,
+        response: str | None = None,
+        alpha: float = 0.05,
+        pooling: str = "full",
+    ) -> Axes:
+        """Draw the tilt's fit against the data.
+
+        Parameters
+        ----------
+        kind : {"cdf", "quantile", "ratio", "residuals"}, optional
+            Fitted against own-sample CDFs or quantiles, the log density ratios, or a normal Q-Q
+            plot of `quantile_residuals`. With neither this nor `ax`, the first three side by side.
+        samples : list, optional
+            Up to 28. If there are more and none are named, as with a covariate, the rows are put in
+            four groups by their fitted means.
+        ax : Axes, optional
+        response : str, optional
+            Needed if there are several.
+        alpha : float
+            0.05 gives 95% bands for the ratios.
+        pooling : {"full", "adaptive", "none"}
+            By default the tilt alone is drawn, since that is what is being checked.
+
+        Returns
+        -------
+        Axes
+            The first, if there are several.
+
+        Examples
+        --------
+        >>> len(res.plot_diagnostics().figure.axes)
+        3
+        """
+        check_choice("kind", kind, (None, "cdf", "quantile", "ratio", "residuals"))
+        column = self._data.response(response)
+        if kind == "residuals":
+            return self._plot_residuals(ax)
+        kinds = [kind or "cdf"]
+        axes: list[Any] = [ax]
+        groups = self._groups(samples, column)
+        if kind is None and ax is None:
+            kinds = ["cdf", "quantile", "ratio"][: 2 + (len(self._data.responses) == 1)]
+            axes = plots.panels(len(kinds))
+        name = self._data.responses[column]
+        y = self._grid(column)
+        compared = {}
+        if kind != "ratio":
+            compared = {t: self._fitted_and_own(rows, column, pooling) for t, rows in groups.items()}
+        drawn = []
+        for each, panel in zip(kinds, axes, strict=True):
+            if each == "cdf":
+                cdfs = {t: (_cdf(*fitted, y), _cdf(*own, y)) for t, (fitted, own) in compared.items()}
+                drawn.append(plots.cdfs(panel, cdfs, name))
+            elif each == "quantile":
+                pairs = {t: (_quantiles(*fitted), _quantiles(*own)) for t, (fitted, own) in compared.items()}
+                titles = f"fitted quantile of {name}", "own-sample quantile", "Quantiles"
+                drawn.append(plots.quantile_pairs(panel, pairs, *titles))
+            else:
+                drawn.append(self._plot_ratios(panel, groups, alpha, pooling))
+        return drawn[0]
+
+    def quantile_residuals(self, *, rng: Seed = None) -> pd.Series:
+        """Residuals that are standard normal if the tilt is right.
+
+        Parameters
+        ----------
+        rng : int or Generator, optional
+            Each row's level is drawn from its own step of the fitted CDF, so that ties and censored
+            rows are spread out.
+
+        Returns
+        -------
+        Series
+            One for each row in use.
+
+        References
+        ----------
+        Dunn, P. K. and Smyth, G. K. (1996). Journal of Computational and Graphical Statistics 5,
+        236-244.
+
+        Examples
+        --------
+        >>> round(float(res.quantile_residuals(rng=0).std()), 1)
+        1.0
+        """
+        residuals = goodness.quantile_residuals(self._poolings, rng)
+        return pd.Series(residuals, self._data.index, name="residual")
+
+    def plot_survival(
+        self,
+        samples: Any = None,
+        *,
+        ax: Axes | None = None,
+        band: str | None = "pointwise",
+        alpha: float = 0.05,
+        response: str | None = None,
+        pooling: str = "adaptive",
+    ) -> Axes:
+        """Draw fitted survival curves, over each sample's own: Kaplan and Meier's, or Turnbull's.
+
+        Parameters
+        ----------
+        samples : list, optional
+            Up to 28. By default all samples, or beside covariates the levels of a factor.
+        ax : Axes, optional
+        band : {"pointwise", "simultaneous", None}
+        alpha : float
+            0.05 gives 95% bands.
+        response : str, optional
+            Needed if there are several.
+        pooling : {"adaptive", "full", "none"}
+            As in `mean`.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> res.plot_survival().get_ylim()[0]
+        np.float64(0.0)
+        """
+        check_choice("band", band, ("pointwise", "simultaneous", None))
+        column = self._data.response(response)
+        problem = self._fit.problem
+        y = problem.distinct[column][0].copy()
+        # An open end's atom lies just beyond its limit, and the curves stop at the limit.
+        y[0] = np.nextafter(y[0], np.inf) if problem.open_ends[0] else y[0]
+        y[-1] = np.nextafter(y[-1], -np.inf) if problem.open_ends[1] else y[-1]
+        y = y[np.unique(np.linspace(0, len(y) - 1, MAX_POINTS).round().astype(int))]
+        curves = {}
+        for label in self._chosen(samples, MAX_CURVES):
+            cdf = self.cdf(label, y, response=response, pooling=pooling)
+            limits = np.full((len(y), 2), np.nan)
+            if band is not None:
+                limits = cdf.conf_int(alpha, simultaneous=band == "simultaneous")
+            table = 1 - pd.DataFrame({"estimate": cdf.value, "lower": limits[:, 1], "upper": limits[:, 0]}, y)
+            own = pd.Series(1 - cdf._empirical(), y)
+            curves[self._data.design.caption(label)] = table, own if own.notna().any() else None
+        return plots.survival(ax, curves, self._data.responses[column])

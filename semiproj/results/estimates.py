@@ -1,0 +1,486 @@
+"""The results' estimates of distributions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from ..blocks import Array, progress
+from ..data.design import short_name
+from ..exceptions import InputError, check_choice
+from ..inference import functionals, theta
+from ..inference.distribution import FittedDistribution
+from ..inference.estimates import Estimate, join, log_limits
+from ..inference.pooling import Poolings
+from ..inference.roc import Pair, Roc
+from ..tilts.base import Tilt
+from .base import FitResults
+
+MAX_LISTED = 1000  # samples in one table of estimates
+Functional = Callable[[FittedDistribution, str], Estimate]
+
+
+def _value_of(functional: Functional, distribution: FittedDistribution) -> Array:
+    return functional(distribution, "")._values
+
+
+def _own_values(
+    poolings: Poolings, rows: Array, size: int, values: Callable[[FittedDistribution], Array]
+) -> Array:
+    """The same figures from a sample's own rows, where it has them."""
+    try:
+        if poolings.has_own(rows):
+            return values(poolings.empirical.distribution(rows))
+    except InputError:  # its own follow-up is too short
+        pass
+    return np.full(size, np.nan)
+
+
+def _smooth_pair(poolings: Poolings, pooling: str, rows: tuple[Array, Array]) -> Pair:
+    source = poolings.smooth(pooling)
+    return source.distribution(rows[0]), source.distribution(rows[1])
+
+
+def _own_pair(poolings: Poolings, rows: tuple[Array, Array]) -> Pair | None:
+    if not all(map(poolings.has_own, rows)):
+        return None
+    return poolings.empirical.distribution(rows[0]), poolings.empirical.distribution(rows[1])
+
+
+def conditional_means(poolings: Poolings, pooling: str, tilt: Tilt, exog: Any, rows: Array | None) -> Any:
+    """At `rows` of the user's design, which were coded from `exog`; or at the data's if None."""
+    problem = poolings.fit.problem
+    data = tilt.data
+    source = poolings[pooling]
+    if any(problem.open_ends):
+        functionals.mean(source.distribution(problem.design), "", {"": 0})  # which says why not
+    if rows is None:
+        means = source.means(problem.design, problem.values)[data.sample]
+        return pd.DataFrame(means, data.index, data.responses).squeeze(axis=1)
+    complete = ~np.isnan(rows).any(1)
+    means = np.full((len(rows), len(data.responses)), np.nan)
+    if complete.any():
+        distinct, position = np.unique(rows[complete], axis=0, return_inverse=True)
+        distinct = theta.new_rows(poolings.full, tilt, distinct)
+        means[complete] = source.means(distinct, problem.values)[position.ravel()]
+    index = exog.index if isinstance(exog, pd.DataFrame) else None
+    return pd.DataFrame(means, index, data.responses).squeeze(axis=1)
+
+
+class EstimateMethods(FitResults):
+    def _for_each(self, l: Any, estimate: Callable[[Any], Estimate]) -> Estimate:
+        labels = self._data.listed(l)
+        if labels is None:
+            return estimate(l)
+        if not 0 < len(labels) <= MAX_LISTED:
+            raise InputError(
+                f"Name from 1 to {MAX_LISTED:,} samples, not {len(labels):,}. A dict averages over "
+                "the columns that it leaves out, and predict() takes many rows."
+            )
+        return join([estimate(label) for label in progress(labels, "sample")])
+
+    def _functional(
+        self,
+        l: Any,
+        pooling: str,
+        functional: Functional,
+        values: Callable[[FittedDistribution], Array] | None = None,
+    ) -> Estimate:
+        """`values` gives the functional's value alone, if that is cheaper."""
+        source = self._poolings[pooling]
+        values = values or partial(_value_of, functional)
+
+        def estimate(label: Any) -> Estimate:
+            rows = self._rows(label)
+            found = functional(source.distribution(rows), short_name(label))
+            own = partial(_own_values, self._poolings, rows, len(found), values)
+            return replace(found, pooling=str(source), _own=own)
+
+        return self._for_each(l, estimate)
+
+    def mean(
+        self,
+        l: Any = None,
+        *,
+        response: str | None = None,
+        upto: float | None = None,
+        pooling: str = "adaptive",
+    ) -> Estimate:
+        """The mean of a fitted distribution.
+
+        Parameters
+        ----------
+        l : label, tuple, dict or list, optional
+            By default, all samples.
+        response : str, optional
+            One of several responses; by default all.
+        upto : float, optional
+            Give the restricted mean, that of min(y, upto), as censored times need.
+        pooling : {"adaptive", "full", "none"}
+            "full" trusts the tilt, as the paper does, and "none" uses each sample alone.
+            "adaptive" pools as far as the data bear the tilt out.
+
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> res.mean().value.round(1).tolist()
+        [190.0, 195.8, 217.2]
+        """
+        names = self._data.responses
+        chosen = range(len(names)) if response is None else [self._data.response(response)]
+        responses = {f", {names[j]}" * (len(names) > 1): j for j in chosen}
+        upto = None if upto is None else float(functionals.points(upto, "upto")[0])
+        return self._functional(l, pooling, partial(functionals.mean, responses=responses, upto=upto))
+
+    def cdf(
+        self, l: Any, y: ArrayLike, *, response: str | None = None, pooling: str = "adaptive"
+    ) -> Estimate:
+        """The fitted probability of a value at or below y.
+
+        Parameters
+        ----------
+        l : label, tuple, dict, list or None
+        y : array_like
+            Numbers, or the labels of an ordered categorical response.
+        response : str, optional
+            Needed if there are several.
+        pooling : {"adaptive", "full", "none"}
+            As in `mean`.
+
+        Returns
+        -------
+        Estimate
+            NaN beyond a censoring limit.
+
+        Examples
+        --------
+        >>> round(res.cdf("Adelie", 190).value, 1)
+        0.6
+        """
+        column = self._data.response(response)
+        cdf = partial(functionals.cdf, response=column, y=y, categories=self._categories(column))
+        return self._functional(l, pooling, cdf)
+
+    def quantile(
+        self,
+        l: Any,
+        q: ArrayLike,
+        *,
+        response: str | None = None,
+        ties: str = "step",
+        pooling: str = "adaptive",
+    ) -> Estimate:
+        """The least observed value at which the fitted CDF reaches q.
+
+        Parameters
+        ----------
+        l : label, tuple, dict, list or None
+        q : array_like
+            Strictly between 0 and 1.
+        response : str, optional
+            Needed if there are several.
+        ties : {"step", "spread"}
+            "spread" shares each tied value's mass evenly over its rounding cell, as for grouped
+            data. Tests of quantiles always do.
+        pooling : {"adaptive", "full", "none"}
+            As in `mean`.
+
+        Returns
+        -------
+        Estimate
+            Beyond a censoring limit its value is NaN, and it prints as a bound such as "> 730".
+
+        References
+        ----------
+        Woodruff, R. S. (1952). Journal of the American Statistical Association 47, 635-646.
+
+        Examples
+        --------
+        >>> res.quantile("Gentoo", [0.25, 0.5]).value.tolist()
+        [212.0, 216.0]
+        """
+        check_choice("ties", ties, ("step", "spread"))
+        column = self._data.response(response)
+        options = {"response": column, "q": q, "ties": ties}
+        quantile = partial(functionals.quantile, categories=self._categories(column), **options)
+        return self._functional(l, pooling, quantile, partial(functionals.quantile_value, **options))
+
+    def expect(self, l: Any, f: Callable[[Array], ArrayLike], *, pooling: str = "adaptive") -> Estimate:
+        """The mean of any function of the response.
+
+        Parameters
+        ----------
+        l : label, tuple, dict, list or None
+        f : callable
+            Takes the array of n responses, and gives shape (n,) or (n, k).
+        pooling : {"adaptive", "full", "none"}
+            As in `mean`.
+
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> round(res.expect("Adelie", lambda y: y > 200).value, 2)
+        0.05
+        """
+        return self._functional(l, pooling, partial(functionals.expectation, function=f))
+
+    def var(self, l: Any = None, *, response: str | None = None, pooling: str = "adaptive") -> Estimate:
+        """The variance of a fitted distribution, with divisor n.
+
+        Parameters
+        ----------
+        l, response, pooling
+            As in `cdf`.
+
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> round(res.var("Gentoo").value, 1)
+        41.7
+        """
+        column = self._data.response(response)
+        return self._functional(l, pooling, partial(functionals.variance, response=column))
+
+    def std(self, l: Any = None, *, response: str | None = None, pooling: str = "adaptive") -> Estimate:
+        """The standard deviation of a fitted distribution: the root of `var`.
+
+        Parameters
+        ----------
+        l, response, pooling
+            As in `cdf`.
+
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> res.std().value.round(1).tolist()
+        [6.5, 7.1, 6.5]
+        """
+        column = self._data.response(response)
+        return self._functional(l, pooling, partial(functionals.standard_deviation, response=column))
+
+    def gini(self, l: Any = None, *, response: str | None = None, pooling: str = "adaptive") -> Estimate:
+        """The Gini index of a response that is never negative.
+
+        Parameters
+        ----------
+        l, response, pooling
+            As in `cdf`.
+
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> round(res.gini("Gentoo").value, 3)
+        0.017
+        """
+        column = self._data.response(response)
+        return self._functional(l, pooling, partial(functionals.gini, response=column))
+
+    def lorenz(
+        self, l: Any, p: ArrayLike, *, response: str | None = None, pooling: str = "adaptive"
+    ) -> Estimate:
+        """The share of the total that the lowest fraction p holds.
+
+        Parameters
+        ----------
+        l, response, pooling
+            As in `cdf`.
+        p : array_like
+            Strictly between 0 and 1.
+
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> round(res.lorenz("Gentoo", 0.5).value, 2)
+        0.49
+        """
+        column = self._data.response(response)
+        return self._functional(l, pooling, partial(functionals.lorenz, response=column, p=p))
+
+    def overlap(self, first: Any, second: Any, *, pooling: str = "adaptive") -> Estimate:
+        """The area under the lower of two densities: 1 if they are alike, 0 if they never meet.
+
+        Parameters
+        ----------
+        first, second : label, tuple or dict
+        pooling : {"adaptive", "full", "none"}
+            As in `ratio`.
+
+        Returns
+        -------
+        Estimate
+
+        Notes
+        -----
+        Noise makes any two samples differ, so an overlap close to 1 is underestimated.
+
+        Examples
+        --------
+        >>> round(res.overlap("Adelie", "Chinstrap").value, 1)
+        0.7
+        """
+        pair = _smooth_pair(self._poolings, pooling, (self._rows(first), self._rows(second)))
+        estimate = functionals.overlap(*pair, f"{short_name(first)}, {short_name(second)}")
+        return replace(estimate, pooling=str(self._poolings.smooth(pooling)))
+
+    def _log_ratio(self, rows: Array, other: Array, y: Array, pooling: str) -> Estimate:
+        """At responses x points."""
+        if len(rows) > 1 or len(other) > 1:
+            raise InputError("A density ratio needs a value for every variable of the design.")
+        # The ratio is w itself, so where Firth's penalty is what makes w finite, it is used.
+        penalised = self._options.penalty and (pooling == "full" or self._fit.solution.recession.size)
+        source = Poolings(self._estimate).full if penalised else self._poolings.smooth(pooling)
+        logs, influence = source.log_ratio(self._tilt, rows[0], other[0], y)
+        if not theta.drift_together(source.fit, self._tilt, rows, other).all():
+            logs = logs * np.nan
+        return Estimate(logs, influence, [""] * len(logs), pooling=str(source))
+
+    def ratio(self, l: Any, y: ArrayLike, *, to: Any = None, pooling: str = "adaptive") -> Estimate:
+        """The density ratio at y.
+
+        Parameters
+        ----------
+        l : label, tuple, dict, list or None
+        y : array_like
+            With several responses, one value of each along the last axis.
+        to : label, tuple or dict, optional
+            The denominator; by default the reference.
+        pooling : {"adaptive", "full", "none"}
+            "full" is the paper's w(y, theta). "none" leaves the remainder without a penalty, since
+            a sample alone has no smooth ratio.
+
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> res.ratio("Chinstrap", [185, 205], pooling="full").value.round(1).tolist()
+        [0.4, 5.3]
+        """
+        count = len(self._data.responses)
+        if count > 1 and np.shape(y)[-1:] != (count,):
+            raise InputError(f"y needs a value for each of the {count} responses, along its last axis.")
+        at = functionals.points(y, "y").reshape(-1, count)
+        reference = self._fit.problem.design[[self._data.design.reference]]
+        other = reference if to is None else self._rows(to)
+
+        def estimate(label: Any) -> Estimate:
+            logs = self._log_ratio(self._rows(label), other, at.T, pooling)
+            value = np.exp(np.minimum(logs._values, 700))
+            influence = logs._influence.scale(np.nan_to_num(value))
+            shown = [", ".join(f"{each:g}" for each in point) for point in at]
+            return Estimate(
+                value,
+                influence,
+                [f"ratio({short_name(label)}, {point})" for point in shown],
+                np.ndim(y) == (count > 1),
+                logs.pooling,
+                _limits=partial(log_limits, value, influence),
+                _null=1.0,
+                _positive=True,
+                _link=np.log,
+            )
+
+        return self._for_each(l, estimate)
+
+    def roc(
+        self,
+        case: Any,
+        control: Any,
+        *,
+        direction: str = "higher",
+        response: str | None = None,
+        pooling: str = "adaptive",
+    ) -> Roc:
+        """The ROC curve of the response as a marker.
+
+        Parameters
+        ----------
+        case, control : label, tuple or dict
+        direction : {"higher", "lower"}
+            Which way the cases lie.
+        response : str, optional
+            With several responses and none named, the marker is the combination that the tilt
+            finds best: the log density ratio.
+        pooling : {"adaptive", "full", "none"}
+            As in `mean`.
+
+        Returns
+        -------
+        Roc
+
+        Examples
+        --------
+        >>> round(res.roc("Adelie", "Chinstrap", direction="lower").auc.value, 2)
+        0.73
+        """
+        check_choice("direction", direction, ("higher", "lower"))
+        poolings = self._poolings
+        rows = self._rows(case), self._rows(control)
+        if response is None and len(self._data.responses) > 1:
+            name = "the log density ratio"
+            cases, controls = (each.unit() + 1e-300 for each in _smooth_pair(poolings, "full", rows))
+            marker = np.unique(np.log(cases / controls).round(10), return_inverse=True)
+        else:
+            column = self._data.response(response)
+            name = self._data.responses[column]
+            marker = self._fit.problem.distinct[column]
+        caption = self._data.design.caption
+        source = poolings[pooling]
+        return Roc(
+            (source.distribution(rows[0]), source.distribution(rows[1])),
+            marker,
+            1 if direction == "higher" else -1,
+            f"{name}, {caption(case)} against {caption(control)}",
+            str(source),
+            partial(_smooth_pair, poolings, pooling, rows),
+            partial(_own_pair, poolings, rows),
+        )
+
+    def predict(self, exog: Any = None, *, pooling: str = "adaptive") -> pd.Series | pd.DataFrame:
+        """The conditional mean of each row. `mean` gives standard errors.
+
+        Parameters
+        ----------
+        exog : DataFrame or dict, optional
+            New rows; by default those of the fit.
+        pooling : {"adaptive", "full", "none"}
+            As in `mean`.
+
+        Returns
+        -------
+        Series or DataFrame
+            NaN for a row that is incomplete.
+
+        Examples
+        --------
+        >>> res.predict({"species": ["Gentoo", "Adelie"]}).round(1).tolist()
+        [217.2, 190.0]
+        """
+        poolings = self._poolings
+        rows = None if exog is None else self._data.code(exog)
+        return conditional_means(poolings, pooling, self._tilt, exog, rows)

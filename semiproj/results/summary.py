@@ -1,0 +1,239 @@
+"""The results' summary: what the data show, and then theta."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+from statsmodels.iolib.table import SimpleTable
+
+from ..blocks import Array
+from ..data.design import short_name
+from ..exceptions import NOT_CONVERGED, InputError, listing
+from ..inference import theta, wald
+from ..inference.coefficients import critical_value, two_sided_pvalue
+from ..inference.estimates import Estimate
+from ..inference.hypothesis_test import HypothesisTest
+from ..tables import Summary, coefficient_header, coefficient_row, number, p_value, text_table
+from .comparisons import ComparisonMethods
+from .hypotheses import TestMethods
+
+MAX_LISTED = 200  # samples, in the table of sizes and alphas
+MAX_LISTED_CELLS = 24  # the same where samples share parameters
+
+
+class Difference(NamedTuple):
+    """Of one level from the reference."""
+
+    name: str
+    estimate: float
+    error: float
+    df: float
+
+
+def _shortened(text: str, most: int = 30) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def _test_facts(name: str, test: HypothesisTest) -> list[tuple[str, str]]:
+    df = "" if np.isnan(test.df) else f" ({test.df:g} df)"
+    return [(f"{name}{df}:", number(test.statistic)), (f"{name} p-value:", p_value(test.pvalue))]
+
+
+class SummaryMethods(TestMethods, ComparisonMethods):
+    @cached_property
+    def _term_tests(self) -> list[tuple[Any, ...]]:
+        """Each term with its statistic, df and p-value."""
+        if self._null_params is None or not self.converged:
+            return []
+        return list(self.anova()[["statistic", "df", "pvalue"]].itertuples(name=None))
+
+    def _location(self, labels: list[Any], response: str) -> tuple[str, Estimate]:
+        """Means, or under censoring what can be known in their place."""
+        problem = self._fit.problem
+        if problem.open_ends[0]:
+            return "median", self.quantile(labels, 0.5, response=response, ties="spread")
+        if problem.open_ends[1]:
+            limit = np.nextafter(problem.values.max(), -np.inf)
+            return f"mean up to {limit:.6g}", self.mean(labels, response=response, upto=limit)
+        return "mean", self.mean(labels, response=response)
+
+    @cached_property
+    def _differences(self) -> tuple[str, list[tuple[Any, ...]], list[str]]:
+        """What is compared, each `Difference`, and notes on them."""
+        data = self._data
+        measure = ""
+        rows: list[tuple[Any, ...]] = []
+        notes = []
+        for variable, levels in data.design.levels.items() if self.converged else ():
+            for response in data.responses:
+                try:
+                    measure, located = self._location([{variable: v} for v in levels], response)
+                except InputError as error:
+                    notes.append(f"No differences for {variable}: {error}")
+                    break
+                gaps = located[1:] - located[0]
+                stem = f"{response}, " * (len(data.responses) > 1)
+                names = [f"{stem}{variable}: {level} - {levels[0]}" for level in levels[1:]]
+                rows += zip(names, gaps.value.tolist(), gaps.se.tolist(), gaps.df.tolist(), strict=True)
+        if rows:
+            averaged = ", averaged over the other variables" * (len(data.design.variables) > 1)
+            notes.append(f"Differences{averaged}: pooling is {self._poolings.adaptive}.")
+        return measure, rows, notes
+
+    @property
+    def _lists_samples(self) -> bool:
+        design = self._data.design
+        return len(design) <= (MAX_LISTED if len(design) == len(design.columns) + 1 else MAX_LISTED_CELLS)
+
+    @cached_property
+    def _alpha_errors(self) -> Array | None:
+        if not (self._tilt.labels.has_alpha and self._lists_samples):
+            return None
+        errors = theta.alpha_errors(self._estimate, self._tilt)
+        return np.where(np.isnan(self._theta[:, 0]), np.nan, errors)
+
+    def _facts(self) -> SimpleTable:
+        data = self._data
+        clusters = self._coefficients.clusters
+        left = [
+            ("Dep. Variable:", _shortened(", ".join(data.responses))),
+            ("Model:", "DensityRatio"),
+            ("Method:", "Empirical likelihood"),
+            ("Tilt:", _shortened(self._tilt.labels.name)),
+            ("Reference:", _shortened(data.design.caption(self.reference))),
+            ("Covariance Type:", self.cov_type + (f" ({clusters} clusters)" if clusters else "")),
+            ("Weights:", ", ".join(data.weighting) or "none"),
+            ("Converged:", "separated" if self.separated else str(self.converged)),
+            ("Rows dropped (missing):", str(data.dropped)),
+        ]
+        if data.censored:
+            left.append(("Censored:", ", ".join(f"{n} {kind}" for kind, n in data.censored.items())))
+        right = [
+            ("No. Observations:", str(self.nobs)),
+            ("No. Samples:", str(len(data.design))),
+            ("Log-Likelihood:", f"{self.llf:.2f}"),
+            ("LL-Null:", f"{self.llnull:.2f}"),
+            ("AIC:", "-" if np.isnan(self.aic) else f"{self.aic:.2f}"),
+            *_test_facts("Homogeneity", self._homogeneity),
+            *_test_facts("Lack of fit", self._lack_of_fit),
+        ]
+        return text_table([[*a, *b] for a, b in zip_longest(left, right, fillvalue=("", ""))])
+
+    def _term_table(self) -> SimpleTable | None:
+        rows = [[term, number(value), f"{df:g}", p_value(p)] for term, value, df, p in self._term_tests]
+        return text_table(rows, ["term (type 2 test)", "statistic", "df", "p-value"]) if rows else None
+
+    def _difference_table(self, alpha: float) -> SimpleTable | None:
+        measure, differences, _ = self._differences
+        rows = []
+        for name, estimate, error, df in map(Difference._make, differences):
+            ratio = estimate / error if error > 0 else np.nan
+            half = critical_value(alpha, df) * error
+            figures = estimate, error, ratio, two_sided_pvalue(ratio, df), estimate - half, estimate + half
+            rows.append(coefficient_row(name, figures))
+        header = [f"difference in {measure}", *coefficient_header(True, alpha, "estimate")[1:]]
+        return text_table(rows, header) if rows else None
+
+    def _coefficient_table(self, alpha: float) -> SimpleTable | None:
+        limits = self.conf_int(alpha).to_numpy()
+        figures = np.column_stack([self.params, self.bse, self.tvalues, self.pvalues, limits])
+        rows = [coefficient_row(name, row) for name, row in zip(self._names, figures, strict=True)]
+        header = coefficient_header(self.use_t, alpha)
+        column_of = np.array(self._tilt.labels.column_of)
+        if len(set(column_of)) < len(column_of) and self._null_params is not None:
+            # A column's terms are often nearly collinear, so that each alone looks like nothing.
+            joint = [""] * len(rows)
+            exists = self.params.notna().to_numpy()
+            for column in np.unique(column_of):
+                own = np.flatnonzero(column_of == column)
+                tested = own if self.separated or not exists[own].any() else own[exists[own]]
+                matrix = 1.0 * (tested[:, None] == np.arange(len(rows)))
+                test = wald.wald_test(self._coefficients, matrix, self._null_params[tested], self._df_if(None))
+                joint[own[0]] = p_value(float(test.pvalue))
+            rows = [[*row, cell] for row, cell in zip(rows, joint, strict=True)]
+            header.append("joint P")
+        return text_table(rows, header) if rows else None
+
+    def _sample_table(self) -> SimpleTable | None:
+        design = self._data.design
+        if self._alpha_errors is not None:
+            header = ["alpha", "std err"]
+            figures = np.column_stack([self._theta[:, 0], self._alpha_errors])
+            of_reference = ["0", ""]
+        elif not self._tilt.labels.has_alpha:
+            header = ["lambda"]
+            figures = self._multipliers[:, None]
+            of_reference = [""]
+        else:
+            return None
+        sizes = self._data.sizes
+        rows = [[f"{short_name(self.reference)} (reference)", f"{sizes[design.reference]:.0f}", *of_reference]]
+        for sample, own in zip(design.others, figures, strict=True):
+            rows.append([short_name(design.labels[sample]), f"{sizes[sample]:.0f}", *map(number, own)])
+        return text_table(rows, ["sample", "size", *header])
+
+    def _notes(self) -> list[str]:
+        data = self._data
+        notes = list(self._tilt.labels.notes)
+        for name, categories in data.categories.items():
+            notes.append(f"{name} is scored 1 to {len(categories)}: {listing(categories)}.")
+        if not self.converged:
+            notes.append(NOT_CONVERGED)
+        if self._separation:
+            notes.append(self._separation)
+        if data.design.aliased:
+            notes.append(f"Empty cells leave these columns out: {listing(data.design.aliased)}.")
+        if self._options.penalty:
+            notes.append("The coefficients carry Firth's penalty; tests and distributions do not.")
+        if self._coefficients.df is not None and np.isnan(self._coefficients.df).any():
+            notes.append("A coefficient with no error has too few clusters to estimate it from.")
+        if self._default_limits is not None:
+            notes.append("The coefficients' intervals are from the profile likelihood.")
+        test = self._homogeneity
+        factor = f", p-value with Bartlett factor {test.correction:.3f}" * (test.correction != 1)
+        notes.append(f"Homogeneity: {test.method.removesuffix(' of homogeneity')}{factor}.")
+        notes += self._differences[2]
+        if np.isnan(self._lack_of_fit.pvalue):
+            notes.append(f"Lack of fit: {self._lack_of_fit.method}.")
+        elif self._lack_of_fit.pvalue < 0.05:
+            notes.append(
+                "The lack-of-fit test doubts the tilt. Estimates of distributions allow for that; "
+                "the coefficients do not. See plot_diagnostics() and compare_tilts()."
+            )
+        return notes
+
+    def summary(self, *, alpha: float = 0.05, title: str = "Density Ratio Model Results") -> Summary:
+        """The model, a test of each term, the levels' differences, and the coefficients.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals.
+        title : str
+
+        Returns
+        -------
+        Summary
+            It prints as text, and has ``as_html``, ``as_latex`` and ``as_csv``.
+
+        Notes
+        -----
+        "joint P" is the Wald test of all the coefficients of one column of the design. The
+        constants alpha have no p-value: they normalise, and are degenerate where the slopes vanish.
+
+        Examples
+        --------
+        >>> "Gentoo - Adelie" in str(res.summary())
+        True
+        """
+        tables = [
+            self._facts(),
+            self._term_table(),
+            self._difference_table(alpha),
+            self._coefficient_table(alpha),
+            self._sample_table(),
+        ]
+        return Summary(title, [table for table in tables if table is not None], self._notes())

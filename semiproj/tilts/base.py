@@ -1,0 +1,117 @@
+"""`Tilt`: a weight function on the data.
+
+It builds the likelihood, and leads from the likelihood's standardised slopes back to the user's
+parameters. Everything is worked out on first use, so saved results open without the user's code.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..blocks import CACHE, Array
+from ..data.columns import distinct_rows
+from ..data.model_data import ModelData
+from ..likelihood.base import Likelihood
+from ..likelihood.problem import Rows
+from ..likelihood.solver import Restriction
+
+
+@dataclass(frozen=True)
+class TiltLabels:
+    """All that is known of a tilt without the data."""
+
+    name: str
+    terms: list[str]
+    params: list[str]
+    column_of: list[int]  # for each parameter, its column of the design
+    term_of: list[str]  # and its term of the design
+    notes: list[str]
+    log_linear: bool = True  # whether params are the design's columns by the same terms
+    has_alpha: bool = True  # whether w has a free constant
+
+
+class Tilt(ABC):
+    """Design rows are in the likelihood's coordinates, except in `standardised`."""
+
+    data: ModelData
+    point_masses: tuple[float, ...] = ()  # the values that the tilt treats apart
+    cure_for_separation: str
+
+    @property
+    @abstractmethod
+    def labels(self) -> TiltLabels: ...
+
+    @property
+    @abstractmethod
+    def likelihood(self) -> Likelihood: ...
+
+    @property
+    @abstractmethod
+    def to_params(self) -> Array:
+        """params = to_params @ slopes."""
+
+    @property
+    @abstractmethod
+    def design_map(self) -> Array:
+        """From the slopes of the standardised design's columns to those of the user's."""
+
+    @abstractmethod
+    def arguments(self) -> dict[str, Any]:
+        """The arguments of `bind` that rebuild this tilt on the same data."""
+
+    @abstractmethod
+    def resampled(self, rows: Array) -> Tilt:
+        """The same tilt on a resample of the rows."""
+
+    @abstractmethod
+    def standardised(self, design_rows: Array) -> Array:
+        """Rows of the user's design in the likelihood's coordinates."""
+
+    @abstractmethod
+    def log_weight(self, slopes: Array, row: Array, y: Array) -> tuple[Array, Array]:
+        """log w at responses, without its constant, and its derivative: points x slopes."""
+
+    @abstractmethod
+    def linear_terms(self, slopes: Array, row: Array, y: Array) -> tuple[Array, Array]:
+        """The offset and the terms of the likelihood's `linear_form`, at any responses."""
+
+    @abstractmethod
+    def constant_gradient(self, design_rows: Array) -> Array:
+        """Rows x slopes: what standardising moved from alpha into the log-weights."""
+
+    @abstractmethod
+    def sample_slopes(self, slopes: Array) -> Array:
+        """Samples x terms: each sample's own parameters, in the user's units."""
+
+    @abstractmethod
+    def slope_gradient(self, sample: int) -> Array:
+        """The derivative of one row of `sample_slopes`."""
+
+    @abstractmethod
+    def drift(self, design_rows: Array, recession: Array) -> Array:
+        """For each row, how its tilt moves along the directions of recession."""
+
+    @abstractmethod
+    def alike(self, first: Array, second: Array) -> Restriction | str:
+        """The restriction that makes these design rows alike, or why there is none."""
+
+
+def observations(data: ModelData, merge_ties: bool = False) -> tuple[Rows, Array | slice]:
+    """The rows, and a representative row for each atom. Ties are merged where that saves work."""
+    y = data.y
+    if not merge_ties and y.shape[1] * len(data.design) > CACHE // 8:
+        probe = y[0, :: y.shape[1] // 2048 + 1]
+        merge_ties = len(np.unique(probe)) < 0.8 * len(probe)
+    if merge_ties:
+        atom, representative = distinct_rows(list(y))
+        first = None if data.censoring is None else data.censoring.first
+        return Rows(data.sample, atom, data.freq, data.weight, first=first), representative
+    return Rows(data.sample, np.arange(y.shape[1]), data.freq, data.weight), slice(None)
+
+
+def function_name(function: Any) -> str:
+    return getattr(function, "__name__", type(function).__name__)

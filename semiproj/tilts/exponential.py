@@ -1,0 +1,254 @@
+"""The exponential tilt, w = exp(alpha + x'B h(y)), and the choice of its likelihood."""
+
+from __future__ import annotations
+
+import copy
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from ..blocks import Array
+from ..data.design import check_size
+from ..data.expression import NOT_ROWWISE
+from ..data.model_data import ModelData
+from ..data.namespace import Namespace, loaded
+from ..exceptions import InputError, listing
+from ..likelihood.base import Likelihood
+from ..likelihood.censoring import Censored
+from ..likelihood.coordinates import Coordinates, DependentColumn, standardise
+from ..likelihood.dual import ExponentialDual
+from ..likelihood.problem import Problem
+from ..likelihood.quadrature import Quadrature
+from ..likelihood.solver import Restriction
+from .base import Tilt, TiltLabels, function_name, observations
+from .terms import Terms, formula_terms, function_terms, is_formula, named_terms, typical_values
+
+MAX_REACH = 1e21
+DUAL_SAMPLES = 64  # up to here the dual is the cheaper form of an unsaturated design
+DUAL_SAMPLES_OF_SEVERAL = 400  # the same with several responses
+END_TERMS = ("I(y < limit)", "I(y > limit)")
+
+
+class ExponentialTilt(Tilt):
+    """`values` are the user's terms at the rows, and spare evaluating their code again.
+
+    Under censoring, a region beyond all the data has no value of h. It gets a term of its own.
+    """
+
+    cure_for_separation = (
+        "Use a tilt with fewer terms, merge or drop samples, or call fit(penalty='firth') for "
+        "finite estimates."
+    )
+
+    def __init__(
+        self,
+        tilt: Any,
+        data: ModelData,
+        namespace: Namespace,
+        values: Array | None = None,
+        centres: list[float] | None = None,
+    ) -> None:
+        self.tilt = tilt
+        self.data = data
+        self.namespace = namespace
+        self.point_masses = (0.0,) if isinstance(tilt, str) and tilt == "two-part" else ()
+        self._frozen_on = data
+        self._values = values
+        self._centres = centres
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_terms"}
+
+    @property
+    def _is_named(self) -> bool:
+        return isinstance(self.tilt, str) and not is_formula(self.tilt)
+
+    @cached_property
+    def _terms(self) -> Terms:
+        data = self._frozen_on
+        if self._is_named:
+            if self._centres is None:
+                weights = observations(data)[0].case_weight if self.point_masses else None
+                self._centres = typical_values(self.tilt, data.y, weights)
+            return named_terms(self.tilt, data.y, data.responses, self._centres)
+        if not is_formula(self.tilt):
+            return function_terms(loaded(self.tilt), data.y)
+        if data.censoring is not None:  # censored rows say nothing of where the knots belong
+            atoms = data.censoring.values[None]
+            return formula_terms(self.tilt, atoms, data.responses, self.namespace, None)
+        return formula_terms(self.tilt, data.y, data.responses, self.namespace, data.freq)
+
+    def _at_rows(self) -> Array:
+        if self._is_named:
+            return self._terms(self.data.y)
+        if self._values is None:
+            self._values = self._terms(self.data.y)
+        return self._values
+
+    @property
+    def _open_ends(self) -> tuple[bool, bool]:
+        return (False, False) if self.data.censoring is None else self.data.censoring.open_ends
+
+    def _with_ends(self, terms: Array, y: Array) -> Array:
+        if not any(self._open_ends):
+            return terms
+        ends = np.array([y[0] <= self.data.y.min(), y[0] >= self.data.y.max()])
+        return np.vstack([terms, ends[list(self._open_ends)]])
+
+    @cached_property
+    def _affine(self) -> tuple[Array, Array]:
+        """The terms in use are `linear @ h + constant`."""
+        ends = sum(self._open_ends)
+        if not self._is_named:
+            size = len(self._at_rows()) + ends
+            return np.eye(size), np.zeros(size)
+        if not ends:
+            return self._terms.linear, self._terms.constant
+        linear = linalg.block_diag(self._terms.linear, np.eye(ends))
+        return linear, np.pad(self._terms.constant, (0, ends))
+
+    @cached_property
+    def labels(self) -> TiltLabels:
+        design = self.data.design
+        ends = [name for name, is_open in zip(END_TERMS, self._open_ends, strict=True) if is_open]
+        terms = self._terms.names + ends
+        notes = list(self._terms.notes)
+        limits = self.data.y.min(), self.data.y.max()
+        for name, limit in zip(END_TERMS, limits, strict=True) if ends else ():
+            if name in ends:
+                notes.append(f"{name} frees the mass beyond {limit:.6g}, where nothing is observed.")
+        return TiltLabels(
+            name=self.tilt if isinstance(self.tilt, str) else function_name(self.tilt),
+            terms=terms,
+            params=[f"{column}:{term}" for column in design.columns for term in terms],
+            column_of=[j for j in range(len(design.columns)) for _ in terms],
+            term_of=[term for term in design.term_of for _ in terms],
+            notes=notes,
+        )
+
+    @cached_property
+    def _standardised(self) -> tuple[Coordinates, Likelihood]:
+        data = self.data
+        data.require_rows()
+        design = data.design
+        raw = self._with_ends(self._at_rows(), data.y)
+        check_size(len(design.columns) * len(raw), "The model")
+        try:
+            coordinates, terms, anchor = standardise(raw, design.matrix, data.sample)
+        except DependentColumn as dependent:
+            raise InputError(self._collinear(dependent)) from None
+
+        most = DUAL_SAMPLES if len(data.y) == 1 else DUAL_SAMPLES_OF_SEVERAL
+        saturated = len(design.columns) == len(design) - 1
+        by_dual = data.censoring is None and (saturated or len(design) <= most)
+        rows, atoms = observations(data, merge_ties=not by_dual)
+        standard = coordinates.design(design.matrix)
+        if saturated:
+            standard = standard.round()  # they are indicators
+        problem = Problem.tabulate(
+            data.y[:, atoms], terms[:, atoms], standard, anchor, rows, self._open_ends
+        )
+        if max(terms.max(), -terms.min()) > MAX_REACH:
+            farthest = problem.values[:, np.abs(problem.terms).max(0).argmax()]
+            raise InputError(
+                f"The response {listing(farthest.tolist())} is too far from the others for the "
+                "arithmetic of this tilt. If it is a code for a missing value, set it to NaN; if "
+                "not, take logs."
+            )
+        if by_dual:
+            return coordinates, ExponentialDual(problem)
+        return coordinates, Censored(problem) if problem.censored else Quadrature.of(problem)
+
+    def _collinear(self, dependent: DependentColumn) -> str:
+        term = self.labels.terms[dependent.index]
+        y = self.data.y
+        if dependent.by_rounding:
+            return (
+                f"The tilt's term {term!r} has lost its digits to rounding, and is collinear with "
+                f"the terms before it: the response, such as {y[0, 0]:.12g}, is large beside its "
+                "spread. Subtract a typical value from it, or use tilt='normal', which does so."
+            )
+        cure = "Drop that term, or choose a tilt with fewer terms."
+        if self.point_masses and not (y == 0).any():
+            cure = "The response has no zeros: use tilt='gamma'."
+        elif "cr(" in term:
+            cure = "Pass constraints='center' to cr()."
+        return (
+            f"The tilt's term {term!r} is constant or collinear with the terms before it, on the "
+            f"{np.unique(y, axis=1).shape[1]:,} distinct values of the response. {cure}"
+        )
+
+    @property
+    def _coordinates(self) -> Coordinates:
+        return self._standardised[0]
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self._standardised[1]
+
+    @cached_property
+    def to_params(self) -> Array:
+        return self._coordinates.to_params(self._affine[0])
+
+    @property
+    def design_map(self) -> Array:
+        return self._coordinates.design_map
+
+    def arguments(self) -> dict[str, Any]:
+        values = None if self._is_named or not self.data.has_rows else self._at_rows()
+        frozen = {"values": values, "centres": self._centres}
+        return {"tilt": self.tilt, "namespace": self.namespace} | frozen
+
+    def resampled(self, rows: Array) -> ExponentialTilt:
+        twin = copy.copy(self)
+        for name in ("_standardised", "to_params"):
+            vars(twin).pop(name, None)
+        twin.data = self.data.take(rows)
+        if twin.data.censoring is not None:  # its atoms are not the data's
+            return ExponentialTilt(self.tilt, twin.data, self.namespace, centres=self._centres)
+        twin._values = None if self._is_named else self._at_rows()[:, rows]
+        return twin
+
+    def standardised(self, design_rows: Array) -> Array:
+        return self._coordinates.design(design_rows)
+
+    def _standard_terms(self, y: Array) -> Array:
+        if not self._is_named:
+            at_first_rows = self._terms(self.data.y[:, :2])
+            if not np.allclose(at_first_rows, self._at_rows()[:, :2], rtol=1e-9, atol=1e-12):
+                raise InputError(f"The tilt {NOT_ROWWISE}")
+        return self._coordinates.terms(self._with_ends(self._terms(y), y))[1:]
+
+    def log_weight(self, slopes: Array, row: Array, y: Array) -> tuple[Array, Array]:
+        gradient = np.kron(row, self._standard_terms(y).T)
+        return gradient @ slopes, gradient
+
+    def linear_terms(self, slopes: Array, row: Array, y: Array) -> tuple[Array, Array]:
+        return np.zeros(y.shape[1]), self._standard_terms(y)
+
+    def constant_gradient(self, design_rows: Array) -> Array:
+        at_zero = self._coordinates.terms(self._affine[1][:, None])[1:, 0]
+        return np.kron(design_rows, at_zero)
+
+    @property
+    def _to_terms(self) -> Array:
+        return self._coordinates.rotation @ self._affine[0]
+
+    def sample_slopes(self, slopes: Array) -> Array:
+        rows = self.likelihood.problem.design
+        contrasts = rows - rows[self.data.design.reference]
+        return contrasts @ slopes.reshape(rows.shape[1], -1) @ self._to_terms
+
+    def slope_gradient(self, sample: int) -> Array:
+        rows = self.likelihood.problem.design
+        return np.kron(rows[sample] - rows[self.data.design.reference], self._to_terms.T)
+
+    def drift(self, design_rows: Array, recession: Array) -> Array:
+        return design_rows @ recession.reshape(design_rows.shape[1], -1)
+
+    def alike(self, first: Array, second: Array) -> Restriction | str:
+        _, lengths, directions = np.linalg.svd(first - second, full_matrices=False)
+        equations = np.kron(directions[lengths > 1e-9 * lengths[0]], np.eye(len(self._to_terms)))
+        return Restriction.linear(equations, np.zeros(len(equations)))

@@ -1,0 +1,143 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
+
+from semiproj import DensityRatio, InputError
+from semiproj.likelihood import remainder
+from tests.helpers import fit
+
+
+def test_the_remainder_is_a_ridge_multinomial_logit(res, data):
+    """The same penalised likelihood in its dual form, maximised by a general optimiser."""
+    y, group = data.y.to_numpy(), pd.factorize(data.group)[0]
+    q = np.vander(y - 5.5, 3)
+    j = np.arange(1, 9)
+    waves = np.cos(np.pi * np.outer((stats.rankdata(y) - 0.5) / 150, j)) / j
+    waves -= q @ np.linalg.lstsq(q, waves)[0]
+    terms = np.c_[q, waves / np.sqrt(waves.var(0).sum())]
+
+    def log_pi(theta):
+        return special.log_softmax(terms @ np.c_[np.zeros(11), theta.reshape(11, 2)], axis=1)
+
+    def deviance(theta):
+        gamma = np.c_[np.zeros(8), theta.reshape(11, 2)[3:]]
+        penalty = ((gamma - gamma.mean(1, keepdims=True)) ** 2).sum() * (150 / 3) / 20 / 2
+        return penalty - log_pi(theta)[np.arange(150), group].sum()
+
+    best = optimize.minimize(deviance, np.zeros(22), jac="3-point", tol=1e-9)
+    fitted = res._poolings.remainder
+    pooling = res._poolings._with_remainder("", [(1.0, fitted.polished(fitted.solve(20, 1)))])
+    masses = pooling.distribution(res._rows("b")).masses
+    assert_allclose(masses, np.exp(log_pi(best.x))[:, 1] / 50, rtol=1e-4)
+
+
+def test_the_two_ends_are_the_paper_and_each_sample_alone(res, data):
+    own = data.y[data.group == "b"]
+    assert res.cdf("b", 5, pooling="full").value == pytest.approx(res.masses["b"] @ (data.y <= 5))
+    alone = res.cdf("b", 5, pooling="none")
+    assert_allclose([alone.value, alone.se], [(own <= 5).mean(), (own <= 5).sem()])
+    auc = stats.mannwhitneyu(own, data.y[data.group == "a"]).statistic / 3000
+    assert res.roc("b", "a", pooling="none").auc.value == pytest.approx(auc)
+    assert "Pooling: none" in repr(alone) and "Pooling: adaptive" in repr(res.roc("b", "a"))
+    with pytest.raises(InputError, match="'adaptive'"):
+        res.mean(pooling="some")
+
+
+MODELS = {
+    "one way": {},
+    "factorial": {"formula": "y ~ C(group) + C(sex)"},
+    "covariate": {"formula": "y ~ C(group) + x"},
+    "weights": {"weights": "w"},
+    "clusters": {"cov_type": "cluster", "cov_kwds": {"groups": "school"}},
+    "two responses": {"formula": "y + x ~ C(group)"},
+}
+
+
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_a_wrong_tilt_does_not_reach_the_estimates(model):
+    rng, n = np.random.default_rng(0), 3000
+    group = np.arange(n) % 2
+    y = np.where(group, rng.exponential(size=n) - 1, rng.normal(size=n))  # alike in both moments
+    others = {"sex": rng.integers(2, size=n), "x": rng.normal(size=n), "w": rng.uniform(1, 2, n)}
+    res = fit({"y": y, "group": group, "school": np.arange(n) // 10} | others, **model)
+    truth = stats.expon.cdf([0.2, 1])
+    default, full = (res.cdf({"group": 1}, [-0.8, 0], response="y", pooling=p) for p in ("adaptive", "full"))
+    assert (np.abs(default.value - truth) < 3 * default.se).all()
+    assert abs(full.value - truth)[1] > 4 * full.se[1]
+    row = {"group": 1, "sex": 0, "x": 0}
+    at = [-1.8, 0] if "+ x ~" in res.model.formula else -1.8
+    assert res.ratio(row, at, to=row | {"group": 0}).value < 0.3
+
+
+@pytest.mark.parametrize(("n", "m"), [(150, 3), (20_000, 3), (3000, 60)], ids=["exact", "binned", "blocks"])
+def test_means_of_the_tilts_terms_are_each_samples_own(n, m):
+    group = np.arange(n) % m
+    y = np.random.default_rng(0).gamma(3 + group / m)
+    means = DensityRatio(y, group).fit().mean()
+    own = pd.Series(y).groupby(group)
+    assert_allclose(means.value, own.mean(), rtol=1e-7)
+    assert_allclose(means.se, own.sem(), rtol=0.01)
+
+
+def test_the_block_solver_equals_the_dense_one(monkeypatch):
+    group = np.arange(900) % 30
+    model = DensityRatio(np.random.default_rng(0).gamma(3 + group / 30).round(1), group)
+    blocks = model.fit().cdf([0, 7], 3.0)
+    monkeypatch.setattr(remainder.Remainder, "_one_way", False)
+    dense = model.fit().cdf([0, 7], 3.0)
+    assert_allclose([blocks.value, blocks.se], [dense.value, dense.se], rtol=1e-3)
+
+
+def test_two_means_give_welchs_test(res, data):
+    welch = stats.ttest_ind(*(data.y[data.group == g] for g in "ca"), equal_var=False)
+    gap = res.mean("c") - res.mean("a")
+    assert_allclose([gap.df, gap.wald_test().pvalue], [welch.df, welch.pvalue], rtol=1e-4)
+    assert_allclose(gap.conf_int(), welch.confidence_interval(), rtol=1e-6)
+
+
+def test_one_row_gets_no_interval():
+    res = DensityRatio([*np.linspace(-2, 2, 30), 0.8], [0] * 30 + [1], tilt="linear").fit()
+    assert np.isnan([*res.mean(1).conf_int(), *res.roc(1, 0).auc.conf_int()]).all()
+    assert np.isfinite(res.mean().se).tolist() == [True, False]
+
+
+def test_a_coefficient_inside_one_cluster_has_no_test(data):
+    data["site"] = data.index // 15
+    res = fit(data, "y ~ C(site) + C(sex)", tilt="linear", cov_type="cluster", cov_kwds={"groups": "site"})
+    assert res.pvalues.notna().tolist() == [False] * 9 + [True]
+    assert np.isnan(res.t_test("C(site)[T.1]:y = C(site)[T.2]:y").pvalue)
+    assert 6 < res.df_resid_inference <= 9
+
+
+def test_cluster_degrees_of_freedom_are_satterthwaites(data):
+    """From the n x n matrices of Bell and McCaffrey's definition."""
+    data["treated"] = data.school < 4
+    res = fit(data, "y ~ treated + x", tilt="linear", cov_type="cluster", cov_kwds={"groups": "school"})
+    design = np.column_stack([np.ones(150), res.model.exog])
+    residual = np.eye(150) - design @ np.linalg.pinv(design)
+    sums = pd.get_dummies(data.school).to_numpy().T * np.linalg.pinv(design)[1] @ residual
+    eigenvalues = np.linalg.eigvalsh(sums @ sums.T)
+    df = eigenvalues.sum() ** 2 / (eigenvalues**2).sum()
+    assert res.pvalues.iloc[0] == pytest.approx(2 * stats.t.sf(abs(res.tvalues.iloc[0]), df))
+
+
+def test_tied_quantiles_are_tested_as_for_grouped_data():
+    from statistics import median_grouped
+
+    y, group = np.random.default_rng(0).poisson(2.7, 200), np.arange(200) % 2
+    res = DensityRatio(y, group).fit()
+    grouped = [median_grouped(y[group == k].tolist()) for k in (0, 1)]
+    assert_allclose(res.quantile(None, 0.5, ties="spread", pooling="none").value, grouped)
+    assert_allclose(res.quantile(None, 0.5, pooling="none").pairwise().estimate, np.diff(grouped))
+
+
+def test_youden_intervals_on_ratings_match_the_bootstraps():
+    group = np.arange(300) % 2
+    y = np.random.default_rng(3).normal(3 + group).round().clip(1, 6)
+    y += (y < 6) * (np.arange(300) % 4 < 2)  # so that two cut-offs are about equally good
+    res = DensityRatio(y, group).fit()
+    resampled = res.bootstrap(lambda r: r.roc(1, 0).youden, n_resamples=150, rng=0).conf_int()
+    widths = np.ptp(res.roc(1, 0).youden.conf_int(), axis=1)
+    assert_allclose(widths, np.ptp(resampled, axis=1), rtol=0.3)
