@@ -67,7 +67,9 @@ class _OnInterval:
         return (self._on_unit(u.clip(0, 1), k) * (((u >= 0) & (u <= 1)) / np.sqrt(width))).T
 
 
-def _recurrence(first: np.ndarray, x: np.ndarray, centres: np.ndarray, steps: np.ndarray) -> np.ndarray:
+def _recurrence(
+    first: np.ndarray, x: np.ndarray, centres: np.ndarray, steps: np.ndarray
+) -> np.ndarray:
     """Rows e_j with x e_j = steps[j + 1] e_(j+1) + centres[j] e_j + steps[j] e_(j-1).
 
     They are normalised at each step, so none overflows.
@@ -135,7 +137,9 @@ class Legendre(_OnInterval):
     """
 
     def _on_unit(self, u: np.ndarray, k: int) -> np.ndarray:
-        return (np.polynomial.legendre.legvander(2 * u - 1, k - 1) * np.sqrt(2 * np.arange(k) + 1)).T
+        return (
+            np.polynomial.legendre.legvander(2 * u - 1, k - 1) * np.sqrt(2 * np.arange(k) + 1)
+        ).T
 
 
 class Haar(_OnInterval):
@@ -181,7 +185,9 @@ class Hermite:
 
     def __post_init__(self) -> None:
         if not (0 < self.scale < np.inf and np.isfinite(self.loc)):
-            raise InputError(f"The Hermite basis needs a finite loc and a positive scale, not {self}.")
+            raise InputError(
+                f"The Hermite basis needs a finite loc and a positive scale, not {self}."
+            )
 
     @property
     def support(self) -> tuple[float, float]:

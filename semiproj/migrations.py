@@ -71,7 +71,9 @@ def _data(outline: dict[str, Any], old: dict[str, Any] | None) -> ModelData:
     if "recipe" in old:
         columns = {name: _column(column) for name, column in old["recipe"]["columns"]}
         namespace = _code(old["recipe"]["namespace"])
-        coder = FormulaCoder(outline["formula"], columns, namespace, rows, None, np.ones(len(rows), bool))
+        coder = FormulaCoder(
+            outline["formula"], columns, namespace, rows, None, np.ones(len(rows), bool)
+        )
     arrays = {name: old[name] for name in ("y", "sample", "freq", "weight")}
     return ModelData(*described, **arrays, index=index, coder=coder)
 

@@ -201,7 +201,9 @@ def mise(ax: Axes | None, table: pd.DataFrame, title: str) -> Axes:
     ax.plot(shown.variance, color=COLOURS[0], linestyle="--", linewidth=1, label="variance, pooled")
     ax.plot(shown.bias2, color="grey", linestyle=":", label="squared bias of truncation")
     if shown.tilt_bias2.notna().any():
-        ax.plot(shown.tilt_bias2, color=COLOURS[2], linestyle="-.", label="squared bias of the tilt")
+        ax.plot(
+            shown.tilt_bias2, color=COLOURS[2], linestyle="-.", label="squared bias of the tilt"
+        )
     _against_k(ax, len(table), shown.mise.min() / 10)
     return _finish(ax, "truncation k", "estimated integrated squared error", title)
 
@@ -242,7 +244,12 @@ def roc(
 
 
 def curves_with_bands(
-    ax: Axes | None, curves: Mapping[str, pd.DataFrame], x: str, y: str, title: str = "", first: int = 0
+    ax: Axes | None,
+    curves: Mapping[str, pd.DataFrame],
+    x: str,
+    y: str,
+    title: str = "",
+    first: int = 0,
 ) -> Axes:
     """Each table has columns estimate, lower and upper. A line marks zero."""
     ax = axes(ax)

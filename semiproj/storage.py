@@ -49,7 +49,11 @@ RECORD_NAMES = {kind: name for name, kind in RECORDS.items()}
 def _pack_column(column: pd.Series | pd.Index) -> Any:
     if isinstance(column.dtype, pd.CategoricalDtype):
         categories = column.dtype.categories.tolist()
-        return {"codes": np.asarray(column.array.codes), "categories": categories, "ordered": column.dtype.ordered}
+        return {
+            "codes": np.asarray(column.array.codes),
+            "categories": categories,
+            "ordered": column.dtype.ordered,
+        }
     if isinstance(column.dtype, np.dtype) and column.dtype != object:
         return column.to_numpy()
     return column.to_numpy(object, na_value=None).tolist()
@@ -160,7 +164,9 @@ def restore(state: dict[str, Any]) -> DensityRatioResults:
         raise InputError(
             f"These results were saved in format {state['format']} by a later semiproj. Upgrade it."
         )
-    contents = migrations.from_format_1(state) if state["format"] == 1 else unpack(state["contents"])
+    contents = (
+        migrations.from_format_1(state) if state["format"] == 1 else unpack(state["contents"])
+    )
     tilt = bind(data=contents["data"], **contents["tilt"])
     vars(tilt)["labels"] = contents["labels"]
     model = DensityRatio.__new__(DensityRatio)

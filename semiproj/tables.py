@@ -54,7 +54,15 @@ def coefficient_header(use_t: bool, alpha: float, first: str = "coef") -> list[s
 def coefficient_row(name: str, figures: Sequence[float]) -> list[str]:
     estimate, error, statistic, pvalue, lower, upper = figures
     ratio = "-" if np.isnan(statistic) else f"{statistic:.3f}"
-    return [name, number(estimate), number(error), ratio, p_value(pvalue), number(lower), number(upper)]
+    return [
+        name,
+        number(estimate),
+        number(error),
+        ratio,
+        p_value(pvalue),
+        number(lower),
+        number(upper),
+    ]
 
 
 def text_table(rows: list[list[str]], header: list[str] | None = None) -> SimpleTable:
@@ -119,7 +127,9 @@ class Summary(summary.Summary):
             spare = total - own.sum() - 2 * len(own) + 2
             own[figures] += spare // len(figures)
             own[figures[0]] += spare % len(figures)
-            lines += table.as_text(colwidths=own.tolist(), colsep="  ", table_dec_below="").splitlines()
+            lines += table.as_text(
+                colwidths=own.tolist(), colsep="  ", table_dec_below=""
+            ).splitlines()
         lines += ["=" * total, *(textwrap.fill(note, total) for note in self._notes)]
         return "\n".join(line.rstrip() for line in lines)
 
@@ -150,7 +160,9 @@ class Summary(summary.Summary):
         rows = [[self.title], *(row for table in self.tables for row in [[], *table.data]), []]
         rows += [[note] for note in self._notes]
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows([_inert(str(c)) for c in row] for row in rows)
+        csv.writer(text, lineterminator="\n").writerows(
+            [_inert(str(c)) for c in row] for row in rows
+        )
         return text.getvalue()
 
     def __repr__(self) -> str:

@@ -18,7 +18,9 @@ def close_figures():
 
 @pytest.fixture(scope="session")
 def penguins():
-    return DensityRatio.from_formula("flipper_length_mm ~ C(species)", datasets.load_penguins()).fit()
+    return DensityRatio.from_formula(
+        "flipper_length_mm ~ C(species)", datasets.load_penguins()
+    ).fit()
 
 
 @pytest.fixture

@@ -17,7 +17,9 @@ BASES = [
 def gram(basis, k, panels):
     """Gauss-Legendre panels; they shrink towards the left end, where Laguerre functions turn fastest."""
     (low, high), (x, w) = span(basis, k), np.polynomial.legendre.leggauss(12)
-    edges = low + (high - low) * np.linspace(0, 1, panels + 1)[:, None] ** (1 + isinstance(basis, bases.Laguerre))
+    edges = low + (high - low) * np.linspace(0, 1, panels + 1)[:, None] ** (
+        1 + isinstance(basis, bases.Laguerre)
+    )
     half = np.diff(edges, axis=0) / 2
     table = basis((edges[:-1] + half * (x + 1)).ravel(), k)
     return table.T * (w * half).ravel() @ table
@@ -35,8 +37,12 @@ def test_highest_degrees_stay_orthonormal(basis):
 
 def test_recurrences_match_the_classical_polynomials():
     y = np.linspace(0, 4, 7)
-    assert_allclose(bases.Laguerre(0, 2)(y, 6)[:, 5], special.eval_laguerre(5, y) * np.exp(-y / 2), atol=1e-12)
-    hermite = special.eval_hermite(5, y) * np.exp(-(y**2) / 2) / np.sqrt(2**5 * 120 * np.sqrt(np.pi))
+    assert_allclose(
+        bases.Laguerre(0, 2)(y, 6)[:, 5], special.eval_laguerre(5, y) * np.exp(-y / 2), atol=1e-12
+    )
+    hermite = (
+        special.eval_hermite(5, y) * np.exp(-(y**2) / 2) / np.sqrt(2**5 * 120 * np.sqrt(np.pi))
+    )
     assert_allclose(bases.Hermite()(y, 6)[:, 5], hermite, atol=1e-12)
 
 

@@ -18,9 +18,17 @@ MODULES = [module.name for module in pkgutil.walk_packages(semiproj.__path__, "s
 
 
 def test_docstrings(penguins):
-    names = {name: getattr(semiproj, name) for name in semiproj.__all__} | {"np": np, "res": penguins}
-    outcomes = [doctest.testmod(importlib.import_module(name), extraglobs=names, optionflags=FLAGS) for name in MODULES]
-    assert sum(each.attempted for each in outcomes) > 80 and not sum(each.failed for each in outcomes)
+    names = {name: getattr(semiproj, name) for name in semiproj.__all__} | {
+        "np": np,
+        "res": penguins,
+    }
+    outcomes = [
+        doctest.testmod(importlib.import_module(name), extraglobs=names, optionflags=FLAGS)
+        for name in MODULES
+    ]
+    assert sum(each.attempted for each in outcomes) > 80 and not sum(
+        each.failed for each in outcomes
+    )
 
 
 @pytest.mark.parametrize(
@@ -28,7 +36,9 @@ def test_docstrings(penguins):
 )
 def test_pages(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert not doctest.testfile(str(page), module_relative=False, optionflags=FLAGS, encoding="utf-8").failed
+    assert not doctest.testfile(
+        str(page), module_relative=False, optionflags=FLAGS, encoding="utf-8"
+    ).failed
 
 
 def public_objects():
@@ -42,7 +52,9 @@ def public_objects():
                     yield method
 
 
-@pytest.mark.parametrize("each", dict.fromkeys(public_objects()), ids=lambda each: each.__qualname__)
+@pytest.mark.parametrize(
+    "each", dict.fromkeys(public_objects()), ids=lambda each: each.__qualname__
+)
 def test_public_names_document_their_arguments_result_and_use(each):
     text = inspect.getdoc(each) or ""
     assert ">>>" in text

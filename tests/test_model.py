@@ -15,12 +15,16 @@ def test_two_by_two_table_by_hand():
     assert_allclose(res.theta.loc["b"], [np.log((1 / 3) / (3 / 4)), np.log(6)])
     assert_allclose(res.bse, np.sqrt(1 / 3 + 1 + 1 + 1 / 2), rtol=1e-6)
     assert_allclose(res.masses["a"], [3 / 16] * 3 + [1 / 12, 3 / 16, 1 / 12, 1 / 12])
-    assert_allclose(res.llf, 3 * np.log(3 / 16) + np.log(1 / 12) + np.log(1 / 12) + 2 * np.log(2 / 9))
+    assert_allclose(
+        res.llf, 3 * np.log(3 / 16) + np.log(1 / 12) + np.log(1 / 12) + 2 * np.log(2 / 9)
+    )
     assert_allclose(res.cov_theta().iloc[0, 0], (1 / 4) / 3 + (2 / 3) / 1, rtol=1e-6)
     assert "two values" in str(res.summary())
 
 
-@pytest.mark.parametrize(("n", "m"), [(200, 3), (600, 12), (120_000, 5)], ids=["small", "many samples", "binned start"])
+@pytest.mark.parametrize(
+    ("n", "m"), [(200, 3), (600, 12), (120_000, 5)], ids=["small", "many samples", "binned start"]
+)
 def test_slopes_equal_multinomial_logit(n, m):
     rng = np.random.default_rng(1)
     group = rng.integers(m, size=n)
@@ -57,7 +61,9 @@ def test_invariance_to_order_reference_and_units(res, data, seed):
     below = other.cdf("b", (y + shift) * scale).value
     assert_allclose(below if scale > 0 else 1 - below, res.cdf("b", y).value, atol=1e-4)
     assert_allclose(
-        other.density("b", "hermite", 6)((y + shift) * scale) * abs(scale), res.density("b", "hermite", 6)(y), rtol=1e-4
+        other.density("b", "hermite", 6)((y + shift) * scale) * abs(scale),
+        res.density("b", "hermite", 6)(y),
+        rtol=1e-4,
     )
 
 
@@ -68,8 +74,12 @@ TILTS = ["normal", tilts.Weight(lambda y, t: 1 + np.exp(t[0] * (y - 5)), [0.1])]
 def test_derivatives_are_those_of_loglike(data, tilt):
     res = fit(data, tilt=tilt)
     model, at = res.model, (res.params * 0.9).to_numpy()
-    assert_allclose(model.score(at), approx_fprime(at, model.loglike, 1e-5, centered=True), rtol=1e-4)
-    assert_allclose(model.hessian(at), approx_fprime(at, model.score, 1e-5, centered=True), rtol=1e-4)
+    assert_allclose(
+        model.score(at), approx_fprime(at, model.loglike, 1e-5, centered=True), rtol=1e-4
+    )
+    assert_allclose(
+        model.hessian(at), approx_fprime(at, model.score, 1e-5, centered=True), rtol=1e-4
+    )
     assert_allclose(model.loglike(res.params), res.llf)
 
 
@@ -82,7 +92,11 @@ def test_unfinished_fit_says_so(res):
     with pytest.warns(ConvergenceWarning):
         short = res.model.fit(maxiter=1)
     assert short.bse.isna().all() and np.isnan(short.wald_test(np.eye(4)).pvalue)
-    assert not short.converged and np.isnan(short.llr_pvalue) and "did not converge" in str(short.summary())
+    assert (
+        not short.converged
+        and np.isnan(short.llr_pvalue)
+        and "did not converge" in str(short.summary())
+    )
 
 
 def test_named_formula_and_callable_tilts_agree(data):
@@ -92,8 +106,15 @@ def test_named_formula_and_callable_tilts_agree(data):
     named = fit(data, tilt="gamma")
     for tilt in ("y + shifted_log(y)", lambda y: np.c_[y, np.log(y)], lambda y: [y, np.log(y)]):
         assert_allclose(fit(data, tilt=tilt).theta, named.theta, rtol=1e-7)
-    assert_allclose(fit(data, tilt="lognormal").theta, fit(data, tilt="np.log(y) + I(np.log(y)**2)").theta, rtol=1e-7)
-    assert_allclose(fit(data.rename(columns={"y": "v"}), "v ~ C(group)", tilt="v + np.log(y)").params, named.params)
+    assert_allclose(
+        fit(data, tilt="lognormal").theta,
+        fit(data, tilt="np.log(y) + I(np.log(y)**2)").theta,
+        rtol=1e-7,
+    )
+    assert_allclose(
+        fit(data.rename(columns={"y": "v"}), "v ~ C(group)", tilt="v + np.log(y)").params,
+        named.params,
+    )
 
 
 def test_array_design_equals_formula(res, data):
@@ -132,7 +153,9 @@ def test_a_subclass_gets_its_constructor_called(data):
 
     res = Labelled.from_formula("y ~ C(group)", data, study="pilot").fit()
     assert_allclose(res.params, fit(data).params)
-    assert res.bootstrap(lambda r: r.model.study == "pilot", n_resamples=2).replicates.all(axis=None)
+    assert res.bootstrap(lambda r: r.model.study == "pilot", n_resamples=2).replicates.all(
+        axis=None
+    )
     res.remove_data()
     assert isinstance(res.model, Labelled) and not hasattr(res, "masses")
 

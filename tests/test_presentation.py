@@ -22,7 +22,10 @@ def test_labels_stay_text(data):
     res = fit(data.replace(ODD))
     summary = res.summary()
     assert "<b>" not in summary.as_html() and "&lt;b&gt;x" in summary.as_html()
-    assert r"\${}5\% a\_b\${} \textbackslash{}x" in summary.as_latex() and "<" not in summary.as_latex()
+    assert (
+        r"\${}5\% a\_b\${} \textbackslash{}x" in summary.as_latex()
+        and "<" not in summary.as_latex()
+    )
     cells = [cell for row in csv.reader(io.StringIO(summary.as_csv())) for cell in row]
     assert ODD["c"] in cells and not any(cell.startswith("=") for cell in cells)
     assert res.t_test(f"{res.params.index[-1]} = 0").effect == res.params.iloc[-1]
@@ -39,14 +42,19 @@ def test_tiny_coefficients_keep_their_digits(data):
 
 def test_statsmodels_tools_accept_the_results(res, data):
     assert isinstance(res, LikelihoodModelResults) and isinstance(res, ResultsWrapper)
-    assert f"{res.params.iloc[0]:.4f}" in str(summary_col([res, fit(data, tilt="linear")], stars=True))
+    assert f"{res.params.iloc[0]:.4f}" in str(
+        summary_col([res, fit(data, tilt="linear")], stars=True)
+    )
     assert res.cov_params(column="C(group)[T.b]:y") == pytest.approx(res.bse.iloc[0] ** 2)
     assert all(hasattr(part, name) for part in (res, res.model) for name in dir(part))
 
 
 def test_plots_draw_on_the_given_axes_with_labels(res):
     curve = res.mise("a")
-    kinds = [lambda ax, kind=kind: res.plot_diagnostics(kind, ax=ax) for kind in ("cdf", "quantile", "ratio", "residuals")]
+    kinds = [
+        lambda ax, kind=kind: res.plot_diagnostics(kind, ax=ax)
+        for kind in ("cdf", "quantile", "ratio", "residuals")
+    ]
     for draw in [
         res.density("a").plot,
         res.plot_densities,
@@ -64,7 +72,9 @@ def test_plots_draw_on_the_given_axes_with_labels(res):
 
 def test_diagnostics_group_the_rows_of_a_covariate_model(data):
     ax = fit(data, "y ~ x").plot_diagnostics()
-    assert len(ax.get_legend().texts) == 4 and ax.lines[0].get_ydata()[-1] == pytest.approx(1, abs=0.02)
+    assert len(ax.get_legend().texts) == 4 and ax.lines[0].get_ydata()[-1] == pytest.approx(
+        1, abs=0.02
+    )
 
 
 def test_comparison_of_bases_agrees_with_each_curve(res):
@@ -84,7 +94,12 @@ def test_reprs_are_readable(res):
         res.test_fit(),
         res.wald_test_terms(),
     ]
-    shown += [res.t_test_pairwise("C(group)"), res.wald_test(np.eye(4)), res.f_test(np.eye(4)), res.t_test(np.eye(4))]
+    shown += [
+        res.t_test_pairwise("C(group)"),
+        res.wald_test(np.eye(4)),
+        res.f_test(np.eye(4)),
+        res.t_test(np.eye(4)),
+    ]
     for each in shown:
         assert " at 0x" not in repr(each) and "<class" not in repr(each)
 
@@ -100,7 +115,11 @@ def test_summary_leads_with_terms_and_differences(data):
     assert [row[0] for row in terms.data[1:]] == ["C(group)", "x"]
     assert float(terms.data[2][3]) == pytest.approx(res.anova().pvalue["x"], abs=5e-4)
     effect = res.effects("group").loc["c", "mean difference"]
-    assert differences.data[2][:3] == ["group: c - a", f"{effect.estimate:#.4g}", f"{effect.se:#.4g}"]
+    assert differences.data[2][:3] == [
+        "group: c - a",
+        f"{effect.estimate:#.4g}",
+        f"{effect.se:#.4g}",
+    ]
     joint = res.wald_test(np.eye(6)[4:]).pvalue
     assert float(coefficients.data[5][-1]) == pytest.approx(joint, abs=5e-4)
     assert len(str(fit(data).summary()).splitlines()) <= 40

@@ -38,14 +38,24 @@ def test_round_trip(data, model, tmp_path):
     ):
         assert str(twin.summary()) == str(res.summary())
         pd.testing.assert_frame_equal(twin.masses, res.masses)
-        assert_allclose([twin.density(l)(5.0), twin.ratio(l, 5.0).se], [res.density(l)(5.0), res.ratio(l, 5.0).se])
+        assert_allclose(
+            [twin.density(l)(5.0), twin.ratio(l, 5.0).se],
+            [res.density(l)(5.0), res.ratio(l, 5.0).se],
+        )
 
 
 def test_models_and_estimates_pickle(data):
     res = fit(data, tilt="y + np.log(y)")
     assert_allclose(pickle.loads(pickle.dumps(res.model)).fit().params, res.params)
-    densities = [res.density("a", method=method) for method in ("projection", "log-series", "kernel")]
-    for each in [*densities, res.mise("a"), res.roc("c", "a"), res.quantile(None, 0.5) / res.mean("a")]:
+    densities = [
+        res.density("a", method=method) for method in ("projection", "log-series", "kernel")
+    ]
+    for each in [
+        *densities,
+        res.mise("a"),
+        res.roc("c", "a"),
+        res.quantile(None, 0.5) / res.mean("a"),
+    ]:
         assert repr(pickle.loads(pickle.dumps(each))) == repr(each)
 
 
@@ -87,7 +97,10 @@ def test_remove_data(res, data):
         str(light.summary()) == str(res.summary())
         and light.wald_test_terms().statistic == res.wald_test_terms().statistic
     )
-    assert data.y.to_numpy()[:2].tobytes() not in pickle.dumps(light) and other.mean("a").value == res.mean("a").value
+    assert (
+        data.y.to_numpy()[:2].tobytes() not in pickle.dumps(light)
+        and other.mean("a").value == res.mean("a").value
+    )
     with pytest.raises(InputError, match="remove_data"):
         light.density("a")
 
@@ -111,7 +124,9 @@ def test_users_function_is_not_needed_in_a_new_process(tmp_path):
     )
     report = "print(res.summary(), res.density('male')(65.0), res.quantile('male', 0.5))"
     scripts = saving, "import semiproj\nres = semiproj.load('res.pkl')\n"
-    first, second = (subprocess.check_output([sys.executable, "-c", s + report], cwd=tmp_path) for s in scripts)
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", s + report], cwd=tmp_path) for s in scripts
+    )
     assert first == second
     with pytest.raises(InputError, match="'root'"):
         semiproj.load(tmp_path / "res.pkl").ratio("male", 65.0)
@@ -122,7 +137,9 @@ SAVED = Path(__file__).parent / "reference" / "saved"
 
 def test_format_1_still_loads():
     res = semiproj.load(SAVED / "format_1.pkl")
-    fresh = fit(semiproj.datasets.load_penguins(), "body_mass_g ~ C(sex) + C(island)", tilt="y + np.log(y)")
+    fresh = fit(
+        semiproj.datasets.load_penguins(), "body_mass_g ~ C(sex) + C(island)", tilt="y + np.log(y)"
+    )
     assert_allclose([res.params, res.bse], [fresh.params, fresh.bse], rtol=1e-6)
     assert_allclose(res.masses, fresh.masses, rtol=1e-6)
     ratios = (each.ratio({"sex": "male", "island": "Dream"}, 4000).value for each in (res, fresh))

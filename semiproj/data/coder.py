@@ -54,7 +54,9 @@ class ArrayCoder:
     def code(self, columns: Columns) -> Array:
         design = self.design
         if not design.contrasts:
-            return np.column_stack([cols.as_floats(columns[n], f"Column {n!r}") for n in self.names])
+            return np.column_stack(
+                [cols.as_floats(columns[n], f"Column {n!r}") for n in self.names]
+            )
         codes, labels = pd.factorize(columns[self.names[0]])
         rows = np.full((len(labels) + 1, len(design.columns)), np.nan)
         for row, label in zip(rows, labels.tolist(), strict=False):
@@ -341,7 +343,9 @@ class FormulaCoder:
         complete = ~np.any([each.missing for each in evaluated.values()], axis=0)
         rows = np.full((length, len(self._coding[0].columns)), np.nan)
         if complete.any():
-            factors = {code: self._recoded(code, each, complete) for code, each in evaluated.items()}
+            factors = {
+                code: self._recoded(code, each, complete) for code, each in evaluated.items()
+            }
             rows[complete] = self._design_rows(factors)
         return rows
 

@@ -136,7 +136,9 @@ class Design:
         columns = main if main.any() else ~main
         own = self.matrix[:, columns]
         slack = 1e-9 * np.ptp(own, axis=0)
-        return ((rows[:, columns] < own.min(0) - slack) | (rows[:, columns] > own.max(0) + slack)).any(1)
+        return (
+            (rows[:, columns] < own.min(0) - slack) | (rows[:, columns] > own.max(0) + slack)
+        ).any(1)
 
     def _labels(self, samples: slice) -> list[Any]:
         parts = [values[samples] for values in self.variables.values()]

@@ -44,7 +44,9 @@ class Evaluated(NamedTuple):
 
 
 def _as_float(value: Any) -> Any:
-    return value.astype(float) if getattr(getattr(value, "dtype", None), "kind", "") == "i" else value
+    return (
+        value.astype(float) if getattr(getattr(value, "dtype", None), "kind", "") == "i" else value
+    )
 
 
 def _called(node: ast.Call) -> str:
@@ -181,7 +183,9 @@ class Expression:
         visible = OWN_NAMES | namespace | {"C": Categorical, "I": PATSY_NAMES["I"]}
         names = {name: loaded(visible[name]) for name in self.reading.names if name in visible}
         for name, value in names.items():
-            if any(value is PATSY_NAMES[own] for own in ("center", "standardize", "bs", "cr", "cc")):
+            if any(
+                value is PATSY_NAMES[own] for own in ("center", "standardize", "bs", "cr", "cc")
+            ):
                 names[name] = _on_observations(value, freq)
         environment = patsy.EvalEnvironment([{"_as_float": _as_float}, names])
         self._factor = patsy.EvalFactor(self.reading.code)
@@ -226,7 +230,9 @@ class Expression:
             if data.index.is_unique and index.isin(data.index).any():
                 data = data.reindex(index)
         if isinstance(data, tuple) or not hasattr(data, "__len__") or len(data) != len(index):
-            raise InputError(f"{self.code!r} must give one value for each of the {len(index):,} rows.")
+            raise InputError(
+                f"{self.code!r} must give one value for each of the {len(index):,} rows."
+            )
         if isinstance(data, Surv):
             return Evaluated(data, np.isnan(data.bounds[0]))
         data = np.asarray(data) if np.ndim(data) == 2 else as_series(data)

@@ -90,7 +90,9 @@ class ModelData:
         if name is None and len(self.responses) == 1:
             return 0
         if name not in self.responses:
-            raise InputError(f"Say which response: pass response= one of {listing(self.responses)}.")
+            raise InputError(
+                f"Say which response: pass response= one of {listing(self.responses)}."
+            )
         return self.responses.index(name)
 
     def clusters(self, groups: Any) -> Array:

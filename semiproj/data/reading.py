@@ -36,7 +36,9 @@ def _weight_columns(frame: Frame, freq_weights: Any, weights: Any) -> dict[str, 
             bad |= np.abs(column - column.round()) > 0
             kind = "counts (sampling weights go in weights=)"
         if bad.any():
-            raise InputError(f"{name} must be {kind}, but are not in {cols.some_rows(bad, column)}.")
+            raise InputError(
+                f"{name} must be {kind}, but are not in {cols.some_rows(bad, column)}."
+            )
     return found
 
 
@@ -158,9 +160,13 @@ def _named_columns(values: Any, stem: str) -> dict[str, Any]:
         return {str(name): frame[name] for name in frame.names}
     if np.ndim(values) == 1:
         name = str(getattr(values, "name", None) or stem)
-        return {name: np.asarray(values) if isinstance(values, np.ndarray) else cols.as_series(values)}
+        return {
+            name: np.asarray(values) if isinstance(values, np.ndarray) else cols.as_series(values)
+        }
     if np.ndim(values) != 2:
-        raise InputError(f"The {stem} array must have one or two dimensions, not {np.ndim(values)}.")
+        raise InputError(
+            f"The {stem} array must have one or two dimensions, not {np.ndim(values)}."
+        )
     return {f"{stem}{j + 1}": column for j, column in enumerate(np.asarray(values).T)}
 
 

@@ -85,7 +85,9 @@ def _events(column: pd.Series) -> Array:
 
 
 def _intervals(low: Array, high: Array) -> Array:
-    bounds = np.array([np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)])
+    bounds = np.array(
+        [np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)]
+    )
     reversed_ends = (bounds[0] > bounds[1]) | (bounds[0] == np.inf) | (bounds[1] == -np.inf)
     if reversed_ends.any():
         raise InputError(
@@ -119,4 +121,6 @@ def turnbull_atoms(bounds: Array) -> Atoms:
     right = rights[innermost]
     open_ends = bool(np.isinf(left[0])), bool(np.isinf(right[-1]))
     values = (np.where(np.isinf(left), right, left) + np.where(np.isinf(right), left, right)) / 2
-    return Atoms(values, right.searchsorted(starts), right.searchsorted(ends, "right") - 1, open_ends)
+    return Atoms(
+        values, right.searchsorted(starts), right.searchsorted(ends, "right") - 1, open_ends
+    )

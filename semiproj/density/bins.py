@@ -69,7 +69,9 @@ def make_bins(support: Support) -> Bins:
     first, last = stretched(ends)
     blend = K["rank"] * levels + (1 - K["rank"]) * (stretched(knots) - first) / (last - first)
     count = int(np.clip(K["bins"] * (n / 2000) ** 0.15, 0.6 * K["bins"], 2 * K["bins"]))
-    inner = centre + unit * np.sinh(np.interp(np.linspace(0, 1, count + 1)[1:-1], blend, stretched(knots)))
+    inner = centre + unit * np.sinh(
+        np.interp(np.linspace(0, 1, count + 1)[1:-1], blend, stretched(knots))
+    )
     inner = inner[(inner > values[0]) & (inner < values[-1])]
     inner = _between_cells(inner, np.union1d(values, support.spikes), support.step)
 
@@ -87,8 +89,15 @@ def make_bins(support: Support) -> Bins:
     for spike in support.spikes:
         cell_ends = np.clip(edges, spike - cell / 2, spike + cell / 2)
         widths = widths - np.diff(cell_ends)
-    occupied = np.bincount(edges.searchsorted(values, "right").clip(1, len(widths)) - 1, minlength=len(widths)) > 0
-    widths = np.where(occupied, np.maximum(widths, np.diff(edges) / 4), widths * (widths > 1e-6 * np.diff(edges)))
+    occupied = (
+        np.bincount(
+            edges.searchsorted(values, "right").clip(1, len(widths)) - 1, minlength=len(widths)
+        )
+        > 0
+    )
+    widths = np.where(
+        occupied, np.maximum(widths, np.diff(edges) / 4), widths * (widths > 1e-6 * np.diff(edges))
+    )
     start, stop = edges.searchsorted(ends)
     return Bins(edges, (edges[1:] + edges[:-1]) / 2, widths, (int(start), int(stop)))
 

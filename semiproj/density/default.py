@@ -44,20 +44,28 @@ def _tilt_terms(fit: Fit, support: Support) -> Callable[[Array], Array]:
     atom = np.empty(len(distinct), int)
     atom[rank] = np.arange(len(rank))
     last = len(support.values) - 1
-    positions = np.r_[np.linspace(0, last, 400), np.geomspace(1, last, 30), last - np.geomspace(1, last, 30)]
+    positions = np.r_[
+        np.linspace(0, last, 400), np.geomspace(1, last, 30), last - np.geomspace(1, last, 30)
+    ]
     knots = support.values[np.unique(positions.round().astype(int))]
     terms = problem.terms[1:, atom[distinct.searchsorted(knots)]]
     # Orthonormal over the bulk of the data, so that one prior variance suits them all.
-    bulk = interpolate.make_interp_spline(knots, terms.T, k=1)(support.quantile(np.linspace(0.01, 0.99, 99)))
+    bulk = interpolate.make_interp_spline(knots, terms.T, k=1)(
+        support.quantile(np.linspace(0.01, 0.99, 99))
+    )
     _, lengths, directions = np.linalg.svd(bulk - bulk.mean(0), full_matrices=False)
     varying = lengths > 1e-8 * lengths[0]
-    terms = (terms.T - bulk.mean(0)) @ directions[varying].T * (np.sqrt(len(bulk)) / lengths[varying])
+    terms = (
+        (terms.T - bulk.mean(0)) @ directions[varying].T * (np.sqrt(len(bulk)) / lengths[varying])
+    )
     return partial(_transposed, interpolate.make_interp_spline(knots, terms, k=1))
 
 
 def _fit(fit: Fit, support: Support, bins: Bins, counts: Array, remainder: bool) -> LogSeries:
     bounds = (bins.edges[0], np.inf) if support.discrete else (support.low, support.high)
-    return fit_log_series(bins, counts, _tilt_terms(fit, support), bounds, remainder, support.discrete)
+    return fit_log_series(
+        bins, counts, _tilt_terms(fit, support), bounds, remainder, support.discrete
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +136,9 @@ class SampleCurve:
         response = candidate.curvature.solve(gradient)
         if self.sampling is None:
             return gradient.T @ response
-        moves = common.T @ response[: len(common)] + own.T @ response[len(common) :].reshape(own_part.shape)
+        moves = common.T @ response[: len(common)] + own.T @ response[len(common) :].reshape(
+            own_part.shape
+        )
         by_cell = np.zeros((len(probabilities), len(bins), len(y)))
         by_cell[:, candidate.used] = moves - probabilities[:, None] @ moves
         return self.sampling(by_cell) + response.T * candidate.precision @ response
@@ -150,8 +160,12 @@ class SampleCurve:
             edges = {"lower": shape.start > 0, "upper": shape.stop < len(bins)}
             named = " and ".join(name for name, cut in edges.items() if cut) or "none"
             components.append({"scale": shape.scale.name, "edges": named, "weight": weight})
-        description = "log-series, led by the {scale} scale (weight {weight:.2f})".format(**components[0])
-        return Curve(self, self.covariance, self.nodes, spikes, description, pooling, components=components)
+        description = "log-series, led by the {scale} scale (weight {weight:.2f})".format(
+            **components[0]
+        )
+        return Curve(
+            self, self.covariance, self.nodes, spikes, description, pooling, components=components
+        )
 
 
 def _mass_variance(spikes: dict[float, float], size: float) -> float:
@@ -176,7 +190,9 @@ def curve_of_masses(masses: Masses) -> Curve:
     series = _fit(masses.distribution.fit, support, bins, counts[None], remainder=False)
     sampling = partial(_sampling_of_masses, masses, bins)
     variance = _mass_variance(masses.spikes, masses.size / mass)
-    return SampleCurve(series, 0, mass, support, sampling, variance).curve(masses.spikes, masses.pooling)
+    return SampleCurve(series, 0, mass, support, sampling, variance).curve(
+        masses.spikes, masses.pooling
+    )
 
 
 class JointTable:

@@ -210,7 +210,9 @@ class Density:
         0.5
         """
         at = np.asarray(y, float)
-        return np.where(self._unknown(at), np.nan, np.interp(at, *self._polyline, left=0, right=1))[()]
+        return np.where(self._unknown(at), np.nan, np.interp(at, *self._polyline, left=0, right=1))[
+            ()
+        ]
 
     def sf(self, y: ArrayLike) -> Any:
         """The probability of a value above y.
@@ -278,7 +280,9 @@ class Density:
         >>> bool(low < 216 < high)
         True
         """
-        return self.ppf((1 - np.asarray(confidence)) / 2), self.ppf((1 + np.asarray(confidence)) / 2)
+        return self.ppf((1 - np.asarray(confidence)) / 2), self.ppf(
+            (1 + np.asarray(confidence)) / 2
+        )
 
     def rvs(self, size: int | tuple[int, ...] | None = None, *, rng: Seed = None) -> Any:
         """Random draws.
@@ -474,10 +478,14 @@ class Density:
             raise InputError("A log axis needs a continuous response that is never negative.")
         y = self._grid(log)
         sparse = y if self.discrete else np.union1d(y[::4], y[-1])
-        limits = None if band is None else self.conf_int(sparse, alpha, simultaneous=band != "pointwise")
+        limits = (
+            None if band is None else self.conf_int(sparse, alpha, simultaneous=band != "pointwise")
+        )
         style = {"label": self._label} | style
         if self.discrete:
-            return plots.probabilities(ax, y, self.pdf(y), limits, self._name, self._categories, style)
+            return plots.probabilities(
+                ax, y, self.pdf(y), limits, self._name, self._categories, style
+            )
         curve = pd.Series(self.pdf(y), y)
         spikes = dict(zip(self._curve.spikes, self._spike_names().items(), strict=True))
         return plots.density(ax, curve, limits, spikes, log, self._name, style)
@@ -490,5 +498,7 @@ class Density:
             f"  pooling:  {self.pooling:.0%} the tilt, {1 - self.pooling:.0%} this sample's own shape",
             f"  support:  {self.support[0]:.6g} to {self.support[1]:.6g}",
         ]
-        lines += [f"  point mass: {mass:.3g} {where}" for where, mass in self._spike_names().items()]
+        lines += [
+            f"  point mass: {mass:.3g} {where}" for where, mass in self._spike_names().items()
+        ]
         return "\n".join(lines)

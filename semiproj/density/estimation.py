@@ -33,7 +33,9 @@ def _method(method: str | None, basis: Any, k: Any, bandwidth: Any, support: Sup
     names_a_series = not (_is_auto(basis) and _is_auto(k))
     method = method or ("projection" if names_a_series else "log-series")
     if method != "projection" and names_a_series:
-        raise InputError(f"basis and k belong to method='projection'; leave them out for {method!r}.")
+        raise InputError(
+            f"basis and k belong to method='projection'; leave them out for {method!r}."
+        )
     if method != "kernel" and bandwidth is not None:
         raise InputError("bandwidth belongs to method='kernel'.")
     if method == "kernel" and support.discrete:
@@ -84,7 +86,9 @@ class Densities:
         if one_way and not problem.censored and len(rows) == 1 and pooling != "none":
             if pooling not in self._tables:
                 remainder = pooling == "adaptive"
-                self._tables[pooling] = JointTable(fit, self.support, remainder, self._design_effect())
+                self._tables[pooling] = JointTable(
+                    fit, self.support, remainder, self._design_effect()
+                )
             factor = 1.0 if fit.exchangeable else self.poolings.correction(rows[0]).factor
             curve = self._tables[pooling].curve(int(problem.sample_at(rows)[0]), factor)
         else:
@@ -96,7 +100,11 @@ class Densities:
     def _pilot(self, rows: Array) -> Curve:
         """The default density, with its spikes in the curve if the response is discrete."""
         curve = self._log_series(rows, "adaptive")
-        return replace(curve, function=self._density(curve, rows, "")) if self.support.discrete else curve
+        return (
+            replace(curve, function=self._density(curve, rows, ""))
+            if self.support.discrete
+            else curve
+        )
 
     def _mise(
         self, rows: Array, label: str, k_max: int | None, pooling: str, basis: Any
@@ -160,7 +168,9 @@ class Densities:
         values = self.fit.problem.values[self.response]
         ends = zip(values[[0, -1]], "<>", self.fit.problem.open_ends, strict=True)
         regions = {float(at): sign for at, sign, is_open in ends if is_open}
-        return Density(curve, self.support, nonnegative, df, label, self.name, self.categories, regions)
+        return Density(
+            curve, self.support, nonnegative, df, label, self.name, self.categories, regions
+        )
 
     def density(
         self,

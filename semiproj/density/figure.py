@@ -36,7 +36,9 @@ def _histogram_edges(support: Support, grid: Array, size: float, log: bool) -> A
     return np.unique(edges.clip(max(support.low, grid[0] / 2 if log else -np.inf), support.high))
 
 
-def _draw(ax: Axes, density: Density, observed: Observed | None, band: str | None, log: bool) -> None:
+def _draw(
+    ax: Axes, density: Density, observed: Observed | None, band: str | None, log: bool
+) -> None:
     grid = density._grid(log)
     if observed is not None and density._cells[0].any():
         values, masses, size = observed
@@ -53,13 +55,17 @@ def _draw_bars(
     """Each sample's observed shares as bars side by side, with the fitted ones as points on them."""
     first = densities[0]
     points = np.unique(np.concatenate([density._grid() for density in densities]))
-    width = 0.8 * np.median(np.diff(first._nodes)) / len(densities) if len(first._nodes) > 1 else 0.8
+    width = (
+        0.8 * np.median(np.diff(first._nodes)) / len(densities) if len(first._nodes) > 1 else 0.8
+    )
     for index, (density, own) in enumerate(zip(densities, observed, strict=True)):
         at = points + width * (index - (len(densities) - 1) / 2)
         if own is not None:
             values, masses, _ = own
             plots.bars(ax, at, np.array([masses[values == point].sum() for point in points]), width)
-        limits = None if band is None else density.conf_int(points, simultaneous=band != "pointwise")
+        limits = (
+            None if band is None else density.conf_int(points, simultaneous=band != "pointwise")
+        )
         style = {"label": density._label, "linestyle": "none" if len(points) <= 12 else ":"}
         plots.probabilities(ax, at, density(points), limits, first._name, first._categories, style)
     plots.label_points(ax, points, first._categories)

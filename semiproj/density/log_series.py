@@ -22,8 +22,30 @@ from ..likelihood.table import OneWay
 from .bins import Bins
 from .scales import Scale, candidate_scales
 
-K = dict(J=60, R=24, wide=4.0, order=4.0, rorder=4.0, edge=3.0, power=0.5, vague=0.1, zr=1.0, screen=25.0,
-         phi=1.0, iters=30, tol=0.02, fcost=0.0, rankw=0.6, rankcost=3.0, scalecost=1.0, own=0, ranks=1, rprior=0.0, bprior=0.0, hcommon=0)
+K = dict(
+    J=60,
+    R=24,
+    wide=4.0,
+    order=4.0,
+    rorder=4.0,
+    edge=3.0,
+    power=0.5,
+    vague=0.1,
+    zr=1.0,
+    screen=25.0,
+    phi=1.0,
+    iters=30,
+    tol=0.02,
+    fcost=0.0,
+    rankw=0.6,
+    rankcost=3.0,
+    scalecost=1.0,
+    own=0,
+    ranks=1,
+    rprior=0.0,
+    bprior=0.0,
+    hcommon=0,
+)
 
 
 @dataclass(frozen=True)
@@ -47,12 +69,17 @@ class Shape:
         orders = np.arange(3, max(self.common_waves, self.own_waves) + 1)[:, None]
         waves = np.cos(np.pi * orders * u)
         quadratic = np.array([z, z * z / 2])
-        common = np.vstack([quadratic, (waves * (3 / orders) ** (K["order"] / 2))[: self.common_waves - 2]])
+        common = np.vstack(
+            [quadratic, (waves * (3 / orders) ** (K["order"] / 2))[: self.common_waves - 2]]
+        )
         own = [self.tilt(y)]
         if K["hcommon"]:
             common = np.vstack([common, K["hcommon"] * own[0]])
         if self.own_waves:
-            own += [K["zr"] * quadratic / 4, (waves * (3 / orders) ** (K["rorder"] / 2))[: self.own_waves - 2]]
+            own += [
+                K["zr"] * quadratic / 4,
+                (waves * (3 / orders) ** (K["rorder"] / 2))[: self.own_waves - 2],
+            ]
         return log_slope, common, np.vstack(own)
 
 
@@ -75,7 +102,9 @@ class Curvature:
         return np.vstack([common, own.reshape(-1, right.shape[1]) - self._flat @ common])
 
     def variances(self) -> Array:
-        own = self.inverses.diagonal(0, 1, 2).ravel() + np.vecdot(self._flat @ self.covariance, self._flat)
+        own = self.inverses.diagonal(0, 1, 2).ravel() + np.vecdot(
+            self._flat @ self.covariance, self._flat
+        )
         return np.concatenate([self.covariance.diagonal(), own])
 
     def log_determinant(self) -> float:
@@ -100,7 +129,9 @@ class Candidate:
         return log_slope + self.coef[: len(common)] @ common + slopes @ own
 
 
-def fit_candidate(shape: Shape, bins: Bins, counts: Array, variances: Array, guess: Array) -> Candidate:
+def fit_candidate(
+    shape: Shape, bins: Bins, counts: Array, variances: Array, guess: Array
+) -> Candidate:
     """`guess` is a rough table of probabilities, from which the first step is taken."""
     used = np.flatnonzero(bins.widths > 0)
     used = used[(used >= shape.start) & (used < shape.stop)]
@@ -154,9 +185,13 @@ def fit_candidate(shape: Shape, bins: Bins, counts: Array, variances: Array, gue
         squares = np.bincount(group, coef**2, 4)[:3]
         effective = members - np.bincount(group, precision * curvature.variances(), 4)[:3]
         shift = np.array([K["fcost"], K["bprior"], K["rprior"]])
-        target = (squares + 1e-12 - variances * np.minimum(shift, 0)) / np.maximum(effective + np.maximum(shift, 0), 1e-9)
+        target = (squares + 1e-12 - variances * np.minimum(shift, 0)) / np.maximum(
+            effective + np.maximum(shift, 0), 1e-9
+        )
         variances = np.clip(variances * np.clip((target / variances) ** 1.5, 0.05, 20), 1e-6, 1e6)
-    return Candidate(shape, used, coef, precision, variances, curvature, np.exp(logs), float(evidence))
+    return Candidate(
+        shape, used, coef, precision, variances, curvature, np.exp(logs), float(evidence)
+    )
 
 
 @dataclass(frozen=True)
@@ -173,15 +208,24 @@ class LogSeries:
             if not waves:
                 return 1.0
             _, _, own = candidate.shape.terms(self.bins.centres[candidate.used])
-            spread = np.cov(own[-waves:], aweights=candidate.probabilities[sample], ddof=0).diagonal()
-            kept = candidate.curvature.inverses[sample].diagonal()[-waves:] * candidate.precision[-1]
+            spread = np.cov(
+                own[-waves:], aweights=candidate.probabilities[sample], ddof=0
+            ).diagonal()
+            kept = (
+                candidate.curvature.inverses[sample].diagonal()[-waves:] * candidate.precision[-1]
+            )
             total += weight * np.average(kept, weights=spread)
         return float(total)
 
 
 @one_blas_thread()
 def fit_log_series(
-    bins: Bins, counts: Array, tilt: Callable[[Array], Array], bounds: tuple[float, float], remainder: bool, discrete: bool
+    bins: Bins,
+    counts: Array,
+    tilt: Callable[[Array], Array],
+    bounds: tuple[float, float],
+    remainder: bool,
+    discrete: bool,
 ) -> LogSeries:
     n = counts.sum()
     scales = candidate_scales(bins.centres, counts, *bounds)
@@ -204,9 +248,21 @@ def fit_log_series(
             z = scale(bins.centres)[0]
             below = (pooled.cumsum() - pooled / 2) / n
             from scipy import ndimage
+
             ranks = z, ndimage.gaussian_filter1d(below, 2.0, mode="nearest")
             if len(found) == 1:
-                found.append((fit_candidate(Shape(scale, 0, len(bins), tilt, waves, own_waves, ranks), bins, counts, variances, None), cost + K["rankcost"]))
+                found.append(
+                    (
+                        fit_candidate(
+                            Shape(scale, 0, len(bins), tilt, waves, own_waves, ranks),
+                            bins,
+                            counts,
+                            variances,
+                            None,
+                        ),
+                        cost + K["rankcost"],
+                    )
+                )
         expected = np.zeros(len(bins))
         expected[soft.used] = counts.sum(1) @ soft.probabilities
         lows = [0, start] if expected[:start].sum() > 1.5 else [0]
@@ -214,9 +270,13 @@ def fit_log_series(
         for low, high in list(product(lows, highs))[1:]:
             shape = Shape(scale, low, high, tilt, waves, own_waves)
             edges = (low > 0) + (high < len(bins))
-            found.append((fit_candidate(shape, bins, counts, soft.variances, None), cost + K["edge"] * edges))
+            found.append(
+                (fit_candidate(shape, bins, counts, soft.variances, None), cost + K["edge"] * edges)
+            )
     scores = np.array([candidate.log_evidence - cost for candidate, cost in found])
     weights = special.softmax(K["power"] * np.nan_to_num(scores, nan=-np.inf))
     kept = weights > 0.02
-    members = [(w / weights[kept].sum(), c) for w, (c, _), keep in zip(weights, found, kept) if keep]
+    members = [
+        (w / weights[kept].sum(), c) for w, (c, _), keep in zip(weights, found, kept) if keep
+    ]
     return LogSeries(bins, counts, sorted(members, key=lambda m: -m[0]))

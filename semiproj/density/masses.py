@@ -53,7 +53,9 @@ class Masses:
         features = tabulated(masked(self.values)) if small else applied(masked, self.values)
         return self.distribution.expect(features, small_sample=False)
 
-    def covariance(self, kernel: Callable[[Array, Array], Array], y: Array, diagonal: bool) -> Array:
+    def covariance(
+        self, kernel: Callable[[Array, Array], Array], y: Array, diagonal: bool
+    ) -> Array:
         """Of the curve that is the sum over atoms t of mass(t) * kernel(y, t)."""
         return self.sums(partial(kernel, y), len(y))[1].covariance(diagonal)
 

@@ -44,7 +44,9 @@ def truncation_bias(pilot: Curve, basis: Basis, k: int, discrete: bool) -> Array
         at = (edges[1:] + edges[:-1]) / 2
         widths = np.diff(edges)
     heights = pilot.function(at)
-    coef = sum(heights[part] * widths[part] @ basis(at[part], k) for part in chunks(len(at), k // 8))
+    coef = sum(
+        heights[part] * widths[part] @ basis(at[part], k) for part in chunks(len(at), k // 8)
+    )
     return np.maximum(heights**2 @ widths - np.cumsum(coef**2), 0)
 
 
@@ -147,7 +149,12 @@ class MiseCurve:
         facts = [
             ["Basis:", basis_name(self.basis), "Decay:", decay.kind + laws.get(decay.kind, "")],
             ["Chosen k:", str(self.k), "Log-odds between laws:", number(decay.log_odds, 2)],
-            ["MISE:", number(self.table.mise.min()), "Corollary 4.2's k*:", number(decay.k_star, 3)],
+            [
+                "MISE:",
+                number(self.table.mise.min()),
+                "Corollary 4.2's k*:",
+                number(decay.k_star, 3),
+            ],
             ["Classical k:", str(self.k_classical or "-"), "Corollary 4.2's rate:", decay.rate],
             ["Classical MISE:", number(self.table.mise_classical.min()), "", ""],
         ]
@@ -155,7 +162,9 @@ class MiseCurve:
         rows = [[str(k), *map(number, row)] for k, row in near.iterrows()]
         notes = [NOTE]
         if self.k == len(self.table) and not self._series.masses.support.discrete:
-            notes.append("The error still falls at the last k. Another basis or density(l) may do better.")
+            notes.append(
+                "The error still falls at the last k. Another basis or density(l) may do better."
+            )
         tables = [text_table(facts), text_table(rows, ["k", *near.columns])]
         return Summary(f"MISE of {self._title}", tables, notes)
 

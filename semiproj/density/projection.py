@@ -94,7 +94,9 @@ class Series:
         low, high = span(self.basis, k)
         even = np.linspace(max(low, support.low), min(high, support.high), 2**14 + 1)
         if self.masses.has_spread and np.ptp(even) > 1000 * self.masses.spread:
-            return np.union1d(even, self.masses.quantile(np.linspace(0, 1, 1000)).clip(*even[[0, -1]]))
+            return np.union1d(
+                even, self.masses.quantile(np.linspace(0, 1, 1000)).clip(*even[[0, -1]])
+            )
         return even  # Haar's steps fall on these
 
     def curve(self, kept: Array, how: str = "") -> Curve:
@@ -113,7 +115,9 @@ class Series:
         )
 
 
-def _sum_of_covariances(first: Curve, series: Series, noisy: Array, y: Array, diagonal: bool) -> Array:
+def _sum_of_covariances(
+    first: Curve, series: Series, noisy: Array, y: Array, diagonal: bool
+) -> Array:
     return first.covariance(y, diagonal) + series._covariance(noisy, y, diagonal)
 
 

@@ -31,7 +31,9 @@ def _folded_power(low: float, high: float, y: Array, power: Array) -> tuple[Arra
     return z, np.log((u ** (power - 1) + (1 - u) ** (power - 1)) / (high - low))
 
 
-def _sinh_arcsinh(centre: float, unit: float, y: Array, skew: Array, tail: Array) -> tuple[Array, Array]:
+def _sinh_arcsinh(
+    centre: float, unit: float, y: Array, skew: Array, tail: Array
+) -> tuple[Array, Array]:
     u = (y - centre) / unit
     inner = tail * np.arcsinh(u) - skew
     return np.sinh(inner), np.log(tail * np.cosh(inner) / np.hypot(1, u) / unit)
@@ -87,7 +89,9 @@ def candidate_scales(y: Array, counts: Array, low: float, high: float) -> list[S
         ),
     ]
     if np.isfinite(high - low):
-        families.append(("folded power", partial(_folded_power, low, high), [np.linspace(0, 0.75, 4)]))
+        families.append(
+            ("folded power", partial(_folded_power, low, high), [np.linspace(0, 0.75, 4)])
+        )
     if np.isfinite(low):
         families.append(("Box-Cox", partial(_box_cox, low, median - low), powers))
     elif np.isfinite(high):

@@ -37,7 +37,9 @@ class Support:
         return self.points is not None
 
     def quantile(self, q: Any) -> Array:
-        return np.interp(q, (self.counts.cumsum() - self.counts / 2) / self.counts.sum(), self.values)
+        return np.interp(
+            q, (self.counts.cumsum() - self.counts / 2) / self.counts.sum(), self.values
+        )
 
     def for_projection(self) -> Support:
         """With only the spikes at zero and at the ends set apart."""
@@ -130,7 +132,9 @@ def _given(support: Any, values: Array, counts: Array) -> tuple[Array, bool]:
     valid = numbers[0] < numbers[1] if interval else numbers.size and np.isfinite(numbers).all()
     if numbers.ndim != 1 or not valid:
         raise InputError(f"{FORMS}, not {support!r}.")
-    outside = (values < numbers[0]) | (values > numbers[1]) if interval else ~np.isin(values, numbers)
+    outside = (
+        (values < numbers[0]) | (values > numbers[1]) if interval else ~np.isin(values, numbers)
+    )
     if outside.any():
         rows = np.repeat(values[outside], np.maximum(counts[outside], 1).astype(int))
         raise InputError(
@@ -186,7 +190,9 @@ def infer_support(
 
     if not given:  # values pile up where they are cut off, so none lies beyond
         low = values[0] if spiked[0] and values[1] - values[0] < np.ptp(values[1:]) / 4 else low
-        high = values[-1] if spiked[-1] and values[-1] - values[-2] < np.ptp(values[:-1]) / 4 else high
+        high = (
+            values[-1] if spiked[-1] and values[-1] - values[-2] < np.ptp(values[:-1]) / 4 else high
+        )
     low = values[0] if censored_ends[0] else low
     high = values[-1] if censored_ends[-1] else high
     at_ends = (values == 0) | (values == values[0]) | (values == values[-1])

@@ -104,7 +104,9 @@ class Coefficients:
         rows = matrix @ self.to_params
         exist = self._exist(rows)
         testable = np.where(np.isnan(self.df_of(matrix)), np.nan, exist)
-        return rows @ self.slopes * exist, rows @ self.covariance @ rows.T * np.outer(testable, testable)
+        return rows @ self.slopes * exist, rows @ self.covariance @ rows.T * np.outer(
+            testable, testable
+        )
 
     def wald(self, matrix: Array, right: Array) -> tuple[float, int]:
         """The chi-square statistic and its df; NaN if the hypothesis cannot be tested this way."""
@@ -142,7 +144,9 @@ def influence_of_slopes(poolings: Poolings, tilt: Tilt, matrix: Array) -> Influe
     if poolings.fit.clusters is None:
         return poolings.full.of_slopes(matrix)
     inflation, df = _cluster_inflation(poolings, tilt)
-    in_params = np.abs(np.linalg.solve(tilt.to_params.T, matrix.T).T) * np.linalg.norm(tilt.to_params, axis=1)
+    in_params = np.abs(np.linalg.solve(tilt.to_params.T, matrix.T).T) * np.linalg.norm(
+        tilt.to_params, axis=1
+    )
     least = df[(in_params > 1e-6 * in_params.max(initial=0)).any(0)].min(initial=np.inf)
     (part,) = poolings.full.of_slopes(matrix @ inflation).parts
     correction = partial(Correction, np.nan if np.isnan(least) else 1.0, least)

@@ -34,7 +34,9 @@ def _summaries(
     """By the name of the measure that compares them. Censoring can leave the moments unknown."""
     found = {}
     if upto is not None:
-        found["restricted mean difference"] = functionals.mean(distribution, "", {"": response}, upto)
+        found["restricted mean difference"] = functionals.mean(
+            distribution, "", {"": response}, upto
+        )
     elif complete:
         found["mean difference"] = functionals.mean(distribution, "", {"": response})
     quantiles = functionals.quantile(distribution, "", response, levels, ties="spread")
@@ -58,7 +60,9 @@ def effects(
     """`pairs` maps the name of each comparison to its level and the level that it is set against."""
     levels = list(dict.fromkeys([0.5, *quantiles]))
     complete = all(np.isinf(each.limits).all() for each in distributions.values())
-    summaries = {k: _summaries(d, response, levels, upto, complete) for k, d in distributions.items()}
+    summaries = {
+        k: _summaries(d, response, levels, upto, complete) for k, d in distributions.items()
+    }
     marginals = {level: Marginal.of(each, response) for level, each in distributions.items()}
     estimates = {}
     for name, (level, base) in pairs.items():

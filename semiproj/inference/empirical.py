@@ -89,7 +89,9 @@ def _uncorrected(row: Array) -> Correction:
 
 def component_of(fit: Fit) -> Component:
     """A fit as the only member of a mixture."""
-    return Component(1.0, fit.z, fit.solution.inverse_times, partial(fit.likelihood.score_along, fit.z))
+    return Component(
+        1.0, fit.z, fit.solution.inverse_times, partial(fit.likelihood.score_along, fit.z)
+    )
 
 
 @dataclass(frozen=True, eq=False)

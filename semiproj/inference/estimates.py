@@ -240,9 +240,13 @@ class Estimate:
         if q is None:
             q = self._nulls if R is None else 0.0
         if np.size(q) not in (1, len(matrix)):
-            raise InputError(f"q must be one number, or one for each of the {len(matrix)} rows of R.")
+            raise InputError(
+                f"q must be one number, or one for each of the {len(matrix)} rows of R."
+            )
         right = np.broadcast_to(np.asarray(q, float).ravel(), len(matrix))
-        subject = "R @ value" if R is not None else self.labels[0] if len(self) == 1 else "each value"
+        subject = (
+            "R @ value" if R is not None else self.labels[0] if len(self) == 1 else "each value"
+        )
         method = f"Wald test that {subject} = {', '.join(dict.fromkeys(f'{v:g}' for v in right))}"
         if not np.array_equal(tested._values, self._values, equal_nan=True):
             method += ", with tied values spread over their rounding cells"
@@ -315,7 +319,9 @@ class Estimate:
     def __rmatmul__(self, matrix: ArrayLike) -> Estimate:
         rows = sparse.csr_array(self._contrasts(matrix))  # its zeros leave out what does not exist
         labels = [f"c{j}" for j in range(rows.shape[0])]
-        result = Estimate(rows @ self._values, self._influence.map(rows), labels, np.ndim(matrix) == 1)
+        result = Estimate(
+            rows @ self._values, self._influence.map(rows), labels, np.ndim(matrix) == 1
+        )
         return _derived(result, partial(_contrasted, matrix), [self])
 
     def _operand(self, other: Any) -> Estimate:
@@ -383,10 +389,14 @@ class Estimate:
         return table
 
     def __repr__(self) -> str:
-        return self._table().to_string(max_rows=60) + f"\nPooling: {self.pooling}" * bool(self.pooling)
+        return self._table().to_string(max_rows=60) + f"\nPooling: {self.pooling}" * bool(
+            self.pooling
+        )
 
     def _repr_html_(self) -> str:
-        table = self._table().to_html(max_rows=60, border=0, classes="tex2jax_ignore mathjax_ignore")
+        table = self._table().to_html(
+            max_rows=60, border=0, classes="tex2jax_ignore mathjax_ignore"
+        )
         return table + f"<p>Pooling: {self.pooling}</p>" * bool(self.pooling)
 
 
@@ -490,13 +500,18 @@ def _arithmetic(operation: np.ufunc, first: Estimate, second: Estimate) -> Estim
     pairs = zip(left.labels, right.labels, strict=True)
     labels = [f"{shown(x)} {symbol} {shown(y)}" for x, y in pairs]
     positive = left._positive and right._positive and symbol != "-"
-    result = Estimate(values, influence, labels, first._scalar and second._scalar, _positive=positive)
+    result = Estimate(
+        values, influence, labels, first._scalar and second._scalar, _positive=positive
+    )
 
     varies = [bool(side._influence.parts) for side in (left, right)]
     if symbol == "/" and all(varies):
         result = replace(result, _null=1.0, _link=np.log if positive else None)
     elif symbol in "*/":  # a change of units moves the null with the value
-        nulls = [side._nulls if v else side._values for side, v in zip((left, right), varies, strict=True)]
+        nulls = [
+            side._nulls if v else side._values
+            for side, v in zip((left, right), varies, strict=True)
+        ]
         with np.errstate(all="ignore"):
             null = np.nan_to_num(operation(*nulls), posinf=0, neginf=0)
         on_log_scale = positive and np.log in (left._link, right._link)
@@ -520,6 +535,8 @@ def _transformed(function: np.ufunc, estimate: Estimate) -> Estimate:
         _limits=None if symmetric else partial(_monotone_limits, function, estimate),
         _null=null,
         _positive=function is not np.log,
-        _link=np.log if function is np.exp or (function is np.sqrt and estimate._link is np.log) else None,
+        _link=np.log
+        if function is np.exp or (function is np.sqrt and estimate._link is np.log)
+        else None,
     )
     return _derived(result, function, [estimate])

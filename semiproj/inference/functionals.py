@@ -65,7 +65,10 @@ def _response(distribution: FittedDistribution, response: int, what: str) -> Arr
 
 
 def mean(
-    distribution: FittedDistribution, name: str, responses: dict[str, int], upto: float | None = None
+    distribution: FittedDistribution,
+    name: str,
+    responses: dict[str, int],
+    upto: float | None = None,
 ) -> Estimate:
     """`responses` maps a suffix of the label to each response."""
     values = distribution.fit.problem.values
@@ -163,10 +166,14 @@ def quantile(
     )
     if ties == "spread":
         return estimate
-    return replace(estimate, _for_tests=partial(quantile, distribution, name, response, q, "spread"))
+    return replace(
+        estimate, _for_tests=partial(quantile, distribution, name, response, q, "spread")
+    )
 
 
-def quantile_value(distribution: FittedDistribution, response: int, q: ArrayLike, ties: str) -> Array:
+def quantile_value(
+    distribution: FittedDistribution, response: int, q: ArrayLike, ties: str
+) -> Array:
     """The value alone, which costs far less."""
     kind = Marginal if ties == "step" else SpreadMarginal
     value = kind.of(distribution, response).quantile(points(q, "q"))

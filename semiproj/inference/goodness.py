@@ -101,7 +101,9 @@ class _Distance:
         values = problem.values[response]
         quartiles = np.quantile(values, [0.25, 0.75], weights=problem.totals, method="inverted_cdf")
         spread = np.sqrt(np.cov(values, aweights=problem.totals, ddof=0))
-        silverman = 0.9 * (min(spread, np.ptp(quartiles) / 1.34) or spread) * problem.sizes.mean() ** -0.2
+        silverman = (
+            0.9 * (min(spread, np.ptp(quartiles) / 1.34) or spread) * problem.sizes.mean() ** -0.2
+        )
         # Gaps too wide for two kernels to meet are closed up.
         gaps = np.minimum(np.diff(distinct, prepend=distinct[0]) / (silverman / 4), 40)
         return cls(gaps.cumsum().round().astype(int)[rank] + 16, bandwidth=4.0)
@@ -169,9 +171,13 @@ def distance_test(
     distance = _Distance.of(fit, method, response)
     task = partial(_simulated, fit, rows, distance)
     batch = resampling.batch_size(fit)
-    replicates = resampling.replicate(task, n_resamples, batch, rng, n_jobs, resampling.refit_cost(fit))
+    replicates = resampling.replicate(
+        task, n_resamples, batch, rng, n_jobs, resampling.refit_cost(fit)
+    )
     name = f"{'Kolmogorov-Smirnov' if method == 'ks' else 'L2'} bootstrap test of fit"
-    return resampling.resampled_test(distance(fit.likelihood, fit.z, rows), replicates, np.nan, name)
+    return resampling.resampled_test(
+        distance(fit.likelihood, fit.z, rows), replicates, np.nan, name
+    )
 
 
 def quantile_residuals(poolings: Poolings, rng: Seed) -> Array:

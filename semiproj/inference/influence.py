@@ -84,8 +84,12 @@ class Influence:
             own = [starts[part] + np.arange(part.size) for part in influence.parts]
             columns.append(np.concatenate([np.zeros(0, int), *own])[influence.mix.indices])
         entries = np.concatenate([each.mix.data for each in influences])
-        pointers = np.append(0, np.concatenate([np.diff(e.mix.indptr) for e in influences]).cumsum())
-        mix = sparse.csr_array((entries, np.concatenate(columns), pointers), (len(pointers) - 1, width))
+        pointers = np.append(
+            0, np.concatenate([np.diff(e.mix.indptr) for e in influences]).cumsum()
+        )
+        mix = sparse.csr_array(
+            (entries, np.concatenate(columns), pointers), (len(pointers) - 1, width)
+        )
         return cls(influences[0].fit, tuple(starts), mix)
 
     @property
@@ -139,7 +143,9 @@ class Influence:
         """Welch and Satterthwaite's degrees of freedom, over the distributions involved."""
         if not self.parts:
             return np.full(self.size, np.inf)
-        keys = {part.correction: df for part, (_, df) in zip(self.parts, self._corrections, strict=True)}
+        keys = {
+            part.correction: df for part, (_, df) in zip(self.parts, self._corrections, strict=True)
+        }
         number = {key: j for j, key in enumerate(keys)}
         group = np.array([number[part.correction] for part in self.parts])[self._part_of]
         by_group = _identity(len(keys))[group]
@@ -164,7 +170,9 @@ class Influence:
     def _mixed(self, get: Callable[[Linearisation], Array | None], width: int) -> Array:
         """Stack a block from each part, and mix them."""
         blocks = [(part, get(part)) for part in self.parts]
-        filled = [np.zeros((part.size, width)) if block is None else block for part, block in blocks]
+        filled = [
+            np.zeros((part.size, width)) if block is None else block for part, block in blocks
+        ]
         return self._corrected_mix @ (filled[0] if len(filled) == 1 else np.vstack(filled))
 
     def _by_atom(self, atoms: Index, members: tuple[Component, ...] | None = None) -> Array:
@@ -231,7 +239,10 @@ class Influence:
         problem = self.fit.problem
         for component, gradient, response in self._responses:
             yield component.weight * _product(gradient.T, response.T, diagonal)
-        sources = ("by_atom", self._by_atom, problem.totals), ("by_sample", self._by_sample, problem.sizes)
+        sources = (
+            ("by_atom", self._by_atom, problem.totals),
+            ("by_sample", self._by_sample, problem.sizes),
+        )
         for name, values, counts in sources:
             if self._has(name):
                 yield _weighted_square(values, counts, self.mix.shape[1], diagonal)

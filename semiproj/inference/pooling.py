@@ -69,7 +69,9 @@ class SmoothPooling(Pooling):
 
     def of_slopes(self, matrix: Array) -> Influence:
         """The influence of `matrix @ slopes`."""
-        gradients = [np.pad(matrix.T, ((len(c.z) - matrix.shape[1], 0), (0, 0))) for c in self.components]
+        gradients = [
+            np.pad(matrix.T, ((len(c.z) - matrix.shape[1], 0), (0, 0))) for c in self.components
+        ]
         return Influence.of(self.fit, Linearisation(len(matrix), self.components, gradients))
 
     def log_ratio(self, tilt: Tilt, row: Array, other: Array, y: Array) -> tuple[Array, Influence]:
@@ -141,7 +143,9 @@ class NodePooling(SmoothPooling):
         table = self.table
         ones = np.ones((1, len(table.nodes)))
         logs = np.concatenate([table.log_normalisers(c.z, row[None]) for c in self.components])
-        gradients = [table.gradient(c.z, row[None], np.ones(1), ones, False) for c in self.components]
+        gradients = [
+            table.gradient(c.z, row[None], np.ones(1), ones, False) for c in self.components
+        ]
         return logs, Influence.of(self.fit, Linearisation(1, self.components, gradients))
 
     def log_weight(self, tilt: Tilt, row: Array, y: Array) -> tuple[Array, Influence]:
@@ -172,8 +176,12 @@ class NoPooling(Pooling):
                 "Leave pooling at its default."
             )
         for sample in set(samples.tolist()) - set(self._own):
-            self._own[sample] = own_sample(problem, self.fit.rows.take(self._rows_by_sample[sample]))
-        return EmpiricalDistribution(*common, samples, {k: self._own[k] for k in np.unique(samples)})
+            self._own[sample] = own_sample(
+                problem, self.fit.rows.take(self._rows_by_sample[sample])
+            )
+        return EmpiricalDistribution(
+            *common, samples, {k: self._own[k] for k in np.unique(samples)}
+        )
 
 
 class Poolings:
@@ -238,7 +246,9 @@ class Poolings:
             for weight, each in fits
         )
         share = sum(weight * remainder.tilt_weight(each.variance) for weight, each in fits)
-        return NodePooling(remainder.table, components, remainder, self.fit, name, share, self.correction)
+        return NodePooling(
+            remainder.table, components, remainder, self.fit, name, share, self.correction
+        )
 
     @cached_property
     def adaptive(self) -> SmoothPooling:

@@ -76,7 +76,9 @@ class Refit(NamedTuple):
     separated: bool
 
 
-def refit(likelihood: Likelihood, rows: Rows, sample: Array, start: Array) -> Iterator[Refit | None]:
+def refit(
+    likelihood: Likelihood, rows: Rows, sample: Array, start: Array
+) -> Iterator[Refit | None]:
     """Maximise with each row of `sample` as the rows' labels; None where that fails."""
     z, value, settled = likelihood.solve_replicates(sample, rows.atom, start)
     for index, labels in enumerate(sample):

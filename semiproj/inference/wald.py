@@ -29,7 +29,9 @@ class Contrasts(ContrastResults):
         self, xname: Sequence[str] | None = None, alpha: float = 0.05, title: str | None = None
     ) -> Summary:
         pvalues = np.atleast_1d(self.pvalue)
-        figures = np.column_stack([self.effect, self.sd, self.statistic, pvalues, self.conf_int(alpha)])
+        figures = np.column_stack(
+            [self.effect, self.sd, self.statistic, pvalues, self.conf_int(alpha)]
+        )
         names = self.c_names if xname is None else xname
         rows = [coefficient_row(name, row) for name, row in zip(names, figures, strict=True)]
         header = coefficient_header(self.distribution == "t", alpha)
@@ -79,7 +81,9 @@ def wald_test(
         ratio, df = hotelling(statistic, size, coefficients.df_of(matrix).min(), clusters)
     shape = () if scalar else (1, 1)
     if df is None:
-        return JointTest(statistic=np.reshape(statistic, shape)[()], df_denom=size, distribution="chi2")
+        return JointTest(
+            statistic=np.reshape(statistic, shape)[()], df_denom=size, distribution="chi2"
+        )
     return JointTest(F=np.reshape(ratio, shape)[()], df_num=size, df_denom=df)
 
 

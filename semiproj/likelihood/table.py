@@ -135,7 +135,9 @@ class Table(ABC):
                 weights = probabilities * shares[part, None]
                 by_node = by_node + weights.sum(0)[:, None] * features.T - weights.T @ means
                 products = ((x.T @ weights)[:, None] * self.terms).reshape(-1, len(self.nodes))
-                expected = (x[:, :, None] * self._term_means(x, weights)[:, None]).reshape(len(x), -1)
+                expected = (x[:, :, None] * self._term_means(x, weights)[:, None]).reshape(
+                    len(x), -1
+                )
                 by_slope = by_slope + products @ features.T - expected.T @ means
             return [by_node, by_slope]
 

@@ -348,7 +348,9 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
             raise InputError(
                 f"A plot shows up to {most} samples, not {len(design):,}. Choose some with samples=[...]."
             )
-        deciles = np.quantile(values, [0.1, 0.5, 0.9], weights=self._data.sizes, method="inverted_cdf")
+        deciles = np.quantile(
+            values, [0.1, 0.5, 0.9], weights=self._data.sizes, method="inverted_cdf"
+        )
         return [{variable: value} for value in dict.fromkeys(deciles.tolist())]
 
     def _chosen(self, samples: Any, most: int) -> list[Any]:

@@ -47,7 +47,11 @@ def _resampled(
 
 class ComparisonMethods(EstimateMethods):
     def _compared(self, variable: Any, values: Sequence[Any] | None) -> list[Any]:
-        levels = self._levels(variable) if values is None else list(dict.fromkeys(np.ravel(values).tolist()))
+        levels = (
+            self._levels(variable)
+            if values is None
+            else list(dict.fromkeys(np.ravel(values).tolist()))
+        )
         if len(levels) < 2:
             raise InputError("values must name two or more, with the reference first.")
         return levels
@@ -104,7 +108,9 @@ class ComparisonMethods(EstimateMethods):
         """
         levels = self._compared(variable, values)
         source = self._poolings[pooling]
-        distributions = {level: source.distribution(self._rows({variable: level})) for level in levels}
+        distributions = {
+            level: source.distribution(self._rows({variable: level})) for level in levels
+        }
         pairs = {level: (level, levels[0]) for level in levels[1:]}
         if pairwise:
             pairs = {f"{b} vs {a}": (b, a) for a, b in combinations(levels, 2)}
@@ -155,7 +161,9 @@ class ComparisonMethods(EstimateMethods):
             curves[f"{variable} {level} against {levels[0]}"] = pd.DataFrame(columns, q)
         name = self._data.responses[self._data.response(response)]
         title = f"Difference of quantiles, with {1 - alpha:.0%} simultaneous bands"
-        return plots.curves_with_bands(ax, curves, "level of the quantile", f"difference in {name}", title)
+        return plots.curves_with_bands(
+            ax, curves, "level of the quantile", f"difference in {name}", title
+        )
 
     def delta_method(self, function: Callable[[pd.Series], Any]) -> Estimate:
         """A smooth function of `params`. The result's ``wald_test`` tests a nonlinear hypothesis.

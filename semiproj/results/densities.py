@@ -132,7 +132,9 @@ class DensityMethods(FitResults):
         (20, 6)
         """
         rows = self._rows(l)
-        return self._densities(response, support).mise(rows, self._data.design.caption(l), basis, k_max)
+        return self._densities(response, support).mise(
+            rows, self._data.design.caption(l), basis, k_max
+        )
 
     def _observed(self, l: Any, column: int) -> figure.Observed | None:
         rows = self._rows(l)
@@ -142,7 +144,11 @@ class DensityMethods(FitResults):
         size = problem.sizes[problem.sample_at(rows)[0]]
         masses = self._poolings.empirical.distribution(rows).masses
         reached = masses > 0
-        return (problem.values[column, reached], masses[reached], size) if size >= MIN_HISTOGRAM else None
+        return (
+            (problem.values[column, reached], masses[reached], size)
+            if size >= MIN_HISTOGRAM
+            else None
+        )
 
     def plot_densities(
         self,
@@ -181,6 +187,8 @@ class DensityMethods(FitResults):
         'flipper_length_mm'
         """
         labels = self._chosen(samples, MAX_PANELS)
-        densities = [self.density(l, response=response, **options) for l in progress(labels, "sample")]
+        densities = [
+            self.density(l, response=response, **options) for l in progress(labels, "sample")
+        ]
         observed = [self._observed(l, self._data.response(response)) for l in labels]
         return figure.plot_densities(ax, densities, observed, band, log)

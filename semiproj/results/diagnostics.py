@@ -43,7 +43,9 @@ class DiagnosticMethods(EstimateMethods):
         """The samples behind each curve: one apiece, or quarters of the data by fitted mean."""
         problem = self._fit.problem
         if samples is not None or problem.samples <= MAX_CURVES:
-            labels = self._data.design.labels if samples is None else self._chosen(samples, MAX_CURVES)
+            labels = (
+                self._data.design.labels if samples is None else self._chosen(samples, MAX_CURVES)
+            )
             return {self._data.design.caption(label): self._rows(label) for label in labels}
         order = self._poolings.full.means(problem.design, problem.values[[column]])[:, 0].argsort()
         sizes = problem.sizes[order]
@@ -65,9 +67,13 @@ class DiagnosticMethods(EstimateMethods):
         own = own_sample(problem, problem.rows.take(np.isin(problem.rows.sample, samples)))
         return [(problem.values[column], fitted), (problem.values[column, own.atoms], own.masses)]
 
-    def _plot_ratios(self, ax: Axes | None, groups: dict[str, Array], alpha: float, pooling: str) -> Axes:
+    def _plot_ratios(
+        self, ax: Axes | None, groups: dict[str, Array], alpha: float, pooling: str
+    ) -> Axes:
         if len(self._data.responses) > 1:
-            raise InputError("With several responses the ratio is no curve. Use kind='cdf' or 'quantile'.")
+            raise InputError(
+                "With several responses the ratio is no curve. Use kind='cdf' or 'quantile'."
+            )
         design = self._data.design
         problem = self._fit.problem
         y = self._grid(0)
@@ -80,7 +86,9 @@ class DiagnosticMethods(EstimateMethods):
             middle = rows[[len(rows) // 2]]
             logs = self._log_ratio(middle, reference, y[None], pooling)
             lower, upper = logs.conf_int(alpha).T
-            curves[title] = pd.DataFrame({"estimate": logs.value, "lower": lower, "upper": upper}, y)
+            curves[title] = pd.DataFrame(
+                {"estimate": logs.value, "lower": lower, "upper": upper}, y
+            )
         against = f"log density ratio to {design.caption(self.reference)}"
         return plots.curves_with_bands(ax, curves, self._data.responses[0], against, "Fitted tilts")
 
@@ -88,9 +96,13 @@ class DiagnosticMethods(EstimateMethods):
         residuals = self.quantile_residuals(rng=0).to_numpy()
         count = min(len(residuals), MAX_POINTS)
         levels = (np.arange(count) + 0.5) / count
-        observed = np.quantile(residuals, levels, weights=self._fit.rows.weights, method="inverted_cdf")
+        observed = np.quantile(
+            residuals, levels, weights=self._fit.rows.weights, method="inverted_cdf"
+        )
         pairs = {"residuals": (special.ndtri(levels), observed)}
-        return plots.quantile_pairs(ax, pairs, "normal quantile", "quantile residual", "Normal Q-Q plot")
+        return plots.quantile_pairs(
+            ax, pairs, "normal quantile", "quantile residual", "Normal Q-Q plot"
+        )
 
     def plot_diagnostics(
         self,
@@ -144,14 +156,21 @@ class DiagnosticMethods(EstimateMethods):
         y = self._grid(column)
         compared = {}
         if kind != "ratio":
-            compared = {t: self._fitted_and_own(rows, column, pooling) for t, rows in groups.items()}
+            compared = {
+                t: self._fitted_and_own(rows, column, pooling) for t, rows in groups.items()
+            }
         drawn = []
         for each, panel in zip(kinds, axes, strict=True):
             if each == "cdf":
-                cdfs = {t: (_cdf(*fitted, y), _cdf(*own, y)) for t, (fitted, own) in compared.items()}
+                cdfs = {
+                    t: (_cdf(*fitted, y), _cdf(*own, y)) for t, (fitted, own) in compared.items()
+                }
                 drawn.append(plots.cdfs(panel, cdfs, name))
             elif each == "quantile":
-                pairs = {t: (_quantiles(*fitted), _quantiles(*own)) for t, (fitted, own) in compared.items()}
+                pairs = {
+                    t: (_quantiles(*fitted), _quantiles(*own))
+                    for t, (fitted, own) in compared.items()
+                }
                 titles = f"fitted quantile of {name}", "own-sample quantile", "Quantiles"
                 drawn.append(plots.quantile_pairs(panel, pairs, *titles))
             else:
@@ -233,7 +252,9 @@ class DiagnosticMethods(EstimateMethods):
             limits = np.full((len(y), 2), np.nan)
             if band is not None:
                 limits = cdf.conf_int(alpha, simultaneous=band == "simultaneous")
-            table = 1 - pd.DataFrame({"estimate": cdf.value, "lower": limits[:, 1], "upper": limits[:, 0]}, y)
+            table = 1 - pd.DataFrame(
+                {"estimate": cdf.value, "lower": limits[:, 1], "upper": limits[:, 0]}, y
+            )
             own = pd.Series(1 - cdf._empirical(), y)
             curves[self._data.design.caption(label)] = table, own if own.notna().any() else None
         return plots.survival(ax, curves, self._data.responses[column])

@@ -53,7 +53,9 @@ def _own_pair(poolings: Poolings, rows: tuple[Array, Array]) -> Pair | None:
     return poolings.empirical.distribution(rows[0]), poolings.empirical.distribution(rows[1])
 
 
-def conditional_means(poolings: Poolings, pooling: str, tilt: Tilt, exog: Any, rows: Array | None) -> Any:
+def conditional_means(
+    poolings: Poolings, pooling: str, tilt: Tilt, exog: Any, rows: Array | None
+) -> Any:
     """At `rows` of the user's design, which were coded from `exog`; or at the data's if None."""
     problem = poolings.fit.problem
     data = tilt.data
@@ -139,7 +141,9 @@ class EstimateMethods(FitResults):
         chosen = range(len(names)) if response is None else [self._data.response(response)]
         responses = {f", {names[j]}" * (len(names) > 1): j for j in chosen}
         upto = None if upto is None else float(functionals.points(upto, "upto")[0])
-        return self._functional(l, pooling, partial(functionals.mean, responses=responses, upto=upto))
+        return self._functional(
+            l, pooling, partial(functionals.mean, responses=responses, upto=upto)
+        )
 
     def cdf(
         self, l: Any, y: ArrayLike, *, response: str | None = None, pooling: str = "adaptive"
@@ -212,9 +216,13 @@ class EstimateMethods(FitResults):
         column = self._data.response(response)
         options = {"response": column, "q": q, "ties": ties}
         quantile = partial(functionals.quantile, categories=self._categories(column), **options)
-        return self._functional(l, pooling, quantile, partial(functionals.quantile_value, **options))
+        return self._functional(
+            l, pooling, quantile, partial(functionals.quantile_value, **options)
+        )
 
-    def expect(self, l: Any, f: Callable[[Array], ArrayLike], *, pooling: str = "adaptive") -> Estimate:
+    def expect(
+        self, l: Any, f: Callable[[Array], ArrayLike], *, pooling: str = "adaptive"
+    ) -> Estimate:
         """The mean of any function of the response.
 
         Parameters
@@ -236,7 +244,9 @@ class EstimateMethods(FitResults):
         """
         return self._functional(l, pooling, partial(functionals.expectation, function=f))
 
-    def var(self, l: Any = None, *, response: str | None = None, pooling: str = "adaptive") -> Estimate:
+    def var(
+        self, l: Any = None, *, response: str | None = None, pooling: str = "adaptive"
+    ) -> Estimate:
         """The variance of a fitted distribution, with divisor n.
 
         Parameters
@@ -256,7 +266,9 @@ class EstimateMethods(FitResults):
         column = self._data.response(response)
         return self._functional(l, pooling, partial(functionals.variance, response=column))
 
-    def std(self, l: Any = None, *, response: str | None = None, pooling: str = "adaptive") -> Estimate:
+    def std(
+        self, l: Any = None, *, response: str | None = None, pooling: str = "adaptive"
+    ) -> Estimate:
         """The standard deviation of a fitted distribution: the root of `var`.
 
         Parameters
@@ -274,9 +286,13 @@ class EstimateMethods(FitResults):
         [6.5, 7.1, 6.5]
         """
         column = self._data.response(response)
-        return self._functional(l, pooling, partial(functionals.standard_deviation, response=column))
+        return self._functional(
+            l, pooling, partial(functionals.standard_deviation, response=column)
+        )
 
-    def gini(self, l: Any = None, *, response: str | None = None, pooling: str = "adaptive") -> Estimate:
+    def gini(
+        self, l: Any = None, *, response: str | None = None, pooling: str = "adaptive"
+    ) -> Estimate:
         """The Gini index of a response that is never negative.
 
         Parameters
@@ -351,7 +367,9 @@ class EstimateMethods(FitResults):
         if len(rows) > 1 or len(other) > 1:
             raise InputError("A density ratio needs a value for every variable of the design.")
         # The ratio is w itself, so where Firth's penalty is what makes w finite, it is used.
-        penalised = self._options.penalty and (pooling == "full" or self._fit.solution.recession.size)
+        penalised = self._options.penalty and (
+            pooling == "full" or self._fit.solution.recession.size
+        )
         source = Poolings(self._estimate).full if penalised else self._poolings.smooth(pooling)
         logs, influence = source.log_ratio(self._tilt, rows[0], other[0], y)
         if not theta.drift_together(source.fit, self._tilt, rows, other).all():
@@ -383,7 +401,9 @@ class EstimateMethods(FitResults):
         """
         count = len(self._data.responses)
         if count > 1 and np.shape(y)[-1:] != (count,):
-            raise InputError(f"y needs a value for each of the {count} responses, along its last axis.")
+            raise InputError(
+                f"y needs a value for each of the {count} responses, along its last axis."
+            )
         at = functionals.points(y, "y").reshape(-1, count)
         reference = self._fit.problem.design[[self._data.design.reference]]
         other = reference if to is None else self._rows(to)
@@ -443,7 +463,9 @@ class EstimateMethods(FitResults):
         rows = self._rows(case), self._rows(control)
         if response is None and len(self._data.responses) > 1:
             name = "the log density ratio"
-            cases, controls = (each.unit() + 1e-300 for each in _smooth_pair(poolings, "full", rows))
+            cases, controls = (
+                each.unit() + 1e-300 for each in _smooth_pair(poolings, "full", rows)
+            )
             marker = np.unique(np.log(cases / controls).round(10), return_inverse=True)
         else:
             column = self._data.response(response)

@@ -24,7 +24,13 @@ class FitOptions:
 
     @classmethod
     def checked(
-        cls, tilt: Tilt, method: str, maxiter: int, cov_type: str | None, cov_kwds: Any, penalty: str | None
+        cls,
+        tilt: Tilt,
+        method: str,
+        maxiter: int,
+        cov_type: str | None,
+        cov_kwds: Any,
+        penalty: str | None,
     ) -> FitOptions:
         check_choice("method", method, ("newton", *OPTIMISERS))
         check_choice("cov_type", cov_type, (None, "nonrobust", "HC0", "cluster"))

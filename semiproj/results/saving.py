@@ -38,7 +38,9 @@ class SavingMethods(SummaryMethods):
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))  # a fit never changes, so the copy shares it
-        vars(twin).update(vars(self), model=copy.copy(self.model), mle_retvals=dict(self.mle_retvals))
+        vars(twin).update(
+            vars(self), model=copy.copy(self.model), mle_retvals=dict(self.mle_retvals)
+        )
         for name in ("params", "bse"):
             vars(twin).pop(name, None)
         return twin

@@ -77,7 +77,9 @@ class SummaryMethods(TestMethods, ComparisonMethods):
                 gaps = located[1:] - located[0]
                 stem = f"{response}, " * (len(data.responses) > 1)
                 names = [f"{stem}{variable}: {level} - {levels[0]}" for level in levels[1:]]
-                rows += zip(names, gaps.value.tolist(), gaps.se.tolist(), gaps.df.tolist(), strict=True)
+                rows += zip(
+                    names, gaps.value.tolist(), gaps.se.tolist(), gaps.df.tolist(), strict=True
+                )
         if rows:
             averaged = ", averaged over the other variables" * (len(data.design.variables) > 1)
             notes.append(f"Differences{averaged}: pooling is {self._poolings.adaptive}.")
@@ -86,7 +88,9 @@ class SummaryMethods(TestMethods, ComparisonMethods):
     @property
     def _lists_samples(self) -> bool:
         design = self._data.design
-        return len(design) <= (MAX_LISTED if len(design) == len(design.columns) + 1 else MAX_LISTED_CELLS)
+        return len(design) <= (
+            MAX_LISTED if len(design) == len(design.columns) + 1 else MAX_LISTED_CELLS
+        )
 
     @cached_property
     def _alpha_errors(self) -> Array | None:
@@ -110,7 +114,9 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             ("Rows dropped (missing):", str(data.dropped)),
         ]
         if data.censored:
-            left.append(("Censored:", ", ".join(f"{n} {kind}" for kind, n in data.censored.items())))
+            left.append(
+                ("Censored:", ", ".join(f"{n} {kind}" for kind, n in data.censored.items()))
+            )
         right = [
             ("No. Observations:", str(self.nobs)),
             ("No. Samples:", str(len(data.design))),
@@ -123,8 +129,12 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         return text_table([[*a, *b] for a, b in zip_longest(left, right, fillvalue=("", ""))])
 
     def _term_table(self) -> SimpleTable | None:
-        rows = [[term, number(value), f"{df:g}", p_value(p)] for term, value, df, p in self._term_tests]
-        return text_table(rows, ["term (type 2 test)", "statistic", "df", "p-value"]) if rows else None
+        rows = [
+            [term, number(value), f"{df:g}", p_value(p)] for term, value, df, p in self._term_tests
+        ]
+        return (
+            text_table(rows, ["term (type 2 test)", "statistic", "df", "p-value"]) if rows else None
+        )
 
     def _difference_table(self, alpha: float) -> SimpleTable | None:
         measure, differences, _ = self._differences
@@ -132,7 +142,14 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         for name, estimate, error, df in map(Difference._make, differences):
             ratio = estimate / error if error > 0 else np.nan
             half = critical_value(alpha, df) * error
-            figures = estimate, error, ratio, two_sided_pvalue(ratio, df), estimate - half, estimate + half
+            figures = (
+                estimate,
+                error,
+                ratio,
+                two_sided_pvalue(ratio, df),
+                estimate - half,
+                estimate + half,
+            )
             rows.append(coefficient_row(name, figures))
         header = [f"difference in {measure}", *coefficient_header(True, alpha, "estimate")[1:]]
         return text_table(rows, header) if rows else None
@@ -151,7 +168,9 @@ class SummaryMethods(TestMethods, ComparisonMethods):
                 own = np.flatnonzero(column_of == column)
                 tested = own if self.separated or not exists[own].any() else own[exists[own]]
                 matrix = 1.0 * (tested[:, None] == np.arange(len(rows)))
-                test = wald.wald_test(self._coefficients, matrix, self._null_params[tested], self._df_if(None))
+                test = wald.wald_test(
+                    self._coefficients, matrix, self._null_params[tested], self._df_if(None)
+                )
                 joint[own[0]] = p_value(float(test.pvalue))
             rows = [[*row, cell] for row, cell in zip(rows, joint, strict=True)]
             header.append("joint P")
@@ -170,9 +189,17 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         else:
             return None
         sizes = self._data.sizes
-        rows = [[f"{short_name(self.reference)} (reference)", f"{sizes[design.reference]:.0f}", *of_reference]]
+        rows = [
+            [
+                f"{short_name(self.reference)} (reference)",
+                f"{sizes[design.reference]:.0f}",
+                *of_reference,
+            ]
+        ]
         for sample, own in zip(design.others, figures, strict=True):
-            rows.append([short_name(design.labels[sample]), f"{sizes[sample]:.0f}", *map(number, own)])
+            rows.append(
+                [short_name(design.labels[sample]), f"{sizes[sample]:.0f}", *map(number, own)]
+            )
         return text_table(rows, ["sample", "size", *header])
 
     def _notes(self) -> list[str]:
@@ -205,7 +232,9 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             )
         return notes
 
-    def summary(self, *, alpha: float = 0.05, title: str = "Density Ratio Model Results") -> Summary:
+    def summary(
+        self, *, alpha: float = 0.05, title: str = "Density Ratio Model Results"
+    ) -> Summary:
         """The model, a test of each term, the levels' differences, and the coefficients.
 
         Parameters

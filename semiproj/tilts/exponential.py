@@ -118,7 +118,9 @@ class ExponentialTilt(Tilt):
         limits = self.data.y.min(), self.data.y.max()
         for name, limit in zip(END_TERMS, limits, strict=True) if ends else ():
             if name in ends:
-                notes.append(f"{name} frees the mass beyond {limit:.6g}, where nothing is observed.")
+                notes.append(
+                    f"{name} frees the mass beyond {limit:.6g}, where nothing is observed."
+                )
         return TiltLabels(
             name=self.tilt if isinstance(self.tilt, str) else function_name(self.tilt),
             terms=terms,

@@ -142,7 +142,9 @@ def named_terms(name: str, y: Array, responses: list[str], centres: list[float])
         notes.append("A response with two values has no use for a square: its tilt is linear.")
     if name == "two-part" and all(centres):
         at = ", ".join(f"{centre:.4g}" for centre in centres)
-        notes.append(f"The zero's coefficient compares it with the geometric mean of the rest, {at}.")
+        notes.append(
+            f"The zero's coefficient compares it with the geometric mean of the rest, {at}."
+        )
     return Terms(names, partial(_evaluate_named, families, centres), linear, constant, tuple(notes))
 
 
@@ -172,7 +174,9 @@ def formula_terms(
         return dict(zip(responses, y, strict=True)) | ({"y": y[0]} if len(y) == 1 else {})
 
     if "~" in formula.lstrip(" ~"):
-        raise InputError(f"A tilt formula has no left side: write 'y + np.log(y)', not {formula!r}.")
+        raise InputError(
+            f"A tilt formula has no left side: write 'y + np.log(y)', not {formula!r}."
+        )
     terms = parse(formula)[1]
     if not terms:
         raise InputError(f"The tilt {formula!r} has no term in y.")

@@ -106,7 +106,9 @@ class WeightTilt(Tilt):
         y = self._problem.values
         design = self.data.design
         labels = [design.labels[k] for k in design.others]
-        options = {n: loaded(getattr(self.weight, n)) for n in ("w", "start", "gradient", "hessian")}
+        options = {
+            n: loaded(getattr(self.weight, n)) for n in ("w", "start", "gradient", "hessian")
+        }
         for name, option in options.items():
             if not isinstance(option, Mapping):
                 options[name] = dict.fromkeys(labels, option)
@@ -207,7 +209,9 @@ class WeightTilt(Tilt):
     def standardised(self, design_rows: Array) -> Array:
         same = (design_rows[:, None] == self.data.design.matrix).all(2)
         if not same.any(1).all():
-            raise InputError("With a tilts.Weight only the samples in the data have a distribution.")
+            raise InputError(
+                "With a tilts.Weight only the samples in the data have a distribution."
+            )
         return self._problem.design[same.argmax(1)]
 
     def _sample(self, row: Array) -> int:

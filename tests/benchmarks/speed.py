@@ -48,13 +48,19 @@ def fastest_peer(y, group, repeat):
 
 
 def report(work, own, peer, name):
-    print(f"{work:34}{own * 1e3:10.1f} ms{peer * 1e3:12.1f} ms{peer / own:7.1f}x  {name}", flush=True)
+    print(
+        f"{work:34}{own * 1e3:10.1f} ms{peer * 1e3:12.1f} ms{peer / own:7.1f}x  {name}", flush=True
+    )
 
 
 def compare_fit(n, m):
     y, group = samples(n, m)
     peer = fastest_peer(y, group, 50 if n < 1000 else 2 if n < 10**7 else 1)
-    report(f"{n:,} rows, {m} samples", best(lambda: DensityRatio(y, group).fit().bse, 50 if n < 1000 else 5), *peer)
+    report(
+        f"{n:,} rows, {m} samples",
+        best(lambda: DensityRatio(y, group).fit().bse, 50 if n < 1000 else 5),
+        *peer,
+    )
     if n == 10**6:
         frame = pd.DataFrame({"y": y, "group": pd.Categorical(group)})
         report(
@@ -78,19 +84,32 @@ def main():
     for n, m in [(400, 4), (10**5, 50), (10**6, 5), (10**7, 5)]:
         compare_fit(n, m)
     y, group = samples(400, 4)
-    res, (peer, name) = DensityRatio(y, group).fit(), fastest_peer(y, np.random.default_rng(0).permutation(group), 50)
+    res, (peer, name) = (
+        DensityRatio(y, group).fit(),
+        fastest_peer(y, np.random.default_rng(0).permutation(group), 50),
+    )
     report(
-        "999 permutations of 400 rows", best(lambda: res.test_homogeneity("permutation", rng=0), 5), 999 * peer, name
+        "999 permutations of 400 rows",
+        best(lambda: res.test_homogeneity("permutation", rng=0), 5),
+        999 * peer,
+        name,
     )
     for method in ("projection", "log-series"):
-        print(f"automatic {method}, 400 rows: {best(lambda m=method: res.density(1, method=m)(0.0), 10) * 1e3:.0f} ms")
+        print(
+            f"automatic {method}, 400 rows: {best(lambda m=method: res.density(1, method=m)(0.0), 10) * 1e3:.0f} ms"
+        )
     for n in (10**5, 10**6):
         work = partial(whole_analysis, *samples(n, 5))
-        print(f"fit, summary, density and MISE, {n:,} rows: {best(work, 3):.2f} s, {peak_megabytes(work):.0f} MB")
+        print(
+            f"fit, summary, density and MISE, {n:,} rows: {best(work, 3):.2f} s, {peak_megabytes(work):.0f} MB"
+        )
     for n in (2000, 5000, 10_000, 20_000):
         x = np.random.default_rng(0).normal(size=(n, 3))
         work = partial(covariate_fit, x @ [0.5, 0.3, 1], x[:, :2])
-        print(f"two covariates, {n:,} rows: {best(work, 1):.2f} s, {peak_megabytes(work):.0f} MB", flush=True)
+        print(
+            f"two covariates, {n:,} rows: {best(work, 1):.2f} s, {peak_megabytes(work):.0f} MB",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -11,9 +11,14 @@ from tests.helpers import fit
 def poisson_oracle(design, y):
     """The model is log-linear for the table of design rows by response values."""
     cells = pd.crosstab([design[c] for c in design], y).stack().rename("n").reset_index()
-    margins = np.c_[pd.get_dummies(cells.groupby(list(design)).ngroup()), pd.get_dummies(cells.y, drop_first=True)]
+    margins = np.c_[
+        pd.get_dummies(cells.groupby(list(design)).ngroup()),
+        pd.get_dummies(cells.y, drop_first=True),
+    ]
     slopes = cells[list(design)].to_numpy(float) * cells[["y"]].to_numpy()
-    oracle = sm.GLM(cells.n, np.c_[slopes, margins].astype(float), sm.families.Poisson()).fit(tol=1e-12)
+    oracle = sm.GLM(cells.n, np.c_[slopes, margins].astype(float), sm.families.Poisson()).fit(
+        tol=1e-12
+    )
     return oracle.params[: design.shape[1]], oracle.bse[: design.shape[1]]
 
 
@@ -22,7 +27,9 @@ def test_equals_a_log_linear_model(data, last):
     data["y"] = data.y.round()
     res = fit(data, f"y ~ C(sex) + {last}", tilt="linear")
     assert_allclose(
-        [res.params, res.bse], poisson_oracle(pd.DataFrame({"m": data.sex == "m", "v": data[last]}), data.y), rtol=1e-6
+        [res.params, res.bse],
+        poisson_oracle(pd.DataFrame({"m": data.sex == "m", "v": data[last]}), data.y),
+        rtol=1e-6,
     )
 
 
@@ -30,13 +37,19 @@ def test_new_rows_get_the_models_distribution(data):
     res = fit(data, "y ~ C(sex) + center(x)", tilt="linear")
     new = pd.DataFrame({"sex": ["m", "f"], "x": [0.4, -2.0]}, [7, 9])
     sex, x = res.reference
-    slope = res.params.iloc[0] * ((new.sex == "m") * 1 - (sex == "m")) + res.params.iloc[1] * (new.x - x)
-    expected = [np.average(data.y, weights=res.masses[res.reference] * np.exp(b * data.y)) for b in slope]
+    slope = res.params.iloc[0] * ((new.sex == "m") * 1 - (sex == "m")) + res.params.iloc[1] * (
+        new.x - x
+    )
+    expected = [
+        np.average(data.y, weights=res.masses[res.reference] * np.exp(b * data.y)) for b in slope
+    ]
     assert_allclose(res.predict(new, pooling="full"), expected, rtol=1e-6)
     assert res.predict(new).index.tolist() == [7, 9]
     named = res.mean([{"sex": "m", "x": 0.4}, ("f", -2)], pooling="full")
     assert_allclose(named.value, expected, rtol=1e-6)
-    assert_allclose(res.density({"sex": "m", "x": 0.4}).rvs(20_000, rng=0).mean(), expected[0], atol=0.06)
+    assert_allclose(
+        res.density({"sex": "m", "x": 0.4}).rvs(20_000, rng=0).mean(), expected[0], atol=0.06
+    )
     assert_allclose((data.y - res.predict()) @ data.x, 0, atol=1e-6)  # the score equation
 
 
@@ -48,9 +61,14 @@ def test_far_extrapolation_is_refused(data):
 
 
 def test_interaction_equals_one_way_layout_of_cells(data):
-    cells, crossed = fit(data.assign(group=data.group + data.sex)), fit(data, "y ~ C(group) * C(sex)")
+    cells, crossed = (
+        fit(data.assign(group=data.group + data.sex)),
+        fit(data, "y ~ C(group) * C(sex)"),
+    )
     assert_allclose([crossed.llr, crossed.llr_pvalue], [cells.llr, cells.llr_pvalue])
-    assert_allclose(crossed.density(("b", "m"), "cosine", 6).coef, cells.density("bm", "cosine", 6).coef)
+    assert_allclose(
+        crossed.density(("b", "m"), "cosine", 6).coef, cells.density("bm", "cosine", 6).coef
+    )
 
 
 def test_empty_cell(data):
@@ -77,7 +95,10 @@ def test_several_responses(data):
 @pytest.mark.parametrize("how", [{}, {"cov_type": "HC0"}, {"tilt": "bs(y, df=4)"}])
 def test_frequency_weights_equal_repeated_rows(data, how):
     def figures(res):
-        smooth = [res.density("b", method=method)(5.5) for method in ("projection", "log-series", "kernel")]
+        smooth = [
+            res.density("b", method=method)(5.5)
+            for method in ("projection", "log-series", "kernel")
+        ]
         resampled = [
             res.test_homogeneity("permutation", n_resamples=30, rng=0).pvalue,
             res.test_fit("ks", n_resamples=30, rng=0).pvalue,
@@ -105,13 +126,17 @@ def test_frequency_weights_equal_repeated_rows(data, how):
         ]
 
     repeated = data.loc[data.index.repeat(data["count"])]
-    assert_allclose(figures(fit(data, freq_weights="count", **how)), figures(fit(repeated, **how)), rtol=1e-5)
+    assert_allclose(
+        figures(fit(data, freq_weights="count", **how)), figures(fit(repeated, **how)), rtol=1e-5
+    )
 
 
 def test_sampling_weights_match_a_weighted_logit_and_ignore_their_scale(data):
     data["group"] = data.group != "a"
     design = sm.add_constant(data.y).to_numpy()
-    oracle = sm.GLM(data.group, design, sm.families.Binomial(), var_weights=data.w).fit(cov_type="HC0", tol=1e-12)
+    oracle = sm.GLM(data.group, design, sm.families.Binomial(), var_weights=data.w).fit(
+        cov_type="HC0", tol=1e-12
+    )
     res = fit(data, weights="w", tilt="linear")
     assert_allclose(res.params, oracle.params.iloc[1:])
     assert_allclose(res.bse, oracle.bse.iloc[1:], rtol=0.01)  # ours holds the sample sizes fixed

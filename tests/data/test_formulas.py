@@ -103,7 +103,9 @@ def test_integers_stay_labels_and_do_not_overflow(data):
 @pytest.mark.parametrize("term", ["I(count - count.min())", "I(count / count.max())"])
 def test_a_columns_statistic_is_the_datas_at_new_rows(data, term):
     new = {"count": [2, 3]}
-    assert_allclose(fit(data, f"y ~ {term}").predict(new), fit(data, "y ~ count").predict(new), 1e-6)
+    assert_allclose(
+        fit(data, f"y ~ {term}").predict(new), fit(data, "y ~ count").predict(new), 1e-6
+    )
 
 
 @pytest.mark.parametrize("term", ["I(x > x.median())", "x.rank()", "x.shift()", "pd.qcut(x, 3)"])
@@ -139,13 +141,21 @@ def spoiled(data, column, value):
 
 
 REFUSED = {
-    "a dot for missing": (lambda d: spoiled(d.astype({"count": str}), "count", "."), "count", r"'\.'"),
+    "a dot for missing": (
+        lambda d: spoiled(d.astype({"count": str}), "count", "."),
+        "count",
+        r"'\.'",
+    ),
     "decimal commas": (lambda d: d.assign(x=d["count"].astype(str) + ",5"), "x", "'x'.*,5'"),
     "below a limit": (lambda d: spoiled(d, "x", "<0.5"), "np.exp(x)", "'x'.*'<0.5'"),
     "concatenation": (lambda d: d.astype({"count": str}), "I(count + count)", "'count'.*as text"),
     "one cell as text": (lambda d: spoiled(d, "count", "2"), "C(count)", "2, '2'"),
     "white space": (lambda d: spoiled(d, "group", "a "), "C(group)", "'a', 'a '"),
-    "a bare date": (lambda d: d.assign(day=pd.to_datetime(d["count"], unit="D")), "day", r"C\(day\)"),
+    "a bare date": (
+        lambda d: d.assign(day=pd.to_datetime(d["count"], unit="D")),
+        "day",
+        r"C\(day\)",
+    ),
     "a position": (lambda d: d.assign(arm=d["count"] + 1), "C(arm, Treatment(1))", "level 1"),
 }
 

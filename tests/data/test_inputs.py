@@ -15,8 +15,12 @@ SAME = {
     "object response": lambda d: d.astype({"y": object}),
     "numbers as text": lambda d: d.assign(y=d.y.map(repr)),
     "unused level": lambda d: d.assign(group=pd.Categorical(d.group, ["none", "a", "b", "c"])),
-    "integer groups": lambda d: d.assign(group=d.group.map({"a": -1, "b": 7, "c": 10**12}).astype("Int64")),
-    "dates": lambda d: d.assign(group=pd.to_datetime(d.group.map({"a": 0, "b": 1, "c": 2}), unit="D")),
+    "integer groups": lambda d: d.assign(
+        group=d.group.map({"a": -1, "b": 7, "c": 10**12}).astype("Int64")
+    ),
+    "dates": lambda d: d.assign(
+        group=pd.to_datetime(d.group.map({"a": 0, "b": 1, "c": 2}), unit="D")
+    ),
     "intervals": lambda d: d.assign(group=pd.cut(d.group.map({"a": 0, "b": 1, "c": 2}), 3)),
     "columns named C and I": lambda d: d.assign(C=1, I=2),
     "dict": lambda d: d.to_dict("list"),
@@ -79,7 +83,10 @@ def test_callers_names_and_odd_columns(res, data):
 
     labels = data.group.to_numpy()
     assert_allclose(DensityRatio.from_formula("halve(y) ~ C(labels)", data).fit().llr, res.llr)
-    assert_allclose(fit(data.rename(columns={"y": "pain score", "group": "C"}), "Q('pain score') ~ C(C)").llr, res.llr)
+    assert_allclose(
+        fit(data.rename(columns={"y": "pain score", "group": "C"}), "Q('pain score') ~ C(C)").llr,
+        res.llr,
+    )
     assert fit(data.assign(group=labels == "a")).samples == [False, True]
 
 
@@ -90,25 +97,46 @@ WRONG = {
     "text": (lambda d: fit(d.assign(y="1,5")), "150 rows, such as '1,5'"),
     "dates": (lambda d: fit(d.assign(y=pd.Timestamp(0))), "total_seconds"),
     "infinite": (lambda d: fit(d.assign(y=d.y.where(d.index > 1, np.inf))), "2 rows, such as inf"),
-    "log of zero": (lambda d: fit(d.assign(y=d.y.where(d.index > 0, 0)), tilt="gamma"), "log.*1 row, such as 0.0"),
-    "missing code": (lambda d: fit(d.assign(y=d.y.where(d.index > 0, 9.9e36))), "code for a missing"),
+    "log of zero": (
+        lambda d: fit(d.assign(y=d.y.where(d.index > 0, 0)), tilt="gamma"),
+        "log.*1 row, such as 0.0",
+    ),
+    "missing code": (
+        lambda d: fit(d.assign(y=d.y.where(d.index > 0, 9.9e36))),
+        "code for a missing",
+    ),
     "collinear tilt": (lambda d: fit(d, tilt="y + I(2 * y + 1)"), r"I\(2 \* y \+ 1\)"),
     "lost digits": (lambda d: fit(d.assign(y=d.y + 1e9), tilt="y + I(y**2)"), "lost its digits"),
     "bare power": (lambda d: fit(d, tilt="y + y**2"), r"I\(y\*\*2\)"),
     "misspelt tilt": (lambda d: fit(d, tilt="normall"), "'normal'"),
     "covariate in tilt": (lambda d: fit(d, tilt="y + x"), "no function of the response"),
-    "collinear design": (lambda d: fit(d.assign(v=2 * d.x), "y ~ x + v"), "'v' is constant or collinear"),
+    "collinear design": (
+        lambda d: fit(d.assign(v=2 * d.x), "y ~ x + v"),
+        "'v' is constant or collinear",
+    ),
     "no such column": (lambda d: fit(d, "y ~ C(grp)"), "grp.*'group'"),
     "no such reference": (lambda d: fit(d, "y ~ C(group, Treatment('q'))"), "'q'"),
     "no response": (lambda d: fit(d, "C(group)"), "response on its left"),
     "ID as group": (lambda d: fit(d.assign(group=d.index)), "ID column"),
-    "many IDs": (lambda d: fit({"y": np.arange(1e5), "group": np.arange(10**5) // 2}), "limit is 2,000"),
+    "many IDs": (
+        lambda d: fit({"y": np.arange(1e5), "group": np.arange(10**5) // 2}),
+        "limit is 2,000",
+    ),
     "fractional counts": (lambda d: fit(d, freq_weights="w"), "sampling weights go in"),
     "negative weights": (lambda d: fit(d, weights="x"), "zero or more"),
     "difference of responses": (lambda d: fit(d, "y - z ~ C(group)"), r"I\(post - pre\)"),
-    "unfrozen design": (lambda d: fit(d, "y ~ I(x - x.mean())").predict(d[:2]), "all the rows at once"),
-    "unfrozen tilt": (lambda d: fit(d, tilt=lambda y: y / y.std()).ratio("b", [4, 5]), "all the rows at once"),
-    "sample in one cluster": (lambda d: fit(d, cov_type="cluster", cov_kwds={"groups": "group"}), "single cluster"),
+    "unfrozen design": (
+        lambda d: fit(d, "y ~ I(x - x.mean())").predict(d[:2]),
+        "all the rows at once",
+    ),
+    "unfrozen tilt": (
+        lambda d: fit(d, tilt=lambda y: y / y.std()).ratio("b", [4, 5]),
+        "all the rows at once",
+    ),
+    "sample in one cluster": (
+        lambda d: fit(d, cov_type="cluster", cov_kwds={"groups": "group"}),
+        "single cluster",
+    ),
     "zeros and ones as subset": (lambda d: fit(d, subset=(d.x > 0) * 1), "boolean mask"),
     "unequal lengths": (lambda d: DensityRatio([1, 2, 3], [0, 1]), "equally long"),
 }

@@ -28,21 +28,28 @@ def test_kernel_is_the_naive_sum_reflected_at_the_support(res, data):
     y, masses, t = np.linspace(0, 10, 7)[:, None], res.masses["b"].to_numpy(), data.y.to_numpy()
     density = res.density("b", method="kernel", bandwidth=0.9, support=(0, 10), pooling="full")
     assert_allclose(
-        density(y[:, 0]), sum(stats.norm.pdf(y, image, 0.9) for image in (t, -t, 20 - t)) @ masses, rtol=1e-4
+        density(y[:, 0]),
+        sum(stats.norm.pdf(y, image, 0.9) for image in (t, -t, 20 - t)) @ masses,
+        rtol=1e-4,
     )
 
 
 @pytest.mark.parametrize("rule", ["plug-in", "cv"])
 def test_bandwidths_approach_the_optimum_for_normal_data(rng, rule):
     res = DensityRatio(rng.normal(size=4000), np.repeat([0, 1], 2000)).fit()
-    assert res.density(0, method="kernel", bandwidth=rule).bandwidth == pytest.approx(1.06 * 4000**-0.2, rel=0.25)
+    assert res.density(0, method="kernel", bandwidth=rule).bandwidth == pytest.approx(
+        1.06 * 4000**-0.2, rel=0.25
+    )
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_wrong_tilt_is_not_pooled(rng, method):
     res = DensityRatio(rng.normal(0, 1 + 2 * GROUP), GROUP, tilt="linear").fit()
     adaptive, full = res.density(0, method=method), res.density(0, method=method, pooling="full")
-    assert adaptive.pooling < 0.1 and distance(adaptive, stats.norm, -9, 9) < distance(full, stats.norm, -9, 9) / 3
+    assert (
+        adaptive.pooling < 0.1
+        and distance(adaptive, stats.norm, -9, 9) < distance(full, stats.norm, -9, 9) / 3
+    )
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -60,15 +67,25 @@ def test_rounding_and_heaping_leave_no_comb(rng, method):
     y = rng.normal(120 + 5 * group, 15)
     for rounded in (5 * (y / 5).round(), np.where(rng.random(6000) < 0.5, y.round(-1), y.round())):
         density = DensityRatio(rounded, group).fit().density(0, method=method)
-        assert peaks(density, 85, 155) == 1 and distance(density, stats.norm(120, 15), 60, 180) < 0.1
+        assert (
+            peaks(density, 85, 155) == 1 and distance(density, stats.norm(120, 15), 60, 180) < 0.1
+        )
 
 
 @pytest.mark.parametrize("method", METHODS[:2])
 def test_wages_and_outliers(rng, method):
-    wages = DensityRatio(np.exp(rng.normal(10 + 0.3 * GROUP)), GROUP, tilt="lognormal").fit().density(0, method=method)
+    wages = (
+        DensityRatio(np.exp(rng.normal(10 + 0.3 * GROUP)), GROUP, tilt="lognormal")
+        .fit()
+        .density(0, method=method)
+    )
     assert wages.cdf(0) == 0 and peaks(wages, 0, 1e6) == 1
     assert distance(wages, stats.lognorm(1, scale=np.exp(10)), 0, 1e6) < 0.15
-    stray = DensityRatio(np.append(rng.normal(GROUP[1:]), 1e6), np.append(GROUP[1:], 0)).fit().density(0, method=method)
+    stray = (
+        DensityRatio(np.append(rng.normal(GROUP[1:]), 1e6), np.append(GROUP[1:], 0))
+        .fit()
+        .density(0, method=method)
+    )
     assert distance(stray, stats.norm, -5, 5) < 0.15 and "set aside" in repr(stray)
 
 
@@ -93,9 +110,14 @@ def test_counts_get_probabilities(rng):
 @pytest.mark.parametrize("method", METHODS)
 def test_spike_at_zero(rng, method):
     y = rng.gamma(3, 1 + 0.3 * GROUP) * (rng.random(600) > 0.4)
-    density, share = DensityRatio(y, GROUP, tilt="two-part").fit().density(0, method=method), np.mean(y[:300] == 0)
+    density, share = (
+        DensityRatio(y, GROUP, tilt="two-part").fit().density(0, method=method),
+        np.mean(y[:300] == 0),
+    )
     assert_allclose(
-        [density.atoms[0], density.cdf(0), density.cdf(-1e-9), density.ppf(share / 2)], [share, share, 0, 0], atol=1e-6
+        [density.atoms[0], density.cdf(0), density.cdf(-1e-9), density.ppf(share / 2)],
+        [share, share, 0, 0],
+        atol=1e-6,
     )
     assert distance(lambda y: density(y) / (1 - share), stats.gamma(3), 0, 25) < 0.2
 
@@ -110,5 +132,7 @@ def test_a_minor_mode_keeps_its_mass(rng, method, share, distance):
 
 
 def test_values_rounded_down_to_a_bound_leave_no_dip(rng):
-    density = DensityRatio(rng.exponential(size=2000).round(1), np.repeat([0, 1], 1000)).fit().density(0)
+    density = (
+        DensityRatio(rng.exponential(size=2000).round(1), np.repeat([0, 1], 1000)).fit().density(0)
+    )
     assert_allclose(density([0.01, 0.5]), np.exp([-0.01, -0.5]), rtol=0.15)

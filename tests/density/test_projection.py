@@ -35,7 +35,10 @@ def test_coefficients_are_equation_five(res, data, name):
 def test_every_estimate_is_a_true_density(res, options):
     density, y = res.density("c", **options), np.linspace(-15, 80, 190_001)
     heights = density(y)
-    assert heights.min() == 0 and not heights[(y < density.support[0]) | (y > density.support[1])].any()
+    assert (
+        heights.min() == 0
+        and not heights[(y < density.support[0]) | (y > density.support[1])].any()
+    )
     assert_allclose(np.cumsum(heights)[::500] * (y[1] - y[0]), density.cdf(y[::500]), atol=1e-3)
     assert_allclose(density.cdf(density.ppf([0, 0.01, 0.5, 1])), [0, 0.01, 0.5, 1], atol=1e-9)
     assert stats.kstest(density.rvs(2000, rng=0), density.cdf).pvalue > 0.01
@@ -55,7 +58,9 @@ def test_mise_variance_is_the_dense_formula(res, data):
     hessian = np.einsum("ikj,ia,ib->kajb", spread[:, 1:], q, q).reshape(6, 6)
     d = np.einsum("ik,ia,ij->kaj", spread[:, 1], q, phi).reshape(6, 8) / 50
     variance = (
-        pi[:, 1] ** 2 @ phi**2 / 2500 + (d * np.linalg.solve(hessian, d)).sum(0) - (pi[:, 1] @ phi / 50) ** 2 / 50
+        pi[:, 1] ** 2 @ phi**2 / 2500
+        + (d * np.linalg.solve(hessian, d)).sum(0)
+        - (pi[:, 1] @ phi / 50) ** 2 / 50
     )
     assert_allclose(curve.table.variance, variance.cumsum(), atol=1e-10)
     own = phi[data.group == "b"]
@@ -74,7 +79,9 @@ def test_mise_counts_the_tilts_bias_and_the_coefficients_beyond_the_table():
         assert curve.table.mise[k] == pytest.approx(error, rel=0.2)
     assert curve.table.tilt_bias2[20] > 20 * curve.table.variance[20]
     assert curve.table.mise_classical[curve.k_classical] < curve.table.mise[curve.k] / 5
-    assert_allclose(res.mise(0, "cosine", 4, support=support).table.bias2, curve.table.bias2[:4], rtol=1e-3)
+    assert_allclose(
+        res.mise(0, "cosine", 4, support=support).table.bias2, curve.table.bias2[:4], rtol=1e-3
+    )
 
 
 def test_binning_large_data_changes_nothing_that_matters(monkeypatch):

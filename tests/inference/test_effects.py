@@ -10,14 +10,18 @@ from tests.helpers import fit
 ALONE = {"pooling": "none"}
 
 
-@pytest.mark.parametrize("formula", ["y ~ C(group) * x", "y ~ C(group) * C(sex)", "y ~ group + I(x * count) + x + count"])
+@pytest.mark.parametrize(
+    "formula", ["y ~ C(group) * x", "y ~ C(group) * C(sex)", "y ~ group + I(x * count) + x + count"]
+)
 @pytest.mark.parametrize("pooling", ["adaptive", "full"])
 def test_a_partial_dict_is_the_average_of_the_rows(data, formula, pooling):
     res = fit(data, formula, tilt="linear")
     for values in [{"group": "b"}] + [{"count": 2}] * ("count" in formula):
         expected = res.predict(data.assign(**values), pooling=pooling).mean()
         assert res.mean(values, pooling=pooling).value == pytest.approx(expected, rel=1e-6)
-    assert res.density({"group": "b"}).mean() == pytest.approx(res.mean({"group": "b"}).value, abs=0.05)
+    assert res.density({"group": "b"}).mean() == pytest.approx(
+        res.mean({"group": "b"}).value, abs=0.05
+    )
 
 
 def test_a_misspelt_column_is_not_averaged_over(data):
@@ -29,12 +33,21 @@ def test_effects_of_samples_alone_are_the_textbook_figures(res, data):
     a, c = (data.y[data.group == g].to_numpy() for g in "ac")
     table = res.effects("group", quantiles=[0.25], adjust="holm", **ALONE)
     quantiles = [np.quantile(each, [0.5, 0.25], method="inverted_cdf") for each in (c, a)]
-    expected = [c.mean() - a.mean(), *np.subtract(*quantiles), c.std() / a.std(), (c[:, None] > a).mean()]
+    expected = [
+        c.mean() - a.mean(),
+        *np.subtract(*quantiles),
+        c.std() / a.std(),
+        (c[:, None] > a).mean(),
+    ]
     assert_allclose(table.loc["c"].estimate, expected)
     means = table.xs("mean difference", level="measure")
     assert means.pvalue["c"] == pytest.approx(stats.ttest_ind(c, a, equal_var=False).pvalue)
     assert_allclose(means.pvalue_adjusted, multipletests(means.pvalue, method="holm")[1])
-    assert res.effects("group", pairwise=True).index.unique("level").tolist() == ["b vs a", "c vs a", "c vs b"]
+    assert res.effects("group", pairwise=True).index.unique("level").tolist() == [
+        "b vs a",
+        "c vs a",
+        "c vs b",
+    ]
 
 
 def test_a_numeric_variable_is_compared_at_named_values(data):
@@ -47,15 +60,21 @@ def test_a_numeric_variable_is_compared_at_named_values(data):
 
 def test_a_factor_beside_a_covariate_is_compared_and_drawn(data):
     res = fit(data, "y ~ C(group) + x")
-    assert res.compare_samples().statistic["a", "b"] == pytest.approx(res.lr_test(np.eye(6)[:2]).statistic)
+    assert res.compare_samples().statistic["a", "b"] == pytest.approx(
+        res.lr_test(np.eye(6)[:2]).statistic
+    )
     assert len(res.plot_densities().get_legend().texts) == 3
 
 
 def test_inequality_and_overlap_by_their_definitions(res, data):
     y, p = data.y.to_numpy(), res.masses["b"].to_numpy()
     full = {"pooling": "full"}
-    assert res.gini("b", **full).value == pytest.approx(p @ np.abs(y[:, None] - y) @ p / (2 * p @ y))
-    assert res.overlap("a", "b", **full).value == pytest.approx(res.masses[["a", "b"]].min(axis=1).sum())
+    assert res.gini("b", **full).value == pytest.approx(
+        p @ np.abs(y[:, None] - y) @ p / (2 * p @ y)
+    )
+    assert res.overlap("a", "b", **full).value == pytest.approx(
+        res.masses[["a", "b"]].min(axis=1).sum()
+    )
     own = np.sort(y[data.group == "b"])
     assert_allclose(res.lorenz("b", [0.2, 0.5], **ALONE).value, own.cumsum()[[9, 24]] / own.sum())
     assert res.var("b").value == pytest.approx(own.var())
@@ -67,7 +86,9 @@ def test_partial_auc_and_specificity_by_their_definitions(data):
     curve = roc.curve[::-1].drop_duplicates("specificity", keep="last")[::-1]
     area = np.trapezoid(np.interp(grid, curve.specificity, curve.sensitivity), grid)
     assert roc.partial_auc(0.7).value == pytest.approx(area, rel=1e-3)
-    assert roc.specificity(0.8).value == pytest.approx(roc.curve.query("sensitivity >= 0.8").specificity.max())
+    assert roc.specificity(0.8).value == pytest.approx(
+        roc.curve.query("sensitivity >= 0.8").specificity.max()
+    )
     assert "other way" in repr(fit(data).roc("a", "c")) and "other way" not in repr(roc)
 
 
@@ -85,12 +106,17 @@ def test_natural_nulls_and_scales(res):
 
 def test_simultaneous_limits_of_independent_estimates_are_sidaks(res):
     means = res.mean(**ALONE)
-    assert_allclose(means.conf_int(simultaneous=True), means.conf_int(1 - 0.95 ** (1 / 3)), rtol=3e-3)
+    assert_allclose(
+        means.conf_int(simultaneous=True), means.conf_int(1 - 0.95 ** (1 / 3)), rtol=3e-3
+    )
 
 
 def test_quantile_residuals_lie_in_each_rows_step(res, data):
     levels = stats.norm.cdf(res.quantile_residuals(rng=0))
     own = data.group == "b"
     y = data.y.to_numpy()
-    below, at = (res.masses["b"].to_numpy() @ compare(y[:, None], y[own]) for compare in (np.less, np.less_equal))
+    below, at = (
+        res.masses["b"].to_numpy() @ compare(y[:, None], y[own])
+        for compare in (np.less, np.less_equal)
+    )
     assert ((below - 1e-9 <= levels[own]) & (levels[own] <= at + 1e-9)).all()

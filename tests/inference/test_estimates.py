@@ -9,11 +9,22 @@ from tests.helpers import fit
 
 def test_values_are_weighted_means_of_the_rows(res, data):
     masses, q = res.masses["b"].to_numpy(), [0.1, 0.5, 0.93]
-    assert_allclose(res.cdf("b", [4, 6], pooling="full").value, [masses @ (data.y <= t) for t in (4, 6)])
+    assert_allclose(
+        res.cdf("b", [4, 6], pooling="full").value, [masses @ (data.y <= t) for t in (4, 6)]
+    )
     assert_allclose(res.expect("b", np.sin, pooling="full").value, masses @ np.sin(data.y))
-    assert_allclose(res.quantile("b", q, pooling="full").value, np.quantile(data.y, q, weights=masses, method="inverted_cdf"))
-    assert_allclose(res.ratio("b", data.y[:5], to="c", pooling="full").value, (res.masses["b"] / res.masses["c"])[:5])
-    assert_allclose(res.quantile(None, 0.5).summary_frame().empirical, data.groupby("group").y.quantile(0.5, "lower"))
+    assert_allclose(
+        res.quantile("b", q, pooling="full").value,
+        np.quantile(data.y, q, weights=masses, method="inverted_cdf"),
+    )
+    assert_allclose(
+        res.ratio("b", data.y[:5], to="c", pooling="full").value,
+        (res.masses["b"] / res.masses["c"])[:5],
+    )
+    assert_allclose(
+        res.quantile(None, 0.5).summary_frame().empirical,
+        data.groupby("group").y.quantile(0.5, "lower"),
+    )
 
 
 def test_saturated_discrete_model_gives_binomial_answers():
@@ -23,7 +34,9 @@ def test_saturated_discrete_model_gives_binomial_answers():
     assert_allclose(cdf.value, [0, 2 / 8, 5 / 8, 1])
     assert_allclose(cdf.se, np.sqrt(cdf.value * (1 - cdf.value) / 7), atol=1e-7)
     assert ((cdf.conf_int() >= 0) & (cdf.conf_int() <= 1)).all()
-    assert_allclose(cdf.conf_int()[0], stats.binomtest(0, 8).proportion_ci(method="wilson"), rtol=0.25)
+    assert_allclose(
+        cdf.conf_int()[0], stats.binomtest(0, 8).proportion_ci(method="wilson"), rtol=0.25
+    )
     assert res.quantile(0, [0.25, 0.26, 0.625]).value.tolist() == [0, 1, 1]
     assert res.roc(1, 0).auc.value == pytest.approx(stats.mannwhitneyu(y[8:], y[:8]).statistic / 32)
 
@@ -48,14 +61,24 @@ def test_roc_against_all_pairs(res, data):
     roc = res.roc("c", "a", pooling="full")
     assert_allclose(roc.auc.value, case @ ((y[:, None] > y) + (y[:, None] == y) / 2) @ control)
     assert_allclose(roc.auc.value, np.trapezoid(roc.curve.sensitivity, roc.curve.specificity))
-    assert_allclose(roc.sensitivity(0.8).value, case @ (y > res.quantile("a", 0.8, pooling="full").value))
+    assert_allclose(
+        roc.sensitivity(0.8).value, case @ (y > res.quantile("a", 0.8, pooling="full").value)
+    )
     assert_allclose(roc.youden.value[3], max(case @ (y > t) + control @ (y <= t) - 1 for t in y))
     lower = res.roc("c", "a", direction="lower", pooling="full").auc
     assert_allclose([lower.value, lower.se], [1 - roc.auc.value, roc.auc.se])
 
 
 def test_bad_arguments(res, data):
-    calls = [lambda: res.quantile("a", 50), lambda: res.cdf("a", np.nan), lambda: res.expect("a", np.mean)]
-    for call in [*calls, lambda: res.mean("a") - fit(data).mean("a"), lambda: res.mean().conf_int(95)]:
+    calls = [
+        lambda: res.quantile("a", 50),
+        lambda: res.cdf("a", np.nan),
+        lambda: res.expect("a", np.mean),
+    ]
+    for call in [
+        *calls,
+        lambda: res.mean("a") - fit(data).mean("a"),
+        lambda: res.mean().conf_int(95),
+    ]:
         with pytest.raises(InputError):
             call()

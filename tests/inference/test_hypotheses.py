@@ -14,11 +14,16 @@ SQUARES = "C(group)[T.b]:I(y**2) = 0, C(group)[T.c]:I(y**2) = 0"
 def test_wald_tests_are_the_quadratic_forms(res):
     b, cov = res.params.to_numpy(), res.cov_params().to_numpy()
     assert_allclose(res.wald_test_terms().statistic, b @ np.linalg.solve(cov, b))
-    assert_allclose(res.f_test(SQUARES).fvalue, b[1::2] @ np.linalg.solve(cov[1::2, 1::2], b[1::2]) / 2)
-    assert_allclose(res.wald_test(([[1, 0, 0, 0], [2, 0, 0, 0]], [1, 2])).statistic, (b[0] - 1) ** 2 / cov[0, 0])
+    assert_allclose(
+        res.f_test(SQUARES).fvalue, b[1::2] @ np.linalg.solve(cov[1::2, 1::2], b[1::2]) / 2
+    )
+    assert_allclose(
+        res.wald_test(([[1, 0, 0, 0], [2, 0, 0, 0]], [1, 2])).statistic, (b[0] - 1) ** 2 / cov[0, 0]
+    )
     row = res.t_test_pairwise("C(group)").result_frame.loc["c-b:y"]
     assert_allclose(
-        row[["coef", "std err"]].astype(float), [b[2] - b[0], np.sqrt(cov[0, 0] + cov[2, 2] - 2 * cov[0, 2])]
+        row[["coef", "std err"]].astype(float),
+        [b[2] - b[0], np.sqrt(cov[0, 0] + cov[2, 2] - 2 * cov[0, 2])],
     )
     assert_allclose(res.t_test(np.eye(4)).pvalue, res.pvalues)
     with pytest.raises(InputError, match="contradict"):
@@ -37,9 +42,13 @@ def test_likelihood_ratios_are_differences_of_fits(res, data):
 
 
 def test_anova(data):
-    llr = {rhs: fit(data, f"y ~ {rhs}").llr for rhs in ("group", "sex", "group + sex", "group * sex")}
+    llr = {
+        rhs: fit(data, f"y ~ {rhs}").llr for rhs in ("group", "sex", "group + sex", "group * sex")
+    }
     full, interaction = fit(data, "y ~ group * sex"), llr["group * sex"] - llr["group + sex"]
-    assert_allclose(full.anova(typ=1).statistic, [llr["group"], llr["group + sex"] - llr["group"], interaction])
+    assert_allclose(
+        full.anova(typ=1).statistic, [llr["group"], llr["group + sex"] - llr["group"], interaction]
+    )
     assert_allclose(full.anova(2).statistic.iloc[0], llr["group + sex"] - llr["sex"])
 
 
@@ -51,7 +60,9 @@ def test_bartlett_factor_closed_form_equals_general_cumulants(res, data):
         z = (u**2).sum(1)
         cubes = ((u @ u.T) ** 3).sum()
         return (
-            3 * (a - m**2) * ((z @ u) ** 2).sum() + 2 * (a - 3 * m + 2) * cubes - 3 * (a - m**2 - 2 * m + 2) * z @ z
+            3 * (a - m**2) * ((z @ u) ** 2).sum()
+            + 2 * (a - 3 * m + 2) * cubes
+            - 3 * (a - m**2 - 2 * m + 2) * z @ z
         ) / 12
 
     factor = 1 + (epsilon(u) - epsilon(np.full((150, 1), 150**-0.5))) / 4
@@ -62,9 +73,15 @@ def test_bartlett_factor_closed_form_equals_general_cumulants(res, data):
 def test_score_tests_equal_a_logits(data):
     data["group"] = data.group != "a"
     small = sm.GLM(data.group, sm.add_constant(data.y), sm.families.Binomial()).fit(tol=1e-12)
-    assert_allclose(fit(data).score_test([0, 1]).statistic, small.score_test(exog_extra=data[["y"]] ** 2)[0])
+    assert_allclose(
+        fit(data).score_test([0, 1]).statistic, small.score_test(exog_extra=data[["y"]] ** 2)[0]
+    )
     cosines = np.cos(np.pi * np.outer((data.y.rank() - 0.5) / 150, [1, 2, 3]))
-    assert_allclose(fit(data, tilt="linear").test_fit().statistic, small.score_test(exog_extra=cosines)[0], rtol=1e-6)
+    assert_allclose(
+        fit(data, tilt="linear").test_fit().statistic,
+        small.score_test(exog_extra=cosines)[0],
+        rtol=1e-6,
+    )
 
 
 def test_profile_limits_are_where_the_likelihood_has_dropped(data):
@@ -76,7 +93,9 @@ def test_profile_limits_are_where_the_likelihood_has_dropped(data):
 
 def test_pairs_are_two_sample_tests(res, data):
     table = res.compare_samples()
-    assert_allclose(table.pvalue, [fit(data[data.group != left_out]).llr_pvalue for left_out in "cba"])
+    assert_allclose(
+        table.pvalue, [fit(data[data.group != left_out]).llr_pvalue for left_out in "cba"]
+    )
     assert_allclose(table.pvalue_adjusted, multipletests(table.pvalue, method="holm")[1])
 
 
@@ -84,8 +103,16 @@ def test_under_clusters_tests_are_robust_or_refused(data):
     res = fit(data, cov_type="cluster", cov_kwds={"groups": "school"})
     assert "Robust" in res.test_homogeneity("chi2").method and "Robust" in res.test_fit().method
     assert res.anova().pvalue.iloc[0] == pytest.approx(res.llr_pvalue)
-    calls = [lambda: res.lr_test(SQUARES), lambda: res.test_homogeneity("permutation"), lambda: res.test_fit("ks")]
-    for call in [*calls, lambda: res.conf_int(method="profile"), lambda: res.compare_lr_test(fit(data, tilt="linear"))]:
+    calls = [
+        lambda: res.lr_test(SQUARES),
+        lambda: res.test_homogeneity("permutation"),
+        lambda: res.test_fit("ks"),
+    ]
+    for call in [
+        *calls,
+        lambda: res.conf_int(method="profile"),
+        lambda: res.compare_lr_test(fit(data, tilt="linear")),
+    ]:
         with pytest.raises(InputError, match="not valid"):
             call()
     assert np.isnan(fit(data, cov_type="cluster", cov_kwds={"groups": "count"}).llr_pvalue)
@@ -94,5 +121,8 @@ def test_under_clusters_tests_are_robust_or_refused(data):
 def test_compare_tilts(data):
     data["y"] -= 5
     table = compare_tilts("y ~ C(group)", data, ["normal", "gamma", "linear"])
-    assert table.aic["normal"] == pytest.approx(fit(data).aic) and table.aic.dropna().is_monotonic_increasing
+    assert (
+        table.aic["normal"] == pytest.approx(fit(data).aic)
+        and table.aic.dropna().is_monotonic_increasing
+    )
     assert "log" in table.note["gamma"]

@@ -39,7 +39,10 @@ def test_influence_is_the_effect_of_nudging_one_case_weight(data, formula, tilt,
     data["seen"] = (data.index % 4 > 0) | (data.y == data.y.max())
     res = fit(data, formula, tilt=tilt)
     for row in (3, 72, 141):
-        nudged = [fit(data, formula, tilt=tilt, weights=1 + s * (data.index == row)) for s in (step, -step)]
+        nudged = [
+            fit(data, formula, tilt=tilt, weights=1 + s * (data.index == row))
+            for s in (step, -step)
+        ]
         pairs = zip(*(estimates(each, l) for each in nudged), strict=True)
         numeric = [(up.value - down.value) / (2 * step) for (up, _), (down, _) in pairs]
         one = res._fit.rows.take([row])
@@ -54,12 +57,15 @@ def test_sandwiches_of_a_mean_are_the_textbook_ones(data):
     for how in ({}, {"cov_type": "HC0"}):
         assert_allclose(fit(data, **how).mean("b").se, own.y.sem(), rtol=1e-6)
     clustered = fit(data, cov_type="cluster", cov_kwds={"groups": "ward"}).mean("b")
-    assert_allclose([clustered.se, clustered.df], [own.groupby("ward").y.mean().sem(), 9], rtol=1e-6)
+    assert_allclose(
+        [clustered.se, clustered.df], [own.groupby("ward").y.mean().sem(), 9], rtol=1e-6
+    )
 
 
 def test_copies_within_a_cluster_add_no_information(data):
     once, thrice = (
-        fit(data.loc[data.index.repeat(k)], cov_type="cluster", cov_kwds={"groups": "school"}) for k in (1, 3)
+        fit(data.loc[data.index.repeat(k)], cov_type="cluster", cov_kwds={"groups": "school"})
+        for k in (1, 3)
     )
     assert_allclose(thrice.bse, once.bse, rtol=1e-6)
     assert_allclose(thrice.llr_pvalue, once.llr_pvalue, rtol=1e-6)

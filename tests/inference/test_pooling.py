@@ -63,7 +63,9 @@ def test_a_wrong_tilt_does_not_reach_the_estimates(model):
     others = {"sex": rng.integers(2, size=n), "x": rng.normal(size=n), "w": rng.uniform(1, 2, n)}
     res = fit({"y": y, "group": group, "school": np.arange(n) // 10} | others, **model)
     truth = stats.expon.cdf([0.2, 1])
-    default, full = (res.cdf({"group": 1}, [-0.8, 0], response="y", pooling=p) for p in ("adaptive", "full"))
+    default, full = (
+        res.cdf({"group": 1}, [-0.8, 0], response="y", pooling=p) for p in ("adaptive", "full")
+    )
     assert (np.abs(default.value - truth) < 3 * default.se).all()
     assert abs(full.value - truth)[1] > 4 * full.se[1]
     row = {"group": 1, "sex": 0, "x": 0}
@@ -71,7 +73,9 @@ def test_a_wrong_tilt_does_not_reach_the_estimates(model):
     assert res.ratio(row, at, to=row | {"group": 0}).value < 0.3
 
 
-@pytest.mark.parametrize(("n", "m"), [(150, 3), (20_000, 3), (3000, 60)], ids=["exact", "binned", "blocks"])
+@pytest.mark.parametrize(
+    ("n", "m"), [(150, 3), (20_000, 3), (3000, 60)], ids=["exact", "binned", "blocks"]
+)
 def test_means_of_the_tilts_terms_are_each_samples_own(n, m):
     group = np.arange(n) % m
     y = np.random.default_rng(0).gamma(3 + group / m)
@@ -105,7 +109,9 @@ def test_one_row_gets_no_interval():
 
 def test_a_coefficient_inside_one_cluster_has_no_test(data):
     data["site"] = data.index // 15
-    res = fit(data, "y ~ C(site) + C(sex)", tilt="linear", cov_type="cluster", cov_kwds={"groups": "site"})
+    res = fit(
+        data, "y ~ C(site) + C(sex)", tilt="linear", cov_type="cluster", cov_kwds={"groups": "site"}
+    )
     assert res.pvalues.notna().tolist() == [False] * 9 + [True]
     assert np.isnan(res.t_test("C(site)[T.1]:y = C(site)[T.2]:y").pvalue)
     assert 6 < res.df_resid_inference <= 9
@@ -114,7 +120,9 @@ def test_a_coefficient_inside_one_cluster_has_no_test(data):
 def test_cluster_degrees_of_freedom_are_satterthwaites(data):
     """From the n x n matrices of Bell and McCaffrey's definition."""
     data["treated"] = data.school < 4
-    res = fit(data, "y ~ treated + x", tilt="linear", cov_type="cluster", cov_kwds={"groups": "school"})
+    res = fit(
+        data, "y ~ treated + x", tilt="linear", cov_type="cluster", cov_kwds={"groups": "school"}
+    )
     design = np.column_stack([np.ones(150), res.model.exog])
     residual = np.eye(150) - design @ np.linalg.pinv(design)
     sums = pd.get_dummies(data.school).to_numpy().T * np.linalg.pinv(design)[1] @ residual

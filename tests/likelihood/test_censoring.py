@@ -33,7 +33,11 @@ def brute_force(allowed, terms, design):
 
     start = np.zeros(size + design.shape[1] * len(terms))
     best = optimize.minimize(deviance, start, jac="3-point", tol=1e-9)
-    return best.x[size:], -best.fun, lambda: np.linalg.inv(approx_hess(best.x, deviance))[size:, size:]
+    return (
+        best.x[size:],
+        -best.fun,
+        lambda: np.linalg.inv(approx_hess(best.x, deviance))[size:, size:],
+    )
 
 
 @pytest.mark.parametrize("columns", [["group"], ["group", "x"]], ids=["one way", "covariate"])
@@ -42,7 +46,9 @@ def test_right_censoring_against_brute_force(columns):
     atoms = np.append(np.sort(data.y[data.event]), 1.5 + 1e-9)
     y = data.y.to_numpy()[:, None]
     allowed = np.where(data.event.to_numpy()[:, None], atoms == y, atoms > y)
-    params, loglike, covariance = brute_force(allowed, np.array([atoms, atoms > 1.5]), data[columns].to_numpy())
+    params, loglike, covariance = brute_force(
+        allowed, np.array([atoms, atoms > 1.5]), data[columns].to_numpy()
+    )
     res = fit(data, f"Surv(y, event) ~ {' + '.join(columns)}", tilt="linear")
     assert_allclose(res.params, params, atol=1e-4)
     assert_allclose(res.bse, np.sqrt(covariance().diagonal()), rtol=1e-3)
@@ -109,7 +115,13 @@ def test_nothing_is_invented_beyond_follow_up():
     far = res.quantile(1, 0.9)
     assert np.isnan(far.value) and "> 1.5" in repr(far) and far.conf_int().tolist() == [1.5, np.inf]
     assert np.isnan(res.cdf(1, 2.0).value)
-    for call in (res.mean, res.predict, res.var, res.density(1).mean, lambda: res.expect(1, np.sqrt)):
+    for call in (
+        res.mean,
+        res.predict,
+        res.var,
+        res.density(1).mean,
+        lambda: res.expect(1, np.sqrt),
+    ):
         with pytest.raises(InputError, match="upto"):
             call()
     restricted = res.mean(1, upto=1.5)

@@ -13,7 +13,10 @@ from tests.helpers import fit
 def cases(folder):
     path = Path(__file__).parent / folder
     listed = json.loads((path / "expected.json").read_text())
-    return [pytest.param(case, pd.read_csv(path / f"{case['name']}.csv"), id=case["name"]) for case in listed]
+    return [
+        pytest.param(case, pd.read_csv(path / f"{case['name']}.csv"), id=case["name"])
+        for case in listed
+    ]
 
 
 @pytest.mark.parametrize(("case", "table"), cases("real"))
@@ -23,9 +26,13 @@ def test_agrees_with_drmdel(case, table):
     assert_allclose(np.sqrt(np.diag(res.cov_theta())), se, rtol=1e-4)
     assert_allclose(res.llr, case["llr"], atol=1e-5)
     assert_allclose(
-        res.density(case["last"], "cosine", 8, support=tuple(case["support"])).coef, case["cosine"], atol=1e-5
+        res.density(case["last"], "cosine", 8, support=tuple(case["support"])).coef,
+        case["cosine"],
+        atol=1e-5,
     )
-    assert_allclose(res.quantile(case["last"], [0.3, 0.5, 0.9], pooling="full").value, case["quantiles"])
+    assert_allclose(
+        res.quantile(case["last"], [0.3, 0.5, 0.9], pooling="full").value, case["quantiles"]
+    )
 
 
 @pytest.mark.parametrize(("case", "table"), cases("hard"))
@@ -40,5 +47,7 @@ def test_agrees_with_high_precision(case, table):
         assert len(caught) == 1 and res.params.isna().any()
     else:
         res = fit(table, tilt=case["tilt"])
-        assert res.wald_test(np.eye(case["df"])).df_denom == case["df"] and np.isfinite(res.bse).all()
+        assert (
+            res.wald_test(np.eye(case["df"])).df_denom == case["df"] and np.isfinite(res.bse).all()
+        )
     assert_allclose(res.llr, case["llr"], atol=1e-5)

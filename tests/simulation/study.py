@@ -51,7 +51,9 @@ def misses(limits, truth, any_of=False):
     shares = []
     for alpha in ALPHAS:
         found = np.reshape(getattr(limits, "conf_int", limits)(alpha), (-1, 2))
-        missed = np.where(np.isnan(found).any(1), np.nan, (truth < found[:, 0]) | (truth > found[:, 1]))
+        missed = np.where(
+            np.isnan(found).any(1), np.nan, (truth < found[:, 0]) | (truth > found[:, 1])
+        )
         shares.append(missed.max() if any_of else missed.mean())
     return np.array(shares)
 
@@ -78,7 +80,9 @@ def schools(rng, count, treated):
 @experiment()
 def homogeneity_level(rng):
     draws = {"normal": rng.normal, "exponential": rng.exponential, "lognormal": rng.lognormal}
-    fits = {name: DensityRatio(draw(size=30), groups(10, 10, 10)).fit() for name, draw in draws.items()}
+    fits = {
+        name: DensityRatio(draw(size=30), groups(10, 10, 10)).fit() for name, draw in draws.items()
+    }
     return {f"3 x 10, {name}": rejects(res.llr_pvalue) for name, res in fits.items()}
 
 
@@ -101,15 +105,23 @@ def pairwise_level(rng):
     null = DensityRatio(rng.normal(size=40), group).fit()
     one_apart = DensityRatio(rng.normal(1.5 * (group == 3)), group).fit()
     return {
-        "4 x 10, one pair, another sample apart": rejects(one_apart.compare_samples().pvalue.iloc[0]),
-        "4 x 10, any pair after Holm": rejects(null.compare_samples("holm-sidak").pvalue_adjusted.min()),
-        "4 x 10, any pair of means": rejects(null.mean().pairwise("holm-sidak").pvalue_adjusted.min()),
+        "4 x 10, one pair, another sample apart": rejects(
+            one_apart.compare_samples().pvalue.iloc[0]
+        ),
+        "4 x 10, any pair after Holm": rejects(
+            null.compare_samples("holm-sidak").pvalue_adjusted.min()
+        ),
+        "4 x 10, any pair of means": rejects(
+            null.mean().pairwise("holm-sidak").pvalue_adjusted.min()
+        ),
     }
 
 
 @experiment()
 def term_level(rng):
-    table = pd.DataFrame({"a": groups(20, 20, 20), "b": np.tile([0, 1], 30), "x": rng.normal(size=60)})
+    table = pd.DataFrame(
+        {"a": groups(20, 20, 20), "b": np.tile([0, 1], 30), "x": rng.normal(size=60)}
+    )
     table["y"] = rng.normal(0.7 * table.a)
     crossed = DensityRatio.from_formula("y ~ C(a) * C(b)", table).fit().anova().pvalue
     trend = DensityRatio.from_formula("y ~ C(a) + x", table).fit().anova().pvalue
@@ -125,7 +137,9 @@ def robust_level(rng):
     many = schools(rng, 60, 30)
     few = schools(rng, 12, 6)
     uneven = schools(rng, 23, 3)
-    weighted = DensityRatio(rng.normal(size=300), groups(150, 150), weights=rng.lognormal(0, 0.7, 300))
+    weighted = DensityRatio(
+        rng.normal(size=300), groups(150, 150), weights=rng.lognormal(0, 0.7, 300)
+    )
     lopsided = DensityRatio(rng.normal(size=420), groups(20, 400), weights=rng.uniform(0.5, 2, 420))
     return {
         "60 clusters, homogeneity": rejects(many.llr_pvalue),
@@ -141,7 +155,10 @@ def robust_level(rng):
 
 @experiment(0.8)
 def tied_quantile_level(rng):
-    draws = {"Poisson, 2 x 100": rng.poisson(2.7, 200), "rounded, 2 x 1000": rng.normal(190, 7, 2000).round()}
+    draws = {
+        "Poisson, 2 x 100": rng.poisson(2.7, 200),
+        "rounded, 2 x 1000": rng.normal(190, 7, 2000).round(),
+    }
     outcomes = {}
     for name, y in draws.items():
         res = DensityRatio(y, np.arange(len(y)) % 2).fit()
@@ -153,7 +170,9 @@ def tied_quantile_level(rng):
 
 def fit_tests(res, rng):
     methods = ("score", "ks", "l2")
-    return {method: rejects(res.test_fit(method, n_resamples=99, rng=rng).pvalue) for method in methods}
+    return {
+        method: rejects(res.test_fit(method, n_resamples=99, rng=rng).pvalue) for method in methods
+    }
 
 
 @experiment(cost=4)
@@ -237,7 +256,9 @@ def adjusted_coverage(rng):
         "median difference": misses(gaps[4], 0.5),
         "sd ratio": misses(res.std(treated) / res.std(control), (3.25 / 2) ** 0.5),
         "superiority": misses(res.roc(treated, control).auc, stats.norm.cdf(0.5 / 5.25**0.5)),
-        "band for quantile differences": misses(lambda a: gaps.conf_int(a, simultaneous=True), truth, True),
+        "band for quantile differences": misses(
+            lambda a: gaps.conf_int(a, simultaneous=True), truth, True
+        ),
     }
 
 
@@ -301,7 +322,9 @@ def band_misses(density, law):
     def limits(alpha, **options):
         return density.conf_int(y, alpha, **options)[["lower", "upper"]]
 
-    return misses(limits, law.pdf(y)), misses(lambda a: limits(a, simultaneous=True), law.pdf(y), True)
+    return misses(limits, law.pdf(y)), misses(
+        lambda a: limits(a, simultaneous=True), law.pdf(y), True
+    )
 
 
 @experiment(0.75, 1.1, cost=4)

@@ -34,6 +34,8 @@ def test_the_study_catches_a_broken_test(name, fault, monkeypatch):
 
 @pytest.mark.parametrize("factor", [np.nan, 10, 1.645 / 1.96], ids=FAULTS)
 def test_the_study_catches_a_broken_band(factor, monkeypatch):
-    monkeypatch.setattr(density, "critical_value", lambda alpha, df: factor * stats.norm.isf(alpha / 2))
+    monkeypatch.setattr(
+        density, "critical_value", lambda alpha, df: factor * stats.norm.isf(alpha / 2)
+    )
     runs = RUNS if factor < 1 else 16
     assert not in_range("band_coverage", simulate("band_coverage", runs, n_jobs=1))
