@@ -133,7 +133,7 @@ def density(
         if at > 0 or not log:
             arrow = {"marker": "^", "markevery": [1], "clip_on": False, "color": colour}
             ax.plot([at, at], [0, mass], transform=ax.get_xaxis_transform(), **arrow)
-    return _finish(ax, name, "density of log10" if log else "density")
+    return _finish(ax, name, f"density of log10({name})" if log else "density")
 
 
 def histogram(ax: Axes, edges: Array, heights: Array) -> None:
@@ -297,6 +297,6 @@ def quantile_pairs(
         marker = "os^D"[index // len(COLOURS) % 4]
         colour = _style(index)["color"]
         ax.plot(expected, observed, marker, markersize=3, label=_text(label), color=colour)
-    corner = float(next(iter(pairs.values()))[0][0])
+    corner = ax.dataLim.xmin
     ax.axline((corner, corner), slope=1, color="grey", linewidth=1)
     return _finish(ax, x, y, title)

@@ -31,13 +31,14 @@ class Surv:
     Attributes
     ----------
     bounds : ndarray
-        The lower and upper ends of each row, or NaN where the row is missing.
+        Shape (2, n): the lower ends, and then the upper ones. NaN where a row is missing.
 
     Examples
     --------
     >>> from semiproj import Surv
-    >>> Surv([5, 8], [True, False]).bounds.tolist()
-    [[5.0, 8.0], [5.0, inf]]
+    >>> lower, upper = Surv([5, 8, 9], [True, False, True]).bounds
+    >>> upper.tolist()
+    [5.0, inf, 9.0]
     """
 
     def __init__(self, time: ArrayLike, event: ArrayLike, type: str = "right") -> None:
@@ -59,11 +60,17 @@ class Surv:
                 "last time that the row was seen, and mark it as censored."
             )
         observed = _events(as_series(event))
+        censored = observed == 0
+        if censored.any() and np.isnan(first[censored]).all():
+            raise InputError(
+                f"All {censored.sum():,} censored rows of Surv lack a value. Give each the limit "
+                "at which it is censored, as in y.fillna(limit); or if they are missing, drop them."
+            )
         self.bounds = np.array([first, first])
         if type == "right":
-            self.bounds[1, observed == 0] = np.inf
+            self.bounds[1, censored] = np.inf
         else:
-            self.bounds[0, observed == 0] = -np.inf
+            self.bounds[0, censored] = -np.inf
         self.bounds[:, np.isnan(first) | np.isnan(observed)] = np.nan
 
     def __len__(self) -> int:

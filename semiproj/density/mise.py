@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import optimize
 
 from .. import plots
 from ..bases import Basis
@@ -74,7 +75,8 @@ def error_table(series: Series, own: Masses | None, pilot: Curve) -> pd.DataFram
     if own is not None:
         coef, variances = own_coefficients(own, series.basis, k)
         excess = (coef - series.coef) ** 2 - (variances - series.variance)
-        tilt_bias = np.maximum(excess.cumsum(), 0)
+        # A sum of squares cannot fall or be negative, though its unbiased estimate can.
+        tilt_bias = optimize.isotonic_regression(np.nan_to_num(excess).cumsum()).x.clip(0)
         own_variance = series.charged(variances).cumsum()
     columns = {
         "variance": variance,

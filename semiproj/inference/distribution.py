@@ -70,13 +70,12 @@ class FittedDistribution(ABC):
     @property
     def limits(self) -> tuple[float, float]:
         """Under censoring, the mass beyond these is known only in total."""
-        problem = self.fit.problem
-        low, high = -np.inf, np.inf
-        if problem.open_ends[0] and self.masses[0] > NEGLIGIBLE:
-            low = np.nextafter(problem.values[0, 0], np.inf)
-        if problem.open_ends[1] and self.masses[-1] > NEGLIGIBLE:
-            high = np.nextafter(problem.values[0, -1], -np.inf)
-        return float(low), float(high)
+        low, high = self.fit.problem.limits
+        if np.isfinite(low) and self.masses[0] <= NEGLIGIBLE:
+            low = -np.inf
+        if np.isfinite(high) and self.masses[-1] <= NEGLIGIBLE:
+            high = np.inf
+        return low, high
 
     @cached_property
     def _correction(self) -> Correction:

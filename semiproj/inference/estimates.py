@@ -516,6 +516,10 @@ def _arithmetic(operation: np.ufunc, first: Estimate, second: Estimate) -> Estim
             null = np.nan_to_num(operation(*nulls), posinf=0, neginf=0)
         on_log_scale = positive and np.log in (left._link, right._link)
         result = replace(result, _null=null, _link=np.log if on_log_scale else None)
+    elif symbol == "-" and right._link is logit and not varies[0] and (a == 1).all():
+        limits = partial(probability_limits, values, influence)  # the complement is a probability
+        result = replace(result, _limits=limits, _link=logit, _positive=True)
+        result = replace(result, _null=np.where(right._nulls > 0, 1 - right._nulls, 0))
     if result._link is np.log:
         result = replace(result, _limits=partial(log_limits, values, influence))
     return _derived(result, operation, [left, right])

@@ -47,20 +47,23 @@ def _means(distribution: FittedDistribution, table: Array, labels: list[str]) ->
     return Estimate(value, influence, labels, len(table) == 1, _positive=bool(table.min() >= 0))
 
 
-def _refuse_beyond(limit: float, what: str) -> None:
-    if limit == np.inf or limit == -np.inf:
-        return
-    raise InputError(
-        f"{what} depends on the mass beyond {limit:.6g}, where the responses are censored. Use a "
-        "quantile; the restricted mean, mean(l, upto=...); or expect() of a function that is "
-        "constant there, such as np.maximum(y, limit)."
-    )
+def _require_known(low: float, high: float, what: str) -> None:
+    """Refuse a summary that needs the mass below `low` or above `high`."""
+    if np.isfinite(low):
+        raise InputError(
+            f"{what} depends on the mass below {low:.6g}, where the responses are censored. Use a "
+            f"quantile, or expect(l, lambda y: np.maximum(y, {low:.6g}))."
+        )
+    if np.isfinite(high):
+        raise InputError(
+            f"{what} depends on the mass above {high:.6g}, where the responses are censored. Use a "
+            f"quantile, or the restricted mean, mean(l, upto=...), with upto at most {high:.6g}."
+        )
 
 
 def _response(distribution: FittedDistribution, response: int, what: str) -> Array:
     """The response at each atom, for a summary that needs all of its distribution."""
-    for limit in distribution.limits:
-        _refuse_beyond(limit, what)
+    _require_known(*distribution.limits, what)
     return distribution.fit.problem.values[response]
 
 
@@ -74,9 +77,8 @@ def mean(
     values = distribution.fit.problem.values
     table = values if len(responses) == len(values) else values[list(responses.values())]
     low, high = distribution.limits
-    _refuse_beyond(low, "The mean")
-    if upto is None or upto > high:
-        _refuse_beyond(high, "The mean")
+    restricted = upto is not None and upto <= high
+    _require_known(low, np.inf if restricted else high, "The mean")
     if upto is not None:
         table = np.minimum(table, upto)
         name = f"{name}, up to {upto:g}"
@@ -92,13 +94,15 @@ def expectation(
         raise InputError(
             "f must take an array of n responses and give finite numbers of shape (n,) or (n, k)."
         )
-    for limit, sign in zip(distribution.limits, SIGNS, strict=True):
+    needed = np.array(distribution.limits)
+    for side, (limit, sign) in enumerate(zip(distribution.limits, SIGNS, strict=True)):
         if np.isfinite(limit):
             beyond = limit + sign * np.ptp(values) * np.geomspace(1e-6, 1e3, 10)
             with np.errstate(all="ignore"):
                 there = np.asarray(function(beyond), float)
-            if not np.allclose(there, there[0]):
-                _refuse_beyond(limit, "The mean of f")
+            if np.allclose(there, there[0]):
+                needed[side] = sign * np.inf
+    _require_known(needed[0], needed[1], "The mean of f")
     table = np.atleast_2d(table.T)
     suffixes = [f", {j}" for j in range(len(table))] if len(table) > 1 else [""]
     return _means(distribution, table, [f"expect({name}{suffix})" for suffix in suffixes])

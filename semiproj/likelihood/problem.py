@@ -193,6 +193,13 @@ class Problem:
         return self.rows.first is not None
 
     @property
+    def limits(self) -> tuple[float, float]:
+        """Nothing is observed beyond these. An open end's atom lies just outside its limit."""
+        low = np.nextafter(self.values[0, 0], np.inf) if self.open_ends[0] else -np.inf
+        high = np.nextafter(self.values[0, -1], -np.inf) if self.open_ends[1] else np.inf
+        return float(low), float(high)
+
+    @property
     def saturated(self) -> bool:
         """Whether each sample has a tilt of its own, as in the paper."""
         return self.design.shape[1] == self.samples - 1

@@ -158,7 +158,7 @@ class ComparisonMethods(EstimateMethods):
             difference = self.quantile({variable: level}, q, **options) - reference
             lower, upper = difference.conf_int(alpha, simultaneous=True).T
             columns = {"estimate": difference.value, "lower": lower, "upper": upper}
-            curves[f"{variable} {level} against {levels[0]}"] = pd.DataFrame(columns, q)
+            curves[f"{variable}: {level} - {levels[0]}"] = pd.DataFrame(columns, q)
         name = self._data.responses[self._data.response(response)]
         title = f"Difference of quantiles, with {1 - alpha:.0%} simultaneous bands"
         return plots.curves_with_bands(

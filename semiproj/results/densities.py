@@ -64,6 +64,7 @@ class DensityMethods(FitResults):
             A number of terms, the first included, gives exactly the paper's Eq. (4)/(5). The rules
             are the least estimated MISE, the least unbiased risk, Bosq's last coefficient above a
             threshold, and keeping only the coefficients above their noise, which suits Haar.
+            With ``pooling="full"``, "auto" is the `k` of `mise`.
         method : {"log-series", "projection", "kernel"}, optional
             By default the log-series, a penalised model of the log-density. "projection" with no
             `basis` or `k` projects on a basis shaped by that estimate.

@@ -27,8 +27,10 @@ def _cdf(values: Array, masses: Array, y: Array) -> pd.Series:
     return pd.Series(np.bincount(y.searchsorted(values), masses, len(y) + 1).cumsum()[:-1], y)
 
 
-def _quantiles(values: Array, masses: Array) -> Array:
-    return np.quantile(values, np.linspace(0.02, 0.98, 49), weights=masses, method="inverted_cdf")
+def _quantiles(values: Array, masses: Array, limits: tuple[float, float]) -> Array:
+    """NaN beyond the limits of censoring."""
+    y = np.quantile(values, np.linspace(0.02, 0.98, 49), weights=masses, method="inverted_cdf")
+    return np.where(y == y.clip(*limits), y, np.nan)
 
 
 class DiagnosticMethods(EstimateMethods):
@@ -37,7 +39,8 @@ class DiagnosticMethods(EstimateMethods):
         problem = self._fit.problem
         levels = np.linspace(0.002, 0.998, 500)
         values = problem.values[column]
-        return np.unique(np.quantile(values, levels, weights=problem.totals, method="inverted_cdf"))
+        y = np.quantile(values, levels, weights=problem.totals, method="inverted_cdf")
+        return np.unique(y.clip(*problem.limits))
 
     def _groups(self, samples: Any, column: int) -> dict[str, Array]:
         """The samples behind each curve: one apiece, or quarters of the data by fitted mean."""
@@ -77,7 +80,6 @@ class DiagnosticMethods(EstimateMethods):
         design = self._data.design
         problem = self._fit.problem
         y = self._grid(0)
-        y = np.setdiff1d(y, problem.values[0, [0, -1]][list(problem.open_ends)])
         if len(y) >= 50:
             y = np.union1d(y[::20], np.linspace(y[0], y[-1], 30))
         reference = problem.design[[design.reference]]
@@ -99,7 +101,7 @@ class DiagnosticMethods(EstimateMethods):
         observed = np.quantile(
             residuals, levels, weights=self._fit.rows.weights, method="inverted_cdf"
         )
-        pairs = {"residuals": (special.ndtri(levels), observed)}
+        pairs = {"": (special.ndtri(levels), observed)}
         return plots.quantile_pairs(
             ax, pairs, "normal quantile", "quantile residual", "Normal Q-Q plot"
         )
@@ -167,8 +169,9 @@ class DiagnosticMethods(EstimateMethods):
                 }
                 drawn.append(plots.cdfs(panel, cdfs, name))
             elif each == "quantile":
+                limits = self._fit.problem.limits
                 pairs = {
-                    t: (_quantiles(*fitted), _quantiles(*own))
+                    t: (_quantiles(*fitted, limits), _quantiles(*own, limits))
                     for t, (fitted, own) in compared.items()
                 }
                 titles = f"fitted quantile of {name}", "own-sample quantile", "Quantiles"
@@ -241,10 +244,7 @@ class DiagnosticMethods(EstimateMethods):
         check_choice("band", band, ("pointwise", "simultaneous", None))
         column = self._data.response(response)
         problem = self._fit.problem
-        y = problem.distinct[column][0].copy()
-        # An open end's atom lies just beyond its limit, and the curves stop at the limit.
-        y[0] = np.nextafter(y[0], np.inf) if problem.open_ends[0] else y[0]
-        y[-1] = np.nextafter(y[-1], -np.inf) if problem.open_ends[1] else y[-1]
+        y = problem.distinct[column][0].clip(*problem.limits)
         y = y[np.unique(np.linspace(0, len(y) - 1, MAX_POINTS).round().astype(int))]
         curves = {}
         for label in self._chosen(samples, MAX_CURVES):
@@ -256,5 +256,6 @@ class DiagnosticMethods(EstimateMethods):
                 {"estimate": cdf.value, "lower": limits[:, 1], "upper": limits[:, 0]}, y
             )
             own = pd.Series(1 - cdf._empirical(), y)
-            curves[self._data.design.caption(label)] = table, own if own.notna().any() else None
+            has_own = own.notna().any() and pooling != "none"
+            curves[self._data.design.caption(label)] = (table, own if has_own else None)
         return plots.survival(ax, curves, self._data.responses[column])

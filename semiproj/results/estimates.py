@@ -163,7 +163,7 @@ class EstimateMethods(FitResults):
         Returns
         -------
         Estimate
-            NaN beyond a censoring limit.
+            NaN beyond a censoring limit. ``1 - res.cdf(l, y)`` is the survival probability.
 
         Examples
         --------

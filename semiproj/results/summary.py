@@ -51,13 +51,14 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         return list(self.anova()[["statistic", "df", "pvalue"]].itertuples(name=None))
 
     def _location(self, labels: list[Any], response: str) -> tuple[str, Estimate]:
-        """Means, or under censoring what can be known in their place."""
+        """Means. Under censoring, they are of the response held within the limits."""
         problem = self._fit.problem
-        if problem.open_ends[0]:
-            return "median", self.quantile(labels, 0.5, response=response, ties="spread")
-        if problem.open_ends[1]:
-            limit = np.nextafter(problem.values.max(), -np.inf)
-            return f"mean up to {limit:.6g}", self.mean(labels, response=response, upto=limit)
+        low, high = problem.limits
+        if np.isfinite(low):
+            name = f"mean from {low:.6g}" + f" up to {high:.6g}" * bool(np.isfinite(high))
+            return name, self.expect(labels, lambda y: y.clip(low, high))
+        if np.isfinite(high):
+            return f"mean up to {high:.6g}", self.mean(labels, upto=high)
         return "mean", self.mean(labels, response=response)
 
     @cached_property
@@ -83,6 +84,8 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         if rows:
             averaged = ", averaged over the other variables" * (len(data.design.variables) > 1)
             notes.append(f"Differences{averaged}: pooling is {self._poolings.adaptive}.")
+        if rows and any(self._fit.problem.open_ends):
+            notes.append("In those means, a value beyond a censoring limit counts as the limit.")
         return measure, rows, notes
 
     @property

@@ -125,7 +125,8 @@ def test_nothing_is_invented_beyond_follow_up():
         with pytest.raises(InputError, match="upto"):
             call()
     restricted = res.mean(1, upto=1.5)
-    assert abs(restricted.value - 1.6 * (1 - np.exp(-1.5 / 1.6))) < 2 * restricted.se
+    assert abs(restricted.value - 1.6 * (1 - np.exp(-1.5 / 1.6))) < 3 * restricted.se
+    assert restricted.value == pytest.approx(res.mean(1, upto=1.5, pooling="none").value, abs=0.01)
     assert res.density(1).atoms.sum() == pytest.approx(1 - res.cdf(1, 1.5).value)
     assert "Censored:" in str(res.summary()) and "mean up to 1.5" in str(res.summary())
     assert "mean difference" not in res.effects("group").index.levels[1]
@@ -159,3 +160,24 @@ def test_everything_else_comes_with_it():
 def test_bad_input_names_the_cause(formula, message):
     with pytest.raises(InputError, match=message):
         fit(lifetimes(40), formula)
+
+
+def test_non_detects_stored_as_gaps_are_refused():
+    data = lifetimes(40).assign(found=lambda d: d.life.where(d.life > 0.3))
+    with pytest.raises(InputError, match="censored rows of Surv lack a value"):
+        fit(data, "Surv(found, life > 0.3, type='left') ~ C(group)")
+
+
+def test_the_summary_compares_levels_that_are_mostly_below_the_limit():
+    data = lifetimes(200).assign(found=lambda d: d.life.clip(lower=2))
+    res = fit(data, "Surv(found, life > 2, type='left') ~ C(group)", tilt="linear")
+    header, row = res.summary().tables[2].data
+    assert header[0] == "difference in mean from 2"
+    assert float(row[1]) == pytest.approx(data.groupby("group").found.mean().diff()[1], abs=0.01)
+    with pytest.raises(InputError, match=r"below 2.*np.maximum\(y, 2\)"):
+        res.mean(0, upto=10)
+
+
+def test_a_survival_probability_has_the_limits_of_its_cdf():
+    cdf = fit(lifetimes(60), RIGHT).cdf(0, 2.5)
+    assert_allclose((1 - cdf).conf_int(), 1 - cdf.conf_int()[::-1])

@@ -41,7 +41,7 @@ def test_what_exists_is_the_fit_without_the_separated_sample(distance, size):
     assert_allclose([res.params[:2], res.bse[:2]], [rest.params, rest.bse], rtol=1e-5)
     assert_allclose(res.llf, rest.llf - size * np.log(size), atol=1e-6)
     assert_allclose(
-        [res.cdf(1, 0.2, pooling="full").se, res.mean(2).value],
+        [res.cdf(1, 0.2, pooling="full").se, res.mean(2, pooling="full").value],
         [rest.cdf(1, 0.2, pooling="full").se, y[group == 2].mean()],
         rtol=1e-4,
     )
