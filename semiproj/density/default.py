@@ -11,17 +11,25 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import interpolate, sparse
+from scipy import interpolate, sparse, special
 
 from ..blocks import Array
 from ..likelihood.fit import Fit
 from .bins import Bins, allocation, make_bins
 from .curves import Curve, point_masses
-from .log_series import Candidate, LogSeries, fit_log_series
+from .log_series import Member, fit_log_series
 from .masses import Masses
+from .penalised_table import Terms
+from .scales import candidate_scales
 from .support import Support
 
 REFINEMENT = 4  # nodes of the curve in each bin
+EDGE_NAMES = {
+    (False, False): "none",
+    (True, False): "lower",
+    (False, True): "upper",
+    (True, True): "lower and upper",
+}
 # From how each cell of the table moves some quantities (samples x bins x quantities), to their
 # covariance from sampling; None where the counts are plain multinomial ones.
 Sampling = Callable[[Array], Array] | None
@@ -29,10 +37,6 @@ Sampling = Callable[[Array], Array] | None
 
 def _no_terms(y: Array) -> Array:
     return np.zeros((0, len(y)))
-
-
-def _transposed(function: Callable[[Array], Array], y: Array) -> Array:
-    return function(y).T
 
 
 def _tilt_terms(fit: Fit, support: Support) -> Callable[[Array], Array]:
@@ -44,36 +48,36 @@ def _tilt_terms(fit: Fit, support: Support) -> Callable[[Array], Array]:
     atom = np.empty(len(distinct), int)
     atom[rank] = np.arange(len(rank))
     last = len(support.values) - 1
-    positions = np.r_[
-        np.linspace(0, last, 400), np.geomspace(1, last, 30), last - np.geomspace(1, last, 30)
-    ]
+    near_an_end = np.geomspace(1, last, 30)
+    positions = np.concatenate([np.linspace(0, last, 400), near_an_end, last - near_an_end])
     knots = support.values[np.unique(positions.round().astype(int))]
     terms = problem.terms[1:, atom[distinct.searchsorted(knots)]]
+
     # Orthonormal over the bulk of the data, so that one prior variance suits them all.
-    bulk = interpolate.make_interp_spline(knots, terms.T, k=1)(
-        support.quantile(np.linspace(0.01, 0.99, 99))
-    )
+    percentiles = support.quantile(np.linspace(0.01, 0.99, 99))
+    bulk = interpolate.make_interp_spline(knots, terms.T, k=1)(percentiles)
     _, lengths, directions = np.linalg.svd(bulk - bulk.mean(0), full_matrices=False)
     varying = lengths > 1e-8 * lengths[0]
-    terms = (
-        (terms.T - bulk.mean(0)) @ directions[varying].T * (np.sqrt(len(bulk)) / lengths[varying])
-    )
-    return partial(_transposed, interpolate.make_interp_spline(knots, terms, k=1))
+    whitening = directions[varying] * (np.sqrt(len(bulk)) / lengths[varying, None])
+    terms = whitening @ (terms - bulk.mean(0)[:, None])
+    return interpolate.make_interp_spline(knots, terms, k=1, axis=1)
 
 
-def _fit(fit: Fit, support: Support, bins: Bins, counts: Array, remainder: bool) -> LogSeries:
-    bounds = (bins.edges[0], np.inf) if support.discrete else (support.low, support.high)
-    return fit_log_series(
-        bins, counts, _tilt_terms(fit, support), bounds, remainder, support.discrete
-    )
+def _fit(fit: Fit, support: Support, bins: Bins, counts: Array, remainder: bool) -> list[Member]:
+    low = bins.edges[0] if support.discrete else support.low
+    high = np.inf if support.discrete else support.high
+    scales = candidate_scales(bins.centres, counts, low, high)
+    return fit_log_series(bins, counts, scales, _tilt_terms(fit, support), remainder)
 
 
 @dataclass(frozen=True, eq=False)
 class SampleCurve:
     """One row of a fitted table, as a density of total `mass`."""
 
-    series: LogSeries
+    members: list[Member]
+    bins: Bins
     row: int
+    size: float  # the row's count
     mass: float
     support: Support
     sampling: Sampling
@@ -83,88 +87,93 @@ class SampleCurve:
     def nodes(self) -> Array:
         if self.support.points is not None:
             return self.support.points
-        edges = self.series.bins.edges
-        start = min(candidate.shape.start for _, candidate in self.series.members)
-        stop = max(candidate.shape.stop for _, candidate in self.series.members)
-        positions = np.arange(REFINEMENT * start, REFINEMENT * stop + 1) / REFINEMENT
+        edges = self.bins.edges
+        positions = np.arange(REFINEMENT * len(self.bins) + 1) / REFINEMENT
         return np.interp(positions, np.arange(len(edges)), edges)
 
-    def _inside(self, candidate: Candidate, y: Array) -> tuple[Array, Array]:
-        """Whether y is within the candidate's edges; and y, held within the outer bins' centres."""
-        bins = self.series.bins
-        shape = candidate.shape
-        inside = (y >= bins.edges[shape.start]) & (y <= bins.edges[shape.stop])
+    def _terms(self, member: Member, y: Array) -> Terms:
+        """The curve is level beyond the outer bins' centres, since a scale may have a pole there."""
+        return member.candidate.terms(y.clip(*self.bins.centres[[0, -1]]))
+
+    def _log_heights(self, member: Member, y: Array) -> Array:
+        inside = (y >= self.bins.edges[0]) & (y <= self.bins.edges[-1])
         if self.support.discrete:
             inside &= ~np.isin(y, self.support.spikes)
-        return inside, y.clip(bins.centres[shape.start], bins.centres[shape.stop - 1])
-
-    def _log_heights(self, candidate: Candidate, y: Array) -> Array:
-        inside, held = self._inside(candidate, y)
-        return np.where(inside, candidate.log_density(self.row, held), -np.inf)
+        logs = member.fit.log_weights(self.row, self._terms(member, y))
+        # A fit is too narrow by about two rows' worth, as a normal's maximum likelihood fit is.
+        return np.where(inside, logs * self.size / (self.size + 2), -np.inf)
 
     @cached_property
-    def _log_totals(self) -> list[float]:
-        nodes = self.nodes
-        at = nodes if self.support.discrete else (nodes[1:] + nodes[:-1]) / 2
-        log_widths = 0 if self.support.discrete else np.log(np.diff(nodes) + 1e-300)
-        logs = (self._log_heights(c, at) + log_widths for _, c in self.series.members)
-        return [np.logaddexp.reduce(each) - np.log(self.mass) for each in logs]
+    def _log_totals(self) -> Array:
+        at = self.nodes
+        widths = np.ones(len(at))
+        if not self.support.discrete:
+            widths = np.diff(at)
+            at = at[:-1] + widths / 2
+        logs = [self._log_heights(member, at) for member in self.members]
+        return special.logsumexp(logs, axis=1, b=widths / self.mass, keepdims=True)
 
     def _heights(self, y: Array) -> Array:
-        """Candidates x points. They stay above zero within their edges."""
-        pairs = zip(self.series.members, self._log_totals, strict=True)
-        logs = np.array([self._log_heights(c, y) - total for (_, c), total in pairs])
-        return np.where(logs > -np.inf, np.exp(np.maximum(logs, -600)), 0)
+        """Members x points. They stay above zero across the bins."""
+        logs = np.array([self._log_heights(member, y) for member in self.members])
+        return np.where(logs > -np.inf, np.exp(np.maximum(logs - self._log_totals, -600)), 0)
 
     @property
     def _weights(self) -> Array:
-        return np.array([weight for weight, _ in self.series.members])
+        return np.array([member.weight for member in self.members])
 
     def __call__(self, y: Array) -> Array:
         return self._weights @ self._heights(y)
 
-    def _log_covariance(self, candidate: Candidate, y: Array) -> Array:
+    def _log_covariance(self, member: Member, y: Array) -> Array:
         """The posterior's, which allows for the bias of smoothing as the prior expects it."""
-        bins = self.series.bins
-        probabilities = candidate.probabilities
-        _, common, own = candidate.shape.terms(bins.centres[candidate.used])
-        _, common_at, own_at = candidate.shape.terms(self._inside(candidate, y)[1])
-        gradient = np.zeros((len(candidate.coef), len(y)))
-        gradient[: len(common)] = common_at - (common @ probabilities[self.row])[:, None]
-        own_part = gradient[len(common) :].reshape(len(probabilities), len(own), len(y))
-        own_part[self.row] = own_at - (own @ probabilities[self.row])[:, None]
-        response = candidate.curvature.solve(gradient)
+        bins = self.bins
+        fit = member.fit
+        probabilities = fit.probabilities
+        _, common, own = self._terms(member, bins.centres[bins.used])
+        at = self._terms(member, y)
+        size = len(common)
+        by_common = at.common - (common @ probabilities[self.row])[:, None]
+        by_own = np.zeros((len(probabilities), len(own), len(y)))
+        by_own[self.row] = at.own - (own @ probabilities[self.row])[:, None]
+        gradient = np.vstack([by_common, by_own.reshape(-1, len(y))])
+        response = fit.curvature.solve(gradient)
         if self.sampling is None:
             return gradient.T @ response
-        moves = common.T @ response[: len(common)] + own.T @ response[len(common) :].reshape(
-            own_part.shape
-        )
+        moves = common.T @ response[:size] + own.T @ response[size:].reshape(by_own.shape)
         by_cell = np.zeros((len(probabilities), len(bins), len(y)))
-        by_cell[:, candidate.used] = moves - probabilities[:, None] @ moves
-        return self.sampling(by_cell) + response.T * candidate.precision @ response
+        by_cell[:, bins.used] = moves - probabilities[:, None] @ moves
+        return self.sampling(by_cell) + response.T * fit.precision @ response
 
     def covariance(self, y: Array, diagonal: bool) -> Array:
+        """Within the members, between them, and from the mass that the spikes leave."""
         heights = self._heights(y)
         mean = self._weights @ heights
         total = self.mass_variance * np.outer(mean, mean)
-        for (weight, candidate), own in zip(self.series.members, heights, strict=True):
-            total += weight * np.outer(own, own) * self._log_covariance(candidate, y)
-            total += weight * np.outer(own - mean, own - mean)
+        for member, own in zip(self.members, heights, strict=True):
+            total += member.weight * np.outer(own, own) * self._log_covariance(member, y)
+            total += member.weight * np.outer(own - mean, own - mean)
         return total.diagonal() if diagonal else total
 
+    @property
+    def tilt_weight(self) -> float:
+        shares = [member.candidate.tilt_weight(member.fit, self.row) for member in self.members]
+        return float(self._weights @ shares)
+
     def curve(self, spikes: dict[float, float], pooling: float) -> Curve:
-        bins = self.series.bins
-        components = []
-        for weight, candidate in self.series.members:
-            shape = candidate.shape
-            edges = {"lower": shape.start > 0, "upper": shape.stop < len(bins)}
-            named = " and ".join(name for name, cut in edges.items() if cut) or "none"
-            components.append({"scale": shape.scale.name, "edges": named, "weight": weight})
-        description = "log-series, led by the {scale} scale (weight {weight:.2f})".format(
-            **components[0]
-        )
+        components = [
+            {
+                "scale": member.candidate.scale.name,
+                "shape": "series" if member.candidate.common_waves else "parametric",
+                "edges": EDGE_NAMES[member.candidate.edges],
+                "weight": member.weight,
+            }
+            for member in self.members
+        ]
+        lead = components[0]
+        name = f"log-series, led by the {lead['scale']} scale (weight {lead['weight']:.2f})"
         return Curve(
-            self, self.covariance, self.nodes, spikes, description, pooling, components=components
+            self, self.covariance, self.nodes, spikes, name, pooling, components=components
         )
 
 
@@ -187,12 +196,11 @@ def curve_of_masses(masses: Masses) -> Curve:
     bins = make_bins(support)
     mass = masses.masses.sum()
     counts = masses.masses @ allocation(support, bins, masses.values) * (masses.size / mass)
-    series = _fit(masses.distribution.fit, support, bins, counts[None], remainder=False)
+    members = _fit(masses.distribution.fit, support, bins, counts[None], remainder=False)
     sampling = partial(_sampling_of_masses, masses, bins)
     variance = _mass_variance(masses.spikes, masses.size / mass)
-    return SampleCurve(series, 0, mass, support, sampling, variance).curve(
-        masses.spikes, masses.pooling
-    )
+    fitted = SampleCurve(members, bins, 0, masses.size, mass, support, sampling, variance)
+    return fitted.curve(masses.spikes, masses.pooling)
 
 
 class JointTable:
@@ -229,7 +237,7 @@ class JointTable:
         self._has_curve = (most > self._least) | ((most == self._least) & (lone | support.discrete))
 
     @cached_property
-    def series(self) -> LogSeries:
+    def members(self) -> list[Member]:
         counts = self._counts[self._has_curve] / self.design_effect
         return _fit(self.fit, self.support, self.bins, counts, self.remainder and len(counts) > 1)
 
@@ -256,5 +264,9 @@ class JointTable:
         row = int(self._has_curve[:sample].sum())
         sampling = None if self.fit.exchangeable else partial(self._sampling, small_sample_factor)
         variance = _mass_variance(spikes, size / self.design_effect)
-        fitted = SampleCurve(self.series, row, mass, self.support, sampling, variance)
-        return fitted.curve(spikes, self.series.tilt_weight(row))
+        # The tilt pools the samples' shapes, so each has at least a few rows' worth of spread.
+        count = max(mass * size / self.design_effect, 8)
+        fitted = SampleCurve(
+            self.members, self.bins, row, count, mass, self.support, sampling, variance
+        )
+        return fitted.curve(spikes, fitted.tilt_weight)

@@ -3,280 +3,140 @@
     log g_l(y) = log z'(y) + alpha_l + quadratic(z) + f(z) + beta_l'h(y) + r_l(z)
 
 z is a scale on which the samples look normal, so the tails are parametric. The common shape f and
-each sample's remainder r_l are cosine series with roughness penalties, and h is the tilt. Each of
-f, beta and r has one prior variance, found by Fellner-Schall steps on the marginal likelihood.
-Scales and edges are candidates on the same bins, averaged by their marginal likelihoods.
+each sample's remainder r_l are cosine series with roughness penalties, and h is the tilt.
+
+The candidates differ in their scale, in whether the density has an edge at either end of the data,
+and in whether they are parametric, with h in place of f and no remainder. They share their bins,
+so they are averaged by their marginal likelihoods. The constants were chosen on the shapes and the
+tuning populations of tests/benchmarks/accuracy.py.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 from scipy import special
 
-from ..blocks import Array, one_blas_thread
-from ..likelihood.table import OneWay
+from ..blocks import Array, one_blas_thread, progress
 from .bins import Bins
-from .scales import Scale, candidate_scales
+from .penalised_table import FREE, PenalisedTable, TableFit, Terms
+from .scales import Scale
 
-K = dict(
-    J=60,
-    R=24,
-    wide=4.0,
-    order=4.0,
-    rorder=4.0,
-    edge=3.0,
-    power=0.5,
-    vague=0.1,
-    zr=1.0,
-    screen=25.0,
-    phi=1.0,
-    iters=30,
-    tol=0.02,
-    fcost=0.0,
-    rankw=0.6,
-    rankcost=3.0,
-    scalecost=1.0,
-    own=0,
-    ranks=1,
-    rprior=0.0,
-    bprior=0.0,
-    hcommon=0,
-)
+# The groups of coefficients, and the prior variances that are typical of real data.
+SHAPE, TILT, SHIFT, REMAINDER = range(4)
+TYPICAL = np.array([0.15, 0.04, 0.035, 0.07])
 
-
-@dataclass(frozen=True)
-class Shape:
-    """One candidate's terms: a scale, and the bins that its edges leave."""
-
-    scale: Scale
-    start: int
-    stop: int
-    tilt: Callable[[Array], Array]  # h at any responses
-    common_waves: int
-    own_waves: int
-    ranks: tuple[Array, Array] | None = None  # a polyline from z to the pooled distribution
-
-    def terms(self, y: Array) -> tuple[Array, Array, Array]:
-        """At some responses: log z', the terms that samples share, and each sample's own."""
-        z, log_slope = self.scale(y)
-        u = special.ndtr(z / K["wide"])
-        if self.ranks is not None:
-            u = (1 - K["rankw"]) * u + K["rankw"] * np.interp(z, *self.ranks)
-        orders = np.arange(3, max(self.common_waves, self.own_waves) + 1)[:, None]
-        waves = np.cos(np.pi * orders * u)
-        quadratic = np.array([z, z * z / 2])
-        common = np.vstack(
-            [quadratic, (waves * (3 / orders) ** (K["order"] / 2))[: self.common_waves - 2]]
-        )
-        own = [self.tilt(y)]
-        if K["hcommon"]:
-            common = np.vstack([common, K["hcommon"] * own[0]])
-        if self.own_waves:
-            own += [
-                K["zr"] * quadratic / 4,
-                (waves * (3 / orders) ** (K["rorder"] / 2))[: self.own_waves - 2],
-            ]
-        return log_slope, common, np.vstack(own)
-
-
-class Curvature:
-    """Minus the penalised Hessian. Each sample's block is eliminated first."""
-
-    def __init__(self, common: Array, cross: Array, blocks: Array) -> None:
-        self.inverses = np.linalg.inv(blocks)
-        self.regression = self.inverses @ cross  # samples x own x common
-        flat = self.regression.reshape(-1, len(common))
-        schur = common - cross.reshape(-1, len(common)).T @ flat
-        self.covariance = np.linalg.inv(schur)
-        self._flat = flat
-        self._parts = blocks, schur
-
-    def solve(self, right: Array) -> Array:
-        size = len(self.covariance)
-        common = self.covariance @ (right[:size] - self._flat.T @ right[size:])
-        own = self.inverses @ right[size:].reshape(*self.inverses.shape[:2], right.shape[1])
-        return np.vstack([common, own.reshape(-1, right.shape[1]) - self._flat @ common])
-
-    def variances(self) -> Array:
-        own = self.inverses.diagonal(0, 1, 2).ravel() + np.vecdot(
-            self._flat @ self.covariance, self._flat
-        )
-        return np.concatenate([self.covariance.diagonal(), own])
-
-    def log_determinant(self) -> float:
-        return sum(np.linalg.slogdet(part)[1].sum() for part in self._parts)
+# Prior costs, in log-odds.
+EDGE_COST = 4.0
+SCALE_COST = 1.0  # for each parameter of the scale
+SERIES_COST = 1.0  # against the parametric candidate
+TEMPER = 0.5  # no candidate is true, so the weights are flatter than posterior probabilities
+NEGLIGIBLE = 0.02  # a weight
 
 
 @dataclass(frozen=True)
 class Candidate:
-    shape: Shape
-    used: Array  # which bins
-    coef: Array
-    precision: Array  # of each coefficient
-    variances: Array  # of f, beta and r
-    curvature: Curvature
-    probabilities: Array  # samples x bins in use
-    log_evidence: float
+    bins: Bins
+    scale: Scale
+    tilt: Callable[[Array], Array]  # h at any responses
+    common_waves: int  # the highest order of cosine in f; zero if parametric
+    own_waves: int  # the same in r; zero for no remainder
+    edges: tuple[bool, bool] = (False, False)
 
-    def log_density(self, sample: int, y: Array) -> Array:
-        """Up to a constant."""
-        log_slope, common, own = self.shape.terms(y)
-        slopes = self.coef[len(common) :].reshape(len(self.probabilities), len(own))[sample]
-        return log_slope + self.coef[: len(common)] @ common + slopes @ own
+    @property
+    def cost(self) -> float:
+        of_scale = SCALE_COST * len(self.scale.parameters)
+        return of_scale + EDGE_COST * sum(self.edges) + SERIES_COST * bool(self.common_waves)
 
+    def terms(self, y: Array) -> Terms:
+        z, log_slope = self.scale(y)
+        offset = log_slope - np.array(self.edges) @ self.bins.beyond_data(y)
+        quadratic = np.array([z, z * z / 2])
+        tilt = self.tilt(y)
+        if not self.common_waves:
+            return Terms(offset, np.vstack([quadratic, tilt]), tilt)
 
-def fit_candidate(
-    shape: Shape, bins: Bins, counts: Array, variances: Array, guess: Array
-) -> Candidate:
-    """`guess` is a rough table of probabilities, from which the first step is taken."""
-    used = np.flatnonzero(bins.widths > 0)
-    used = used[(used >= shape.start) & (used < shape.stop)]
-    log_slope, common, own = shape.terms(bins.centres[used])
-    offset = log_slope + np.log(bins.widths[used])
-    model = OneWay(counts[:, used], own, offset)
-    samples = len(counts)
-    size = len(common)
-    n_tilt = len(own) - shape.own_waves
-    own_group = np.where(np.arange(len(own)) < n_tilt, 1, 2)
-    group = np.concatenate([[3, 3], np.zeros(size - 2, int), np.tile(own_group, samples)])
-    members = np.bincount(group, minlength=4)[:3]
+        # On this wide scale the waves die out in the tails. Dividing by j^2 is a penalty of j^4.
+        orders = np.arange(3, self.common_waves + 1)[:, None]
+        waves = np.cos(np.pi * orders * special.ndtr(z / 4)) * (3 / orders) ** 2
+        # Real shapes stray further from the normal in their tails than in the middle.
+        common = np.vstack([quadratic, waves * (1 + z * z) ** 0.25])
+        if not self.own_waves:
+            return Terms(offset, common, tilt)
+        own = np.vstack([tilt, z, z * z / 4, waves[: self.own_waves - 2]])
+        return Terms(offset, common, own)
 
-    def log_probabilities(coef: Array) -> Array:
-        return model.log_probabilities(coef[:size] @ common, coef[size:].reshape(samples, len(own)))
+    def fit(self, counts: Array, variances: Array) -> TableFit:
+        """`counts` is samples x the bins that have a width."""
+        bins = self.bins
+        terms = self.terms(bins.centres[bins.used])
+        terms = terms._replace(offset=terms.offset + np.log(bins.widths[bins.used]))
+        common = np.full(len(terms.common), SHAPE if self.common_waves else FREE)
+        common[:2] = FREE
+        own = np.full(len(terms.own), TILT)
+        if self.own_waves:
+            own[-self.own_waves :] = [SHIFT] * 2 + [REMAINDER] * (self.own_waves - 2)
+        group = np.concatenate([common, np.tile(own, len(counts))])
+        standard_normal = np.zeros(len(group))
+        standard_normal[1] = -1
+        return PenalisedTable(counts, terms, group, TYPICAL).fit(standard_normal, variances)
 
-    def linearised(logs: Array, precision: Array) -> tuple[Array, Curvature]:
-        fitted, score, own_score, cross, blocks = model.derivatives(logs)
-        means = fitted @ common.T / np.sqrt(model.sizes)[:, None]
-        information = common * fitted.sum(0) @ common.T - means.T @ means
-        information[np.diag_indices(size)] += precision[:size]
-        np.einsum("kaa->ka", blocks)[...] += precision[size:].reshape(samples, len(own))
-        cross = (cross.T @ common.T).reshape(samples, len(own), size)
-        return np.concatenate([common @ score, own_score]), Curvature(information, cross, blocks)
-
-    coef = np.zeros(len(group))
-    coef[1] = -1.0
-    logs = log_probabilities(coef)
-    variances = variances.copy()
-    previous = -np.inf
-    for iteration in range(int(K["iters"])):
-        precision = np.append(1 / variances, K["vague"])[group]
-        score, curvature = linearised(logs, precision)
-        score -= precision * coef
-        step = curvature.solve(score[:, None])[:, 0]
-        value = np.vdot(model.counts, logs) - precision @ coef**2 / 2
-        decrement = step @ score
-        for _ in range(30):
-            trial = log_probabilities(coef + step)
-            gain = np.vdot(model.counts, trial) - precision @ (coef + step) ** 2 / 2 - value
-            if gain > -1e-6:
-                coef = coef + step
-                logs = trial
-                break
-            step /= 2
-        evidence = value + gain + (np.log(precision).sum() - curvature.log_determinant()) / 2
-        if abs(evidence - previous) < K["tol"] and decrement < 1:
-            break
-        previous = evidence
-        # Fellner and Schall: each variance is its sum of squares over its effective number.
-        squares = np.bincount(group, coef**2, 4)[:3]
-        effective = members - np.bincount(group, precision * curvature.variances(), 4)[:3]
-        shift = np.array([K["fcost"], K["bprior"], K["rprior"]])
-        target = (squares + 1e-12 - variances * np.minimum(shift, 0)) / np.maximum(
-            effective + np.maximum(shift, 0), 1e-9
-        )
-        variances = np.clip(variances * np.clip((target / variances) ** 1.5, 0.05, 20), 1e-6, 1e6)
-    return Candidate(
-        shape, used, coef, precision, variances, curvature, np.exp(logs), float(evidence)
-    )
+    def tilt_weight(self, fit: TableFit, sample: int) -> float:
+        """How much of the remainder's prior variance the sample's data leave in place."""
+        count = self.own_waves
+        if not count:
+            return 1.0
+        own = self.terms(self.bins.centres[self.bins.used]).own
+        information = np.cov(own, aweights=fit.probabilities[sample], ddof=0)
+        # The tilt's terms come first, and take what they can.
+        taken = np.linalg.pinv(information[:-count, :-count]) @ information[:-count, -count:]
+        information = information[-count:, -count:] - information[-count:, :-count] @ taken
+        posterior = fit.curvature.inverses[sample, -count:, -count:]
+        prior = np.diag(1 / fit.precision[-count:])
+        return float(np.vdot(information, posterior) / np.vdot(information, prior))
 
 
 @dataclass(frozen=True)
-class LogSeries:
-    bins: Bins
-    counts: Array
-    members: list[tuple[float, Candidate]]
+class Member:
+    """A fitted candidate in the average."""
 
-    def tilt_weight(self, sample: int) -> float:
-        """How much of the remainder's prior variance the data leave in place."""
-        total = 0.0
-        for weight, candidate in self.members:
-            waves = candidate.shape.own_waves
-            if not waves:
-                return 1.0
-            _, _, own = candidate.shape.terms(self.bins.centres[candidate.used])
-            spread = np.cov(
-                own[-waves:], aweights=candidate.probabilities[sample], ddof=0
-            ).diagonal()
-            kept = (
-                candidate.curvature.inverses[sample].diagonal()[-waves:] * candidate.precision[-1]
-            )
-            total += weight * np.average(kept, weights=spread)
-        return float(total)
+    weight: float
+    candidate: Candidate
+    fit: TableFit
+
+
+def _with_variants(smooth: Candidate, counts: Array) -> Iterator[tuple[Candidate, TableFit]]:
+    """A candidate without edges; those with edges that it does not rule out; and parametric ones."""
+    bins = smooth.bins
+    first = smooth.fit(counts, TYPICAL)
+    # An edge can gain only where the smooth fit expects observations beyond the data.
+    outside = bins.beyond_data(bins.centres[bins.used]) > 0
+    expected = outside @ (counts.sum(1) @ first.probabilities)
+    choices = [[False, True] if count > 1.5 else [False] for count in expected]
+    for lower, upper in product(*choices):
+        series = replace(smooth, edges=(lower, upper))
+        yield series, series.fit(counts, first.variances) if lower or upper else first
+        parametric = replace(series, common_waves=0, own_waves=0)
+        yield parametric, parametric.fit(counts, first.variances)
 
 
 @one_blas_thread()
 def fit_log_series(
-    bins: Bins,
-    counts: Array,
-    tilt: Callable[[Array], Array],
-    bounds: tuple[float, float],
-    remainder: bool,
-    discrete: bool,
-) -> LogSeries:
+    bins: Bins, counts: Array, scales: list[Scale], tilt: Callable[[Array], Array], remainder: bool
+) -> list[Member]:
+    """The candidates that matter, heaviest first. Without `remainder`, the tilt is trusted."""
+    # More rows can show finer detail.
     n = counts.sum()
-    scales = candidate_scales(bins.centres, counts, *bounds)
-    best = max(scale.loglike for scale in scales)
-    own_waves = int(K["R"] * max(n / len(counts) / 2000, 1) ** 0.25) if remainder else 0
-    own_waves = min(own_waves, 48)
-    waves = min(int(K["J"] * max(n / 4000, 1) ** 0.3), 160)
-    start, stop = bins.data_ends
-    variances = np.array([0.3, 0.1, 0.01])
-    found = []
-    pooled = counts.sum(0)
-    for scale in sorted(scales, key=lambda s: -s.loglike):
-        if scale.parameters and best - scale.loglike > K["screen"]:
-            continue
-        shape = Shape(scale, 0, len(bins), tilt, waves, own_waves)
-        soft = fit_candidate(shape, bins, counts, variances, None)
-        cost = K["scalecost"] * len(scale.parameters)
-        found.append((soft, cost))
-        if K["ranks"]:
-            z = scale(bins.centres)[0]
-            below = (pooled.cumsum() - pooled / 2) / n
-            from scipy import ndimage
-
-            ranks = z, ndimage.gaussian_filter1d(below, 2.0, mode="nearest")
-            if len(found) == 1:
-                found.append(
-                    (
-                        fit_candidate(
-                            Shape(scale, 0, len(bins), tilt, waves, own_waves, ranks),
-                            bins,
-                            counts,
-                            variances,
-                            None,
-                        ),
-                        cost + K["rankcost"],
-                    )
-                )
-        expected = np.zeros(len(bins))
-        expected[soft.used] = counts.sum(1) @ soft.probabilities
-        lows = [0, start] if expected[:start].sum() > 1.5 else [0]
-        highs = [len(bins), stop] if expected[stop:].sum() > 1.5 else [len(bins)]
-        for low, high in list(product(lows, highs))[1:]:
-            shape = Shape(scale, low, high, tilt, waves, own_waves)
-            edges = (low > 0) + (high < len(bins))
-            found.append(
-                (fit_candidate(shape, bins, counts, soft.variances, None), cost + K["edge"] * edges)
-            )
-    scores = np.array([candidate.log_evidence - cost for candidate, cost in found])
-    weights = special.softmax(K["power"] * np.nan_to_num(scores, nan=-np.inf))
-    kept = weights > 0.02
-    members = [
-        (w / weights[kept].sum(), c) for w, (c, _), keep in zip(weights, found, kept) if keep
-    ]
-    return LogSeries(bins, counts, sorted(members, key=lambda m: -m[0]))
+    common_waves = int(np.clip(48 * (n / 2000) ** 0.3, 48, 160))
+    own_waves = int(np.clip(16 * (n / len(counts) / 400) ** 0.3, 16, 48)) * remainder
+    fitted: list[tuple[Candidate, TableFit]] = []
+    for scale in progress(scales, "scale"):
+        smooth = Candidate(bins, scale, tilt, common_waves, own_waves)
+        fitted += _with_variants(smooth, counts[:, bins.used])
+    scores = np.array([fit.log_evidence - candidate.cost for candidate, fit in fitted])
+    weights = special.softmax(TEMPER * np.nan_to_num(scores, nan=-np.inf))
+    kept = [j for j in np.argsort(-weights) if weights[j] > NEGLIGIBLE * weights.max()]
+    return [Member(weights[j] / weights[kept].sum(), *fitted[j]) for j in kept]

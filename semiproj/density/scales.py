@@ -13,6 +13,8 @@ from ..blocks import Array
 
 # From y and the parameters to z and log z'(y). Parameters broadcast, so a grid is tried at once.
 Transform = Callable[..., tuple[Array, Array]]
+LADDER = {"log": 0, "cube root": 1 / 3, "two-thirds power": 2 / 3}
+HOPELESS = 25.0  # how far a scale's normal log-likelihood may lie below the best one's
 
 
 def _linear(y: Array) -> tuple[Array, Array]:
@@ -49,9 +51,12 @@ class Scale:
     mean: float
     deviation: float
     loglike: float  # of normal samples on this scale
+    steepest: float  # the largest log slope at the data
 
     def __call__(self, y: Array) -> tuple[Array, Array]:
         z, log_slope = self.transform(y, *self.parameters)
+        # A power's slope has a pole at its origin, which only data that reach it may show.
+        log_slope = np.minimum(log_slope, self.steepest)
         return (z - self.mean) / self.deviation, log_slope - np.log(self.deviation)
 
 
@@ -70,7 +75,9 @@ def _fitted(name: str, transform: Transform, grid: list[Array], y: Array, counts
     loglike = log_slope @ pooled - np.log(within) @ sizes / 2
     best = int(np.argmax(loglike))
     chosen = tuple(float(values[best, 0]) for values in parameters)
-    return Scale(name, transform, chosen, mean[best], np.sqrt(variance[best]), loglike[best])
+    deviation = np.sqrt(variance[best])
+    steepest = log_slope[best, pooled > 0].max()
+    return Scale(name, transform, chosen, mean[best], deviation, loglike[best], steepest)
 
 
 def candidate_scales(y: Array, counts: Array, low: float, high: float) -> list[Scale]:
@@ -79,21 +86,20 @@ def candidate_scales(y: Array, counts: Array, low: float, high: float) -> list[S
     below = (pooled.cumsum() - pooled / 2) / pooled.sum()
     lower, median, upper = np.interp([0.16, 0.5, 0.84], below, y)
     unit = max((upper - lower) / 2, np.diff(y).min())
-    powers = [np.linspace(-1, 2, 25)]
+    skews = np.linspace(-1.2, 1.2, 17)
+    tails = np.geomspace(0.2, 1.3, 10)
     families: list[tuple[str, Transform, list[Array]]] = [
         ("linear", _linear, []),
-        (
-            "sinh-arcsinh",
-            partial(_sinh_arcsinh, median, unit),
-            [np.linspace(-1.2, 1.2, 17), np.geomspace(0.2, 1.3, 10)],
-        ),
+        ("sinh-arcsinh", partial(_sinh_arcsinh, median, unit), [skews, tails]),
     ]
     if np.isfinite(high - low):
-        families.append(
-            ("folded power", partial(_folded_power, low, high), [np.linspace(0, 0.75, 4)])
-        )
-    if np.isfinite(low):
-        families.append(("Box-Cox", partial(_box_cox, low, median - low), powers))
-    elif np.isfinite(high):
-        families.append(("Box-Cox", partial(_box_cox, high, median - high), powers))
-    return [_fitted(*family, y, counts) for family in families]
+        powers = np.linspace(0, 0.75, 4)
+        families.append(("folded power", partial(_folded_power, low, high), [powers]))
+    origin = low if np.isfinite(low) else high
+    if np.isfinite(origin):
+        box_cox = partial(_box_cox, origin, median - origin)
+        families += [(name, box_cox, [np.array([power])]) for name, power in LADDER.items()]
+    linear, *others = (_fitted(*family, y, counts) for family in families)
+    best = max(scale.loglike for scale in (linear, *others))
+    # The linear scale always stays, since with an edge it can suit data that look far from normal.
+    return [linear, *(scale for scale in others if scale.loglike > best - HOPELESS)]
