@@ -44,6 +44,7 @@ def grid(count: int) -> list[Axes]:
     rows = math.ceil(count / columns)
     size = (2.8 * columns, 2 * rows + 0.4)
     _, table = plt.subplots(rows, columns, figsize=size, sharex=True, layout="constrained")
+    table.flat[0].ticklabel_format(axis="x", scilimits=(-4, 4))  # long numbers would run together
     for spare in table.flat[count:]:
         spare.remove()
     for above_a_gap in table.flat[count - columns : count]:

@@ -48,7 +48,7 @@ def _of_points(support: Support, points: Array) -> Bins:
     return Bins(edges, points, widths, edges[[0, -1]], np.ones(2))
 
 
-def _between_cells(edges: Array, values: Array, step: float) -> Array:
+def between_cells(edges: Array, values: Array, step: float) -> Array:
     """Move each edge out of the rounding cells of its two neighbours, or midway if they touch."""
     after = values.searchsorted(edges).clip(1, len(values) - 1)
     left = values[after - 1]
@@ -81,7 +81,7 @@ def _inner_edges(support: Support, asinh: _Asinh, ends: Array) -> Array:
     count = int(np.clip(160 * (support.counts.sum() / 2000) ** 0.15, 96, 320))
     edges = asinh.inverse(np.interp(np.linspace(0, 1, count + 1)[1:-1], blend, knots))
     edges = edges[(edges > values[0]) & (edges < values[-1])]
-    return _between_cells(edges, np.union1d(values, support.spikes), support.step)
+    return between_cells(edges, np.union1d(values, support.spikes), support.step)
 
 
 def _outer_edges(support: Support, asinh: _Asinh, end: Array, sign: int) -> Array:
@@ -125,18 +125,18 @@ def make_bins(support: Support) -> Bins:
     return Bins(edges, centres, _widths(support, edges, cell), ends, EDGE_WIDTH * spacings + tiny)
 
 
-def _heaps(support: Support) -> tuple[Array, Array]:
+def find_heaps(support: Support) -> tuple[Array, Array]:
     """The values that hold far more than their neighbours, and how far off the next such value is.
 
     That distance is the coarser step to which their observations were rounded.
     """
     values = support.values
     counts = support.counts
-    if support.discrete:
-        return np.zeros(0), np.zeros(0)
     comparable = (counts - np.sqrt(counts)) / 2.5
     neighbours = np.maximum(np.append(counts[1:], 0), np.append(0, counts[:-1]))
     heaps = np.flatnonzero(neighbours < comparable)
+    if support.discrete or len(heaps) < 3:  # a habit of rounding shows at several values
+        return np.zeros(0), np.zeros(0)
     lower, upper = support.quantile([0.16, 0.84])
     reach = np.full(len(heaps), (upper - lower) / 2)
     level = np.floor(np.log2(comparable[heaps]) * 4) / 4
@@ -157,7 +157,7 @@ def allocation(support: Support, bins: Bins, y: Array) -> sparse.csr_array:
     inside = np.isin(y, support.spikes, invert=True)
     pointers = np.arange(len(y) + 1)
     shape = (len(y), len(bins))
-    heaps, reach = _heaps(support)
+    heaps, reach = find_heaps(support)
     heaped = np.isin(y, heaps)
     own_bin = sparse.csr_array((1.0 * (inside & ~heaped), bins.of(y), pointers), shape)
     if not heaped.any():

@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import plots
 from ..blocks import Array
+from .bins import between_cells
 from .density import Density
 from .support import Support
 
@@ -22,17 +23,23 @@ Observed = tuple[Array, Array, float]  # a sample's own values, their masses, an
 def _histogram_edges(support: Support, grid: Array, size: float, log: bool) -> Array:
     """Over the curve's grid, such that rounded values fall evenly into the bins."""
     count = int(np.clip(2.5 * size ** (1 / 3), 6, 60))
-    cell = np.median(np.diff(support.values)) if len(support.values) > 1 else 0.0
-    rounded = support.step > cell / 2 > 0
+    # Where most values are rounded coarsely and a few finely, the coarse step is what shows.
+    counts = support.counts
+    usual = np.quantile(counts, 0.5, weights=counts, method="inverted_cdf")
+    common = support.values[counts > usual / 20 + 1]
+    cell = np.median(np.diff(common)) if usual > 2 and len(common) > 1 else 0.0
     if log:
         edges = np.geomspace(grid[0], grid[-1], count + 1)
     else:
         width = np.ptp(grid) / count
-        width = max(round(width / cell), 1) * cell if rounded else width
-        edges = np.arange(grid[0], grid[-1] + width, width)
-    if rounded:
-        origin = support.values[support.counts.argmax()] - cell / 2
-        edges = origin + np.floor((edges - origin) / cell + 1e-6) * cell
+        start = grid[0]
+        if cell:
+            width = max(round(width / cell), 1) * cell
+            start -= (start - support.values[counts.argmax()] + cell / 2) % cell
+        edges = np.arange(start, grid[-1] + width, width)
+    if cell:
+        inside = (edges > common[0]) & (edges < common[-1])
+        edges[inside] = between_cells(edges[inside], common, cell)
     return np.unique(edges.clip(max(support.low, grid[0] / 2 if log else -np.inf), support.high))
 
 
@@ -55,20 +62,24 @@ def _draw_bars(
     """Each sample's observed shares as bars side by side, with the fitted ones as points on them."""
     first = densities[0]
     points = np.unique(np.concatenate([density._grid() for density in densities]))
-    width = (
-        0.8 * np.median(np.diff(first._nodes)) / len(densities) if len(first._nodes) > 1 else 0.8
-    )
+    few = len(points) <= 12
+    places = points
+    categories = first._categories
+    if few and not categories:  # they may be codes, however unevenly spaced
+        places = np.arange(len(points)) + 1.0
+        categories = [f"{point:g}" for point in points]
+    width = 0.8 * (np.diff(places).min() if len(places) > 1 else 1) / len(densities)
     for index, (density, own) in enumerate(zip(densities, observed, strict=True)):
-        at = points + width * (index - (len(densities) - 1) / 2)
+        at = places + width * (index - (len(densities) - 1) / 2)
         if own is not None:
             values, masses, _ = own
             plots.bars(ax, at, np.array([masses[values == point].sum() for point in points]), width)
-        limits = (
-            None if band is None else density.conf_int(points, simultaneous=band != "pointwise")
-        )
-        style = {"label": density._label, "linestyle": "none" if len(points) <= 12 else ":"}
-        plots.probabilities(ax, at, density(points), limits, first._name, first._categories, style)
-    plots.label_points(ax, points, first._categories)
+        limits = None
+        if band is not None:
+            limits = density.conf_int(points, simultaneous=band == "simultaneous")
+        style = {"label": density._label, "linestyle": "none" if few else ":"}
+        plots.probabilities(ax, at, density(points), limits, first._name, categories, style)
+    plots.label_points(ax, places, categories)
 
 
 def plot_densities(

@@ -50,11 +50,12 @@ class Support:
         return replace(self, values=values, counts=counts, spikes=self.end_spikes)
 
 
-def _lattice(values: Array) -> Array:
-    """Every whole number in the range, if the values are whole; otherwise just the values."""
+def _lattice(values: Array, counts: Array) -> Array:
+    """Whole values with the gaps between them filled in, unless those are no matter of chance."""
     if len(values) > 1 and (values == values.round()).all() and np.ptp(values) < 2**53:
         step = np.gcd.reduce(np.diff(values).astype(np.int64))
-        if np.ptp(values) / step < min(MAX_POINTS, 20 * len(values)):
+        skipped = (np.diff(values) > step) & (np.minimum(counts[1:], counts[:-1]) >= 10)
+        if not skipped.any() and np.ptp(values) / step < min(MAX_POINTS, 20 * len(values)):
             return np.arange(values[0], values[-1] + step / 2, step)
     if len(values) > MAX_POINTS:
         raise InputError(
@@ -77,7 +78,7 @@ def _is_discrete(values: Array, counts: Array) -> bool:
 
 def _heavy_ties(counts: Array) -> Array:
     """Which values are repeated far more often than any near them, heaps on round numbers included."""
-    reach = max(10, len(counts) // 25)
+    reach = max(10, len(counts) // 6)
     if len(counts) < 3 or counts.max() < 5:
         return np.zeros(len(counts), bool)
     running = ndimage.maximum_filter1d(np.pad(counts, reach), reach, origin=-(reach // 2))
@@ -173,7 +174,7 @@ def infer_support(
     if isinstance(support, str) and support != "discrete":
         raise InputError(f"{FORMS}, not {support!r}.")
     if isinstance(support, str) or (support is None and _is_discrete(values, counts)):
-        points = np.union1d(_lattice(values[~censored_ends]), values)
+        points = np.union1d(_lattice(values[~censored_ends], counts[~censored_ends]), values)
     elif support is not None:
         numbers, interval = _given(support, values, counts)
         low, high = numbers.min(), numbers.max()

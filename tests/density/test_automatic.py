@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import signal, stats
 
-from semiproj import DensityRatio
+from semiproj import DensityRatio, SeparationWarning
 
 GROUP = np.repeat([0, 1], 300)
 METHODS = ["projection", "log-series", "kernel"]
@@ -46,10 +46,8 @@ def test_bandwidths_approach_the_optimum_for_normal_data(rng, rule):
 def test_a_wrong_tilt_is_not_pooled(rng, method):
     res = DensityRatio(rng.normal(0, 1 + 2 * GROUP), GROUP, tilt="linear").fit()
     adaptive, full = res.density(0, method=method), res.density(0, method=method, pooling="full")
-    assert (
-        adaptive.pooling < 0.1
-        and distance(adaptive, stats.norm, -9, 9) < distance(full, stats.norm, -9, 9) / 3
-    )
+    assert adaptive.pooling < 0.1
+    assert distance(adaptive, stats.norm, -9, 9) < distance(full, stats.norm, -9, 9) / 3
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -86,7 +84,8 @@ def test_wages_and_outliers(rng, method):
         .fit()
         .density(0, method=method)
     )
-    assert distance(stray, stats.norm, -5, 5) < 0.15 and "set aside" in repr(stray)
+    assert distance(stray, stats.norm, -5, 5) < 0.15
+    assert stray.atoms.to_dict() == pytest.approx({1e6: 1 / 300}, rel=0.01)
 
 
 def test_log_series_is_positive_on_its_support(penguins):
@@ -103,7 +102,7 @@ def test_counts_get_probabilities(rng):
     assert_allclose(pmf.cdf(k), pmf(k).cumsum())
     assert set(pmf.rvs(500, rng=0)) <= set(k)
     whole = res.density(0, "cosine", len(pmf.atoms))
-    assert_allclose(whole.cdf(k), res.cdf(0, k).value, atol=1e-9)
+    assert_allclose(whole.cdf(k), res.cdf(0, k, pooling="full").value, atol=1e-9)
     assert not res.density(0, support=(-1, 20)).discrete
 
 
@@ -136,3 +135,82 @@ def test_values_rounded_down_to_a_bound_leave_no_dip(rng):
         DensityRatio(rng.exponential(size=2000).round(1), np.repeat([0, 1], 1000)).fit().density(0)
     )
     assert_allclose(density([0.01, 0.5]), np.exp([-0.01, -0.5]), rtol=0.15)
+
+
+@pytest.mark.parametrize("zeros", [1, 2, 3, 20])
+def test_a_few_zeros_leave_the_rest_alone(rng, zeros):
+    y = rng.gamma(4, size=600)
+    y[:zeros] = 0
+    density = DensityRatio(y, GROUP).fit().density(0)
+    assert density.ppf(0.5) == pytest.approx(np.median(y[:300]), rel=0.05)
+    assert (density(y[y > 0]) > 0).all()
+
+
+def test_a_spike_in_the_middle_is_a_point_mass(rng):
+    y = np.where(rng.random(600) < 0.6, 40, rng.normal(40, 8, 600))
+    density = DensityRatio(y, GROUP).fit().density(0)
+    share = np.mean(y[:300] == 40)
+    assert density.atoms.to_dict() == pytest.approx({40: share})
+    assert distance(lambda y: density(y) / (1 - share), stats.norm(40, 8), 0, 80) < 0.2
+
+
+def test_round_numbers_are_no_spikes_and_leave_no_holes(rng):
+    group = np.repeat([0, 1], 3000)
+    law = stats.lognorm(0.5, scale=60_000)
+    y = law.rvs(6000, random_state=rng)
+    y = np.where(rng.random(6000) < 0.6, (y / 5000).round() * 5000, y.round())
+    density = DensityRatio(y, group).fit().density(0)
+    assert density.atoms.empty and distance(density, law, 0, 4e5) < 0.08
+
+
+def test_one_sharp_peak_is_not_taken_for_heaping(rng):
+    y = rng.normal(0.2 + 1.5 * GROUP, 0.04 + 0.3 * GROUP).round(1)
+    density = DensityRatio(y, GROUP, tilt="np.cos(9 * y)").fit().density(0)
+    assert density.cdf(0.35) - density.cdf(0.05) > 0.95
+
+
+def test_what_is_discrete_does_not_depend_on_the_origin(rng):
+    counts = rng.poisson(3 + GROUP)
+    plain, shifted = (DensityRatio(counts + shift, GROUP).fit().density(0) for shift in (0, 10))
+    assert_allclose(shifted.atoms, plain.atoms, atol=1e-6)
+    assert not DensityRatio(rng.integers(83, size=600), GROUP).fit().density(0).discrete
+
+
+def test_codes_get_no_points_between_them(rng):
+    density = DensityRatio(rng.choice([0, 1, 2, 3, 7, 12], 600), GROUP).fit().density(0)
+    assert density.atoms.index.tolist() == [0, 1, 2, 3, 7, 12]
+
+
+def test_a_constant_sample_is_a_point_mass(rng):
+    y = np.append(rng.normal(size=600), [0.5] * 4)
+    with pytest.warns(SeparationWarning):
+        res = DensityRatio(y, np.append(GROUP, [2] * 4)).fit()
+    assert res.density(2).atoms.to_dict() == {0.5: 1}
+    assert "100% at 0.5" in res.plot_densities().get_legend_handles_labels()[1][2]
+
+
+def test_an_edge_is_drawn_only_where_the_data_show_one(rng):
+    y = rng.normal(size=3000)
+    cut = DensityRatio(y[y > -0.5][:600], GROUP).fit().density(0)
+    assert cut(-0.55) < cut(-0.45) / 20
+    smooth = DensityRatio(y[:600], GROUP).fit().density(0)
+    logs = smooth.logpdf(np.linspace(y[:600].min() - 0.3, y[:600].max() + 0.3, 1000))
+    assert np.abs(np.diff(logs)).max() < 0.1
+
+
+def test_it_behaves_like_a_frozen_distribution(rng):
+    density = DensityRatio(rng.gamma(3, size=600), GROUP).fit().density(0)
+    y = np.linspace(*density.support, 20_001)
+    mean = np.trapezoid(y * density.pdf(y), y)
+    variance = np.trapezoid((y - mean) ** 2 * density.pdf(y), y)
+    assert_allclose([density.mean(), density.var()], [mean, variance], rtol=1e-3)
+    assert_allclose(density.sf(density.interval(0.9)), [0.95, 0.05])
+    assert_allclose(np.exp(density.logpdf([1, 4])), density([1, 4]))
+
+
+@pytest.mark.parametrize("factor", [1e-6, 1e6, -1])
+def test_the_units_do_not_matter(rng, factor):
+    y = rng.gamma(3, 1 + 0.3 * GROUP) + 2
+    plain, scaled = (DensityRatio(y * each, GROUP).fit().density(1) for each in (1, factor))
+    at = np.array([3.0, 5, 9])
+    assert_allclose(scaled(at * factor) * abs(factor), plain(at), rtol=5e-3)
