@@ -10,7 +10,7 @@ from typing import TypeAlias, TypeVar
 
 import joblib
 import numpy as np
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 from tqdm import tqdm
 
 Array: TypeAlias = np.ndarray
@@ -18,20 +18,21 @@ Index: TypeAlias = slice | np.ndarray
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-CACHE = 2**17  # numbers in a block: what a core's own cache holds
-BLOCKS_PER_TASK = 8
+CACHE = 2**17  # numbers that a core's own cache holds
+BLOCK = 2 * CACHE  # in smaller blocks, threads mostly wait for the interpreter
+BLOCKS_PER_TASK = 4
 SLOW = 3e8  # operations on array elements that take a few seconds
 
 
-def chunks(length: int, height: int) -> list[slice]:
-    """Cut an axis so that a block of the given height stays in the cache."""
-    width = max(CACHE // max(height, 1), 256)
+def chunks(length: int, height: int, least: int = 256) -> list[slice]:
+    """Cut an axis so that a block of the given height stays in or near the cache."""
+    width = max(BLOCK // max(height, 1), least)
     return [slice(start, min(start + width, length)) for start in range(0, length, width)]
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _blas_libraries() -> list[LibController]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @cache
@@ -42,8 +43,14 @@ def _cores() -> int:
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """BLAS threads cost more than they save on many small products and solves."""
-    with _blas().limit(limits=1):
+    threads = {library: library.num_threads for library in _blas_libraries()}
+    for library in threads:
+        library.set_num_threads(1)
+    try:
         yield
+    finally:
+        for library, count in threads.items():
+            library.set_num_threads(count)
 
 
 def in_parallel(
@@ -53,11 +60,11 @@ def in_parallel(
 
     The runs do not depend on the number of cores, so neither do sums of the results.
     """
-    starts = range(0, len(blocks), BLOCKS_PER_TASK)
-    runs = [blocks[start : start + BLOCKS_PER_TASK] for start in starts]
-    if len(runs) == 1:
+    if len(blocks) <= BLOCKS_PER_TASK:
         yield work(blocks)
         return
+    starts = range(0, len(blocks), BLOCKS_PER_TASK)
+    runs = [blocks[start : start + BLOCKS_PER_TASK] for start in starts]
     with one_blas_thread(), ThreadPoolExecutor(_cores()) as pool:
         yield from progress(pool.map(work, runs), "block", total=len(runs))
 
@@ -71,6 +78,17 @@ def sum_in_parallel(
     for result in results:
         totals = [total + part for total, part in zip(totals, result, strict=True)]
     return totals
+
+
+def sum_over_chunks(
+    of_chunk: Callable[[slice], Sequence[Array]], length: int, height: int, least: int = 256
+) -> list[Array]:
+    """The totals of the arrays that `of_chunk` returns for each chunk of an axis."""
+
+    def work(parts: Sequence[slice]) -> list[Array]:
+        return [sum(each) for each in zip(*map(of_chunk, parts), strict=True)]
+
+    return sum_in_parallel(work, chunks(length, height, least))
 
 
 def progress(

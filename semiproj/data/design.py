@@ -132,13 +132,16 @@ class Design:
 
     def is_beyond(self, rows: Array) -> Array:
         """Whether a variable lies outside its range. New combinations of values within do not count."""
+        low, high = self._ranges
+        return ((rows < low) | (rows > high)).any(1)
+
+    @cached_property
+    def _ranges(self) -> Array:
+        """The least and greatest value of each main effect's column. Interactions have none."""
         main = np.array([len(self.terms[term]) == 1 for term in self.term_of])
-        columns = main if main.any() else ~main
-        own = self.matrix[:, columns]
-        slack = 1e-9 * np.ptp(own, axis=0)
-        return (
-            (rows[:, columns] < own.min(0) - slack) | (rows[:, columns] > own.max(0) + slack)
-        ).any(1)
+        ends = np.array([self.matrix.min(0), self.matrix.max(0)])
+        slack = np.where(main | ~main.any(), 1e-9 * (ends[1] - ends[0]), np.inf)
+        return ends + [-slack, slack]
 
     def _labels(self, samples: slice) -> list[Any]:
         parts = [values[samples] for values in self.variables.values()]
@@ -171,6 +174,11 @@ class Design:
             return self._positions.get(label)
         except TypeError:  # not hashable
             return None
+
+    @property
+    def saturated(self) -> bool:
+        """Whether each sample has a tilt of its own, as in the paper."""
+        return len(self.columns) == len(self) - 1
 
     def caption(self, label: Any) -> str:
         """A label that can stand alone: a bare number gets the name of its variable."""

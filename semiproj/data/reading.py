@@ -79,10 +79,9 @@ def _response(column: Any, name: str) -> Array:
 
 def _check_events(bounds: Array, design: Design, sample: Array) -> None:
     """A sample with its own tilt needs a value that is bounded above, and one bounded below."""
-    saturated = len(design.columns) == len(design) - 1
     for end, advice in zip(bounds, ("detected values", "events"), strict=True):
         known = np.bincount(sample, np.isfinite(end))
-        if not known.any() or (saturated and not known.all()):
+        if not known.any() or (design.saturated and not known.all()):
             raise InputError(
                 f"The sample {design.label(int(known.argmin()))!r} has no {advice}: all its rows "
                 "are censored. Check the coding of the events, or merge or drop that sample."
@@ -104,7 +103,7 @@ def _assemble(
     if weight is not None:
         weight = weight / np.average(weight, weights=freq)
     sizes = np.bincount(sample, freq).astype(float)
-    if sizes.sum() == len(design) == len(design.columns) + 1 > 2:
+    if design.saturated and sizes.sum() == len(design) > 2:
         raise InputError(
             "Every row is a sample of its own. Is the grouping an ID column? Choose a coarser one."
         )

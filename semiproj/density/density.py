@@ -206,7 +206,7 @@ class Density:
 
         Examples
         --------
-        >>> round(float(res.density("Gentoo").cdf(216)), 1)
+        >>> round(float(res.density("Gentoo").cdf(217)), 1)
         0.5
         """
         at = np.asarray(y, float)
@@ -227,7 +227,7 @@ class Density:
 
         Examples
         --------
-        >>> round(float(res.density("Gentoo").sf(216)), 1)
+        >>> round(float(res.density("Gentoo").sf(217)), 1)
         0.5
         """
         return 1 - self.cdf(y)

@@ -11,7 +11,7 @@ from scipy import signal, special
 
 from ..blocks import Array, chunks
 from ..exceptions import InputError
-from ..likelihood.problem import BINS
+from ..likelihood.binning import BINS
 from .bins import find_heaps
 from .curves import Curve
 from .masses import Masses

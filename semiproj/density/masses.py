@@ -10,11 +10,9 @@ import numpy as np
 
 from ..blocks import Array
 from ..exceptions import InputError
-from ..inference.distribution import FittedDistribution, applied, tabulated
+from ..inference.distribution import MAX_TABULATED, FittedDistribution, applied, tabulated
 from ..inference.influence import Influence
 from .support import Support
-
-MAX_TABULATED = 2**21
 
 
 def _without(function: Callable[[Array], Array], spikes: tuple[float, ...], y: Array) -> Array:

@@ -7,7 +7,7 @@ averages over covariates, and over the penalties of the remainder.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TypeAlias
@@ -15,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import special
 
-from ..blocks import Array, Index, chunks, sum_in_parallel
+from ..blocks import Array, Index, chunks, sum_over_chunks
 from ..likelihood.base import DualLikelihood
 from ..likelihood.fit import Fit
 from ..likelihood.table import Table
@@ -24,6 +24,7 @@ from .small_sample import Correction
 
 Features: TypeAlias = Callable[[Index], Array]  # atoms -> functions x atoms
 NEGLIGIBLE = 1e-6  # a mass
+MAX_TABULATED = 2**21  # numbers that are kept, and not worked out anew for each use
 
 
 def _columns(table: Array, atoms: Index) -> Array:
@@ -93,10 +94,7 @@ class FittedDistribution(ABC):
         return value, Influence.of(self.fit, linearisation)
 
     def _sum_over_atoms(self, of_chunk: Callable[[slice], list[Array]], height: int) -> list[Array]:
-        def work(parts: Sequence[slice]) -> list[Array]:
-            return [sum(each) for each in zip(*map(of_chunk, parts), strict=True)]
-
-        return sum_in_parallel(work, chunks(self.fit.problem.atoms, height))
+        return sum_over_chunks(of_chunk, self.fit.problem.atoms, height)
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,27 +203,69 @@ class NodeDistribution(FittedDistribution):
             return logs
         return logs - special.logsumexp(nodes.interpolate(logs), b=nodes.totals)
 
+    @cached_property
+    def _unit(self) -> Array:
+        return np.exp(self._log_unit)
+
     def unit(self, atoms: Index = slice(None)) -> Array:
         nodes = self.table.nodes
         if nodes.are_bins:
-            return nodes.interpolate(np.exp(self._log_unit), atoms)
+            return nodes.interpolate(self._unit, atoms)
         return np.exp(nodes.interpolate(self._log_unit, atoms))
 
     def _unresolved(self, features: Features, projected: Array, atoms: Index) -> Array:
         return (features(atoms) - self.table.nodes.interpolate(projected, atoms)) * self.unit(atoms)
 
+    # A mixture of many rows is summed once, for every node, and then serves any features.
+
+    @cached_property
+    def _jacobians(self) -> list[Array]:
+        """For each component, the derivative of the nodes' probabilities."""
+        indicators = np.eye(len(self.table.nodes))
+        return [
+            self.table.gradient(c.z, self.rows, self.shares, indicators) for c in self.components
+        ]
+
+    def _gradients(self, projected: Array) -> list[Array]:
+        if len(self.rows) > len(self.table.nodes):
+            return [jacobian @ projected.T for jacobian in self._jacobians]
+        return [
+            self.table.gradient(c.z, self.rows, self.shares, projected) for c in self.components
+        ]
+
+    def _row_means(self, projected: Array, samples: Index) -> Array:
+        rows = self.rows[samples]
+        return sum(c.weight * self.table.means(c.z, rows, projected) for c in self.components)
+
+    @cached_property
+    def _row_probabilities(self) -> Array:
+        return self._row_means(np.eye(len(self.table.nodes)), slice(None))
+
     def _row_deviations(self, projected: Array, value: Array, samples: Index) -> Array:
-        means = [self.table.means(c.z, self.rows[samples], projected) for c in self.components]
-        return (np.tensordot(self._weights, means, 1) - value).T / self.fit.problem.nobs
+        if len(self.rows) * len(self.table.nodes) <= MAX_TABULATED:
+            means = self._row_probabilities[samples] @ projected.T
+        else:
+            means = self._row_means(projected, samples)
+        return (means - value).T / self.fit.problem.nobs
+
+    def _by_sample(self, projected: Array, value: Array) -> Features | None:
+        if not self.averaged:
+            return None
+        deviations = partial(self._row_deviations, projected, value)
+        if len(self.rows) * len(value) > MAX_TABULATED:
+            return deviations
+        return tabulated(deviations(slice(None)))
 
     def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]:
         nodes = self.table.nodes
 
         def of_chunk(part: slice) -> list[Array]:
             values = features(part)
-            return [values @ (self.unit(part) * nodes.totals[part]), nodes.project(values, part)]
+            projected = nodes.project(values, part)
+            if nodes.are_bins:
+                return [projected @ (self._unit * nodes.weights), projected]
+            return [values @ (self.unit(part) * nodes.totals[part]), projected]
 
-        largest_mass = np.exp(self._log_unit.max())
         value, projected = self._sum_over_atoms(of_chunk, size // 2)
         estimates = np.exp(self._log_probabilities) @ projected.T
         spread = (estimates - self._weights @ estimates).T * np.sqrt(self._weights)
@@ -233,9 +273,10 @@ class NodeDistribution(FittedDistribution):
         return value, Linearisation(
             size,
             self.components,
-            [self.table.gradient(c.z, self.rows, self.shares, projected) for c in self.components],
+            self._gradients(projected),
             by_atom=None if exact else partial(self._unresolved, features, projected),
-            by_sample=partial(self._row_deviations, projected, value) if self.averaged else None,
+            mostly_resolved=True,
+            by_sample=self._by_sample(projected, value),
             spread=spread,
-            largest_mass=largest_mass,
+            largest_mass=self._unit.max(),
         )

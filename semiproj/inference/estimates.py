@@ -30,7 +30,7 @@ def probability_limits(value: Array, influence: Influence, critical: Array) -> A
     inside = np.clip(value, 1e-9, 1 - 1e-9)
     half = critical * influence.errors / (inside * (1 - inside))
     limits = special.expit(special.logit(inside)[:, None] + half[:, None] * SIGNS)
-    room = critical**2 / (critical**2 + 1 / influence.largest_mass)
+    room = 1 - 1 / (1 + critical**2 * influence.largest_mass)
     limits = np.where((value < inside)[:, None], room[:, None] * [0, 1], limits)
     return np.where((value > inside)[:, None], 1 - room[:, None] * [1, 0], limits)
 
@@ -476,6 +476,10 @@ def join(parts: Sequence[Estimate]) -> Estimate:
         _link=parts[0]._link if all(part._link is parts[0]._link for part in parts) else None,
         _texts=[text for part in parts for text in part._texts or [""] * len(part)],
     )
+    if joined._link is logit:  # all at once, which is much the faster
+        joined = replace(
+            joined, _limits=partial(probability_limits, joined._values, joined._influence)
+        )
     return _derived(joined, _concatenated, list(parts))
 
 

@@ -35,7 +35,10 @@ def _test_of_added_terms(fit: Fit, richer: Likelihood) -> HypothesisTest:
     slopes[~added] = fit.slopes
     z = np.concatenate([fit.z[: richer.n_nuisance], slopes])
     axes = np.eye(len(added))
-    held = solve(richer, Restriction(0 * slopes, axes[:, ~added]), starts=[z], maxiter=0)
+    if fit.solution.recession.size:  # find those directions again, among the richer tilt's
+        held = solve(richer, Restriction(0 * slopes, axes[:, ~added]), starts=[z], maxiter=0)
+    else:
+        held = replace(fit.solution, point=richer.evaluate(z), free=axes[:, ~added])
     return score_test_at(replace(fit, likelihood=richer, solution=held), axes[:, added], NAME)
 
 

@@ -10,6 +10,7 @@ from scipy import linalg
 
 from ..blocks import Array, chunks
 from ..exceptions import IRREGULAR, InputError, check_choice
+from ..likelihood.curvature import Curvature
 from ..likelihood.fit import Fit
 from ..likelihood.problem import Rows
 from ..likelihood.solver import Restriction
@@ -55,8 +56,10 @@ def score_test_at(fit: Fit, tested: Array, name: str = "Score test") -> Hypothes
 
     # The efficient directions are what the fitted parameters leave of the tested ones.
     along = np.pad(tested, ((likelihood.n_nuisance, 0), (0, 0)))
-    directions = point.curvature.residual(along, fit.solution.free)
-    information = np.vecdot(along.T, point.curvature.times(along).T)
+    curved = point.curvature.times(along)
+    # The plain solve's ridge keeps rounding from growing along a direction of recession.
+    directions = along - Curvature.solve(point.curvature, curved, fit.solution.free)
+    information = np.vecdot(along.T, curved.T)
     directions /= np.sqrt(np.abs(information) + 1e3 * problem.nobs)
     scores = partial(likelihood.score_along, point.z, directions)
 

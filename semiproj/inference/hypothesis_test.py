@@ -90,6 +90,12 @@ def adjusted(pvalues: Array, method: str) -> Array:
     """Tests that could not be made still count towards the size of the family."""
     method = method.lower() if isinstance(method, str) else method
     check_choice("The adjustment", method, multitest_alias)
-    with np.errstate(divide="ignore"):
-        corrected = multipletests(np.nan_to_num(pvalues, nan=1.0), method=method)[1]
+    known = np.nan_to_num(pvalues, nan=1.0)
+    if method == "holm":  # statsmodels' own runs the garbage collector, which takes 0.1 s
+        order = known.argsort()
+        stepped = np.maximum.accumulate(known[order] * np.arange(len(known), 0, -1))
+        corrected = np.minimum(stepped, 1)[order.argsort()]
+    else:
+        with np.errstate(divide="ignore"):
+            corrected = multipletests(known, method=method)[1]
     return np.where(np.isnan(pvalues), np.nan, corrected)

@@ -12,14 +12,14 @@ over penalties adds the spread of its members' estimates.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse, special
 
-from ..blocks import Array, Index, chunks, sum_in_parallel
+from ..blocks import Array, Index, chunks, sum_over_chunks
 from ..likelihood.fit import Fit
 from ..likelihood.problem import Rows
 from .small_sample import NO_CORRECTION, Correction
@@ -47,6 +47,7 @@ class Linearisation:
     components: tuple[Component, ...] = ()
     gradients: Sequence[Array] = ()  # for each component: D, less any part through the denominator
     by_atom: Callable[[Index], Array] | None = None
+    mostly_resolved: bool = False  # whether `by_atom` is only what the nodes of a table miss
     by_sample: Callable[[Index], Array] | None = None
     by_row: RowValues | None = None  # a whole influence, which has no model-based variance
     spread: Array | None = None  # quantities x components: the weighted deviations
@@ -125,8 +126,13 @@ class Influence:
         return np.repeat(np.arange(len(self.parts)), [part.size for part in self.parts])
 
     @property
-    def largest_mass(self) -> float:
-        return max(part.largest_mass for part in self.parts)
+    def largest_mass(self) -> Array:
+        """For each quantity, that of one observation in the distributions involved."""
+        masses = np.array([part.largest_mass for part in self.parts])[self._part_of]
+        largest = np.zeros(self.size)
+        quantity = np.repeat(np.arange(self.size), np.diff(self.mix.indptr))
+        np.maximum.at(largest, quantity, masses[self.mix.indices])
+        return largest
 
     # Small samples
 
@@ -137,6 +143,11 @@ class Influence:
     @cached_property
     def _unmixed(self) -> Influence:
         return Influence(self.fit, self.parts, _identity(self.mix.shape[1]))
+
+    def _rough_variances(self) -> Array:
+        """Of the parts' own quantities, sparing a pass over the atoms where that adds little."""
+        parts = tuple(replace(p, by_atom=None) if p.mostly_resolved else p for p in self.parts)
+        return replace(self._unmixed, parts=parts).covariance(diagonal=True)
 
     @cached_property
     def df(self) -> Array:
@@ -153,7 +164,7 @@ class Influence:
         squares.data = np.nan_to_num(squares.data, nan=1) + 1e-100  # a df may outlive its error
         shares = squares @ by_group
         if (np.diff(shares.indptr) > 1).any():  # else each has one distribution, and so its df
-            variances = np.nan_to_num(self._unmixed.errors) ** 2 + 1e-150
+            variances = np.nan_to_num(self._rough_variances()) + 1e-150
             shares = squares @ sparse.diags_array(variances) @ by_group
         shares = sparse.diags_array(1 / (shares.sum(1) + 1e-300)) @ shares
         df = 1 / (shares.power(2) @ (1 / np.array(list(keys.values()))) + 1e-12)
@@ -206,11 +217,11 @@ class Influence:
             return gradient
         totals = self.fit.problem.totals
 
-        def work(parts: Sequence[slice]) -> list[Array]:
-            return [sum(jacobian(p) @ (self._by_atom(p, members) * totals[p]).T for p in parts)]
+        def of_chunk(part: slice) -> list[Array]:
+            return [jacobian(part) @ (self._by_atom(part, members) * totals[part]).T]
 
-        blocks = chunks(len(totals), (self.size + len(component.z)) // 16)
-        return gradient - sum_in_parallel(work, blocks)[0]
+        height = (self.size + len(component.z)) // 16
+        return gradient - sum_over_chunks(of_chunk, len(totals), height)[0]
 
     @cached_property
     def _responses(self) -> list[tuple[Component, Array, Array]]:
@@ -295,11 +306,11 @@ def _product(left: Array, right: Array, diagonal: bool) -> Array:
 def _weighted_square(
     values: Callable[[Index], Array], counts: Array, height: int, diagonal: bool
 ) -> Array:
-    def work(parts: Sequence[slice]) -> list[Array]:
-        blocks = ((values(part), counts[part]) for part in parts)
-        return [sum(_product(block * weights, block, diagonal) for block, weights in blocks)]
+    def of_chunk(part: slice) -> list[Array]:
+        block = values(part)
+        return [_product(block * counts[part], block, diagonal)]
 
-    return sum_in_parallel(work, chunks(len(counts), height // 8))[0]
+    return sum_over_chunks(of_chunk, len(counts), max(height // 12, 2))[0]
 
 
 def sandwich(

@@ -34,6 +34,7 @@ class Pooling(ABC):
         self.name = name
         self.tilt_weight = tilt_weight  # one for the paper's estimate, zero for a sample alone
         self.correct = correct
+        self._averages: list[FittedDistribution] = []  # the latest few, which hold costly sums
 
     def __str__(self) -> str:
         weight = self.tilt_weight
@@ -41,10 +42,17 @@ class Pooling(ABC):
 
     def distribution(self, rows: Array, shares: Array | None = None) -> FittedDistribution:
         """Several rows with no `shares` are one for each sample, and weighted by its size."""
-        if shares is None:
-            problem = self.fit.problem
-            shares = np.ones(1) if len(rows) == 1 else problem.sizes / problem.nobs
-        return self._distribution(self.fit, rows, shares, self.correct)
+        if shares is not None:
+            return self._distribution(self.fit, rows, shares, self.correct)
+        if len(rows) == 1:
+            return self.distribution(rows, np.ones(1))
+        for average in self._averages:
+            if np.array_equal(average.rows, rows):
+                return average
+        problem = self.fit.problem
+        average = self.distribution(rows, problem.sizes / problem.nobs)
+        self._averages = [average, *self._averages[:3]]
+        return average
 
     @abstractmethod
     def _distribution(self, *common: Any) -> FittedDistribution: ...

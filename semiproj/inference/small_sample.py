@@ -61,13 +61,16 @@ class WorkingModel:
         informing = np.flatnonzero(variance > 1e-12 * variance.max())
         variance = variance[informing]
         copies = self.copies[informing]
-        fitted = self.units[informing] @ (self._design * a[:, None])
+        units = self.units[informing]
+        units.data *= a[units.indices]
+        fitted = units @ self._design
 
         # The units' residual sums have covariance diag(variance) - fitted @ fitted.T.
         lost = np.vecdot(fitted, fitted)
         shown = np.maximum(variance - lost, 1e-9 * variance)
         if copies @ variance < LEAST_SHOWN * (copies @ (variance**2 / shown)):
             return Correction(np.nan, np.nan)
-        overlap = fitted.T * copies @ fitted
+        fitted *= np.sqrt(copies)[:, None]
+        overlap = fitted @ fitted.T if len(fitted) < fitted.shape[1] else fitted.T @ fitted
         square = copies @ (variance**2 - 2 * variance * lost) + np.vdot(overlap, overlap)
         return Correction(copies @ variance / (copies @ shown), (copies @ shown) ** 2 / square)

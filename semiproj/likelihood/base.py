@@ -141,7 +141,7 @@ class LogLinear(Likelihood):
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.n_slopes = problem.design.shape[1] * (len(problem.terms) - 1)
-        self.reach = max(problem.terms.max(), -problem.terms.min())
+        self.reach = problem.reach
 
     @property
     def null_slopes(self) -> Array:

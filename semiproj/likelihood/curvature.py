@@ -142,11 +142,6 @@ class Curvature:
         solution[:size] += self.nuisance.solve(right[:size])
         return solution
 
-    def residual(self, directions: Array, free: Array | None) -> Array:
-        """What regression on the nuisance parameters and the `free` slopes leaves of directions."""
-        # The plain solve's ridge keeps rounding from growing along a direction of recession.
-        return directions - Curvature.solve(self, self.times(directions), free)
-
     def ascent(self, gradient: Array, free: Array | None) -> Array:
         """The Newton step."""
         return self.solve(gradient[:, None], free)[:, 0]
@@ -156,9 +151,6 @@ class Curvature:
         if free is None:
             return solve_symmetric(self.information, np.eye(len(self.slopes)))
         return free @ solve_symmetric(free.T @ self.information @ free, free.T)
-
-    def slope_variances(self) -> Array:
-        return self.covariance(None).diagonal()
 
     def log_determinant(self) -> float:
         return self.nuisance.log_determinant() + Dense(self.information).log_determinant()
@@ -192,11 +184,6 @@ class BlockCurvature(Curvature):
     def solve(self, right: Array, free: Array | None = None, uphill: bool = False) -> Array:
         size = len(self._reversed.slopes)
         return np.roll(self._reversed.solve(np.roll(right, -size, axis=0)), size, axis=0)
-
-    def slope_variances(self) -> Array:
-        regression = self._reversed._regression
-        through_nuisance = np.vecdot(regression @ self._reversed.covariance(None), regression)
-        return self._blocks.inverses.diagonal(0, 1, 2).ravel() + through_nuisance
 
     def log_determinant(self) -> float:
         return self._reversed.log_determinant()

@@ -18,12 +18,13 @@ from functools import cache, cached_property, partial
 import numpy as np
 from scipy import linalg
 
-from ..blocks import CACHE, Array, Index, chunks, in_parallel, sum_in_parallel
+from ..blocks import CACHE, Array, Index, chunks, in_parallel, sum_in_parallel, sum_over_chunks
 from . import bartlett
 from .base import DualLikelihood, LogLinear
+from .binning import BINS, Aggregate, aggregate, binned
 from .curvature import Curvature, DenseCurvature, RootCurvature
 from .newton import Point, newton
-from .problem import BINS, Problem
+from .problem import Problem
 from .separation import VANISHED
 from .solver import rounding_noise, solve
 
@@ -110,8 +111,14 @@ class ExponentialDual(LogLinear, DualLikelihood):
     @cached_property
     def embedding(self) -> Array:
         """The matrix from z to theta laid out flat."""
-        size = self.n_nuisance + self.n_slopes
-        return self.theta(np.eye(size)).reshape(size, -1).T
+        problem = self.problem
+        m = problem.samples
+        d = len(problem.terms) - 1
+        matrix = np.zeros((m, 1 + d, self.n_nuisance + self.n_slopes))
+        matrix[problem.others, 0, np.arange(self.n_nuisance)] = 1
+        for term in range(d):
+            matrix[:, 1 + term, self.n_nuisance + term :: d] = problem.design
+        return matrix.reshape(m * (1 + d), -1)
 
     def probabilities(self, z: Array, atoms: Index) -> Array:
         """pi: samples x atoms."""
@@ -184,18 +191,44 @@ class ExponentialDual(LogLinear, DualLikelihood):
         diagonal = np.einsum("...kakb->...kab", blocks)
         diagonal[...] = 0
         diagonal[...] = -blocks.sum(-2)
+        if self.problem.saturated:  # the embedding only picks entries
+            picked = (np.arange(m * d) @ self.embedding).astype(int)
+            return -products.take(picked, -1).take(picked, -2)
         return -self.embedding.T @ products @ self.embedding
+
+    def _sums_of_denominator(self, theta: Array, part: slice) -> list[Array]:
+        """Of its log, and of the log's derivative in theta."""
+        q = self.problem.terms[:, part]
+        totals = self.problem.totals[part]
+        weights = theta @ q
+        top = weights.max(0)
+        weights -= top
+        np.exp(weights.clip(-300, 0, out=weights), out=weights)
+        denominator = weights.sum(0)
+        expected = np.vecdot(weights[:, None], q * (totals / denominator))
+        return [np.vecdot(totals, top + np.log(denominator)), expected]
 
     def evaluate(self, z: Array) -> Point:
         problem = self.problem
         stack = z.shape[:-1]
         theta = (z @ self.embedding.T).reshape(*stack, problem.samples, len(problem.terms))
-        parts = chunks(problem.atoms, problem.samples + self._scratch_rows // 2)
-        value, score, products = sum_in_parallel(partial(self._sums, theta), parts)
-        null_value = problem.sizes @ np.log(problem.sizes / problem.nobs)
+        curvature: Curvature
+        if not stack and (table := self._aggregate) and table.resolves(theta):
+            of_chunk = partial(self._sums_of_denominator, theta)
+            logs, expected = sum_over_chunks(of_chunk, problem.atoms, problem.samples + 3)
+            value = np.vdot(theta, table.sums) - logs
+            score = table.sums - expected
+            curvature = self._coarse.evaluate(z).curvature
+        else:
+            parts = chunks(problem.atoms, problem.samples + self._scratch_rows // 2)
+            value, score, products = sum_in_parallel(partial(self._sums, theta), parts)
+            curvature = DenseCurvature(self._information(products, stack), self.n_nuisance)
         gradient = score.reshape(*stack, -1) @ self.embedding
-        curvature = DenseCurvature(self._information(products, stack), self.n_nuisance)
-        return Point(z, value - null_value, gradient, curvature)
+        return Point(z, value - self._null_value, gradient, curvature)
+
+    @cached_property
+    def _null_value(self) -> float:
+        return self.problem.sizes @ np.log(self.problem.sizes / self.problem.nobs)
 
     # Masses and influence
 
@@ -230,6 +263,12 @@ class ExponentialDual(LogLinear, DualLikelihood):
     def scores(self, z: Array, sample: Array, atom: Array) -> Array:
         return self._jacobian(_residuals(self.probabilities(z, atom), sample), atom)
 
+    def homogeneity_factor(self) -> float:
+        """With rows enough to be binned it is close to one, and the bins give it to many digits."""
+        if self._aggregate is None:
+            return super().homogeneity_factor()
+        return self._coarse.homogeneity_factor()
+
     def bartlett_factor(self, z: Array, larger: Array, smaller: Array) -> float:
         problem = self.problem
         cells = problem.samples * problem.atoms
@@ -248,24 +287,37 @@ class ExponentialDual(LogLinear, DualLikelihood):
 
     # Speed
 
+    @cached_property
+    def _aggregate(self) -> Aggregate | None:
+        """Where the atoms are many."""
+        problem = self.problem
+        is_large = problem.atoms > BINS and problem.atoms * problem.samples > 2 * CACHE
+        if not is_large or len(problem.values) > 1:
+            return None
+        return aggregate(problem, min(4 * BINS, problem.atoms // 6, 8 * CACHE // problem.samples))
+
+    @cached_property
+    def _coarse(self) -> ExponentialDual:
+        assert self._aggregate is not None
+        return ExponentialDual(self._aggregate.problem)
+
     def warm_starts(self) -> list[Array]:
         """The maximum on binned data, which leaves one exact pass to confirm it."""
-        problem = self.problem
-        bins = min(4 * BINS, max(256, CACHE // problem.samples))
-        if len(problem.values) > 1 or problem.atoms < 4 * bins:
+        if self._aggregate is None:
             return []
-        binned = problem.binned(bins)
-        rough = solve(self.on(binned), maxiter=40)
+        coarse = self._coarse
+        rough = solve(coarse, starts=coarse.warm_starts(), maxiter=40)
         if not rough.converged or rough.recession.size:
             return []
-        # Most of what binning loses is in each sample's sums of the terms, which are cheap.
-        lost = problem.sums() - binned.counts[..., slice(0, binned.atoms)] @ binned.terms.T
+        # Most of what binning loses is in each sample's sums of the terms.
+        table = coarse.problem
+        lost = self._aggregate.sums - table.counts[..., slice(0, table.atoms)] @ table.terms.T
         return [rough.point.z + rough.point.curvature.ascent(lost.ravel() @ self.embedding, None)]
 
     def binned(self, apart: tuple[float, ...]) -> ExponentialDual | None:
         if self.problem.atoms <= 2 * BINS or len(self.problem.values) > 1:
             return None
-        return self.on(self.problem.binned(apart=apart))
+        return self.on(binned(self.problem, apart))
 
     def solve_replicates(
         self, sample: Array, atom: Array, start: Array

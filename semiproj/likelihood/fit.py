@@ -82,6 +82,7 @@ class Fit:
         return self._binned[apart]
 
 
+@one_blas_thread()
 def maximise(
     likelihood: Likelihood,
     restriction: Restriction | None = None,

@@ -8,14 +8,15 @@ sum to one, and have the nodes' weights as their integrals.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse, special
 
 from ..blocks import Array, Index
-from .problem import Problem, asinh_bins
+from .binning import AsinhBins
+from .problem import Problem
 
 ORDER = 8  # Gauss nodes in a panel
 TERM_TOLERANCE = 1e-7  # on the root mean square error of interpolating a standardised term
@@ -50,7 +51,7 @@ class Nodes:
     def __len__(self) -> int:
         return self.lagrange.shape[1]
 
-    @property
+    @cached_property
     def are_bins(self) -> bool:
         return self.lagrange.nnz == self.lagrange.shape[0]
 
@@ -58,18 +59,28 @@ class Nodes:
     def weights(self) -> Array:
         return self.totals @ self.lagrange
 
+    @cached_property
+    def _node_of(self) -> Array:
+        """Each atom's bin, in the type that NumPy indexes with."""
+        return self.lagrange.indices.astype(np.intp)
+
     def _at(self, atoms: Index) -> sparse.csr_array:
         whole = isinstance(atoms, slice) and len(self.totals[atoms]) == len(self.totals)
         return self.lagrange if whole else self.lagrange[atoms]
 
     def project(self, values: Array, atoms: Index = slice(None)) -> Array:
         """Functions x atoms to functions x nodes. The parts from chunks of atoms add up."""
-        return (values * self.totals[atoms]) @ self._at(atoms) / self.weights
+        weighted = values * self.totals[atoms]
+        if self.are_bins and len(values) <= 8:  # slicing the matrix would cost more than this
+            node = self._node_of[atoms]
+            sums = [np.bincount(node, each, len(self)) for each in weighted]
+            return np.reshape(sums, (len(values), len(self))) / self.weights
+        return weighted @ self._at(atoms) / self.weights
 
     def interpolate(self, values: Array, atoms: Index = slice(None)) -> Array:
         """Functions x nodes to functions x atoms."""
         if self.are_bins:
-            return values.take(self.lagrange.indices[atoms], axis=-1)
+            return values.take(self._node_of[atoms], axis=-1)
         return (self._at(atoms) @ values.T).T
 
 
@@ -84,7 +95,7 @@ def _bin_keys(problem: Problem, response: int, count: int) -> Array:
     reach = -special.ndtri(min(mid_rank[0], 1 - mid_rank[-1], 0.1) + 1e-12)
     edges = special.ndtr(np.linspace(-reach, reach, 2 * count // 3 + 1)[1:-1])
     starts = np.bincount(mid_rank.searchsorted(edges), minlength=len(distinct) + 1)
-    key = starts[:-1].cumsum() + asinh_bins(distinct, count // 3)
+    key = starts[:-1].cumsum() + AsinhBins(distinct, count // 3)(distinct)
     key[1:] += problem.open_ends[0]
     key[-1] += problem.open_ends[1]
     return key[rank]
@@ -144,13 +155,20 @@ def panels(problem: Problem, atoms: slice) -> list[Panel]:
     return [panel] if exact or panel.resolves_terms(problem) else list(panel.halves(problem))
 
 
-def gauss_nodes(problem: Problem, pieces: list[Panel]) -> Nodes:
-    lengths = [len(panel.lagrange) for panel in pieces]
-    widths = np.array([panel.lagrange.shape[1] for panel in pieces], np.int32)
-    pointers = np.append(0, np.repeat(widths, lengths).cumsum()).astype(np.int32)
-    columns = [
-        np.tile(np.arange(stop - width, stop, dtype=np.int32), length)
-        for stop, width, length in zip(widths.cumsum(), widths, lengths, strict=True)
-    ]
+def gauss_nodes(problem: Problem, pieces: list[Panel]) -> tuple[Nodes, list[Panel]]:
+    """The nodes, and the same panels as views of their memory."""
     entries = np.concatenate([panel.lagrange.ravel() for panel in pieces])
-    return Nodes(sparse.csr_array((entries, np.concatenate(columns), pointers)), problem.totals)
+    columns = np.empty(len(entries), np.int32)
+    pointers = np.full(problem.atoms + 1, len(entries), np.int32)
+    views = []
+    start = first_node = 0
+    for panel in pieces:
+        length, width = panel.lagrange.shape
+        stop = start + length * width
+        columns[start:stop].reshape(length, width)[:] = first_node + np.arange(width)
+        pointers[panel.atoms] = np.arange(start, stop, width)
+        views.append(replace(panel, lagrange=entries[start:stop].reshape(length, width)))
+        start = stop
+        first_node += width
+    lagrange = sparse.csr_array((entries, columns, pointers), (problem.atoms, first_node))
+    return Nodes(lagrange, problem.totals), views

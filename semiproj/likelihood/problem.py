@@ -13,9 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ..blocks import CACHE, Array, Index, chunks, in_parallel
+from ..blocks import CACHE, Array, Index
 
-BINS = 2048
 MAX_DENSE_CELLS = 4 * CACHE
 
 
@@ -175,9 +174,14 @@ class Problem:
         return float(self.sizes.sum())
 
     @cached_property
+    def reach(self) -> float:
+        """The largest size of a standardised term."""
+        return float(max(self.terms[1:].max(initial=1), -self.terms[1:].min(initial=0)))
+
+    @cached_property
     def others(self) -> Array:
         """All samples but the anchor."""
-        return np.delete(np.arange(self.samples), self.anchor)
+        return np.flatnonzero(np.arange(self.samples) != self.anchor)
 
     @cached_property
     def distinct(self) -> list[tuple[Array, Array]]:
@@ -226,56 +230,6 @@ class Problem:
         wanted = design_rows @ direction
         position = keys.searchsorted(wanted - 1e-11).clip(max=len(keys) - 1)
         return np.where(np.abs(keys[position] - wanted) < 2e-11, order[position], -1)
-
-    def sums(self) -> Array:
-        """Samples x terms: the sufficient statistics."""
-        rows = self.rows
-        columns = [self.sizes]
-        for term in self.terms[1:]:
-            at_rows = rows.at_atoms(term)
-            weighted = at_rows if rows.case_weight is None else at_rows * rows.case_weight
-            columns.append(np.bincount(rows.sample, weighted, self.samples))
-        return np.column_stack(columns)
-
-    def binned(self, bins: int = BINS, apart: tuple[float, ...] = ()) -> Problem:
-        """Merge atoms into narrow bins of the one response. Each value in `apart` stays alone."""
-        y = self.values[0]
-        key = asinh_bins(y, bins)
-        for value in apart:
-            key += np.sign(y - value).astype(np.intp) + 1
-        unweighted = self.rows.own_atoms and self.rows.case_weight is None
-        totals = np.bincount(key, None if unweighted else self.totals)
-        used = totals > 0
-
-        def average(column: Array) -> Array:
-            weighted = column if unweighted else column * self.totals
-            return np.bincount(key, weighted)[used] / totals[used]
-
-        values = average(y)
-        for value in apart:
-            values[np.abs(values - value).argmin()] = value  # averaging rounds it
-        terms = np.vstack([np.ones(len(values)), *map(average, self.terms[1:])])
-        bin_of_atom = (used.cumsum() - 1).take(key, out=key, mode="clip")
-        rows = replace(self.rows, atom=self.rows.at_atoms(bin_of_atom))
-        return self.tabulate(values[None], terms, self.design, self.anchor, rows)
-
-
-def asinh_bins(y: Array, bins: int) -> Array:
-    """Number the values by bins that widen in the tails, so that outliers cost no resolution."""
-    probe = y[:: len(y) // 1024 + 1]
-    centre = np.median(probe)
-    distance = np.abs(probe - centre)
-    scale = 3 * np.median(distance[distance > 0]) if distance.any() else np.ptp(y) + 1e-300
-    low = np.arcsinh((y.min() - centre) / scale)
-    high = np.arcsinh((y.max() - centre) / scale)
-    key = np.empty(len(y), np.intp)
-
-    def fill(parts: Any) -> None:
-        for part in parts:
-            key[part] = (np.arcsinh((y[part] - centre) / scale) - low) * (bins / (high - low))
-
-    list(in_parallel(fill, chunks(len(y), 8)))
-    return key
 
 
 def mid_distribution(rank: Array, masses: Array) -> Array:

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..blocks import CACHE, Array
+from ..blocks import CACHE, Array, one_blas_thread
 from ..exceptions import InputError
 from .base import LogLinear
 from .newton import Point, newton
@@ -58,13 +58,14 @@ class Quadrature(TableLikelihood):
         super().__init__(problem)
         self.panels = pieces
         if pieces:
-            nodes = gauss_nodes(problem, pieces)
+            nodes, self.panels = gauss_nodes(problem, pieces)
         else:
             nodes = Nodes.of_keys(np.arange(problem.atoms), problem.totals)
         self.n_nuisance = len(nodes)
         self.table = RegressionTable(problem, nodes, nodes.project(problem.terms[1:]))
 
     @classmethod
+    @one_blas_thread()
     def of(cls, problem: Problem) -> Quadrature:
         if len(problem.values) > 1 and problem.atoms > MAX_EXACT_NODES:
             raise InputError(
@@ -93,14 +94,21 @@ class Quadrature(TableLikelihood):
         problem = self.problem
         if problem.samples < 4 * PILOT_ROWS:
             return []
-        sizes = problem.sizes[self._probe] * (problem.nobs / problem.sizes[self._probe].sum())
-        rows = problem.design[self._probe]
         mean, root = _mean_and_root(problem.design, problem.sizes)
-        probe_mean, probe_root = _mean_and_root(rows, sizes)
-        rows = (rows - probe_mean) @ np.linalg.pinv(probe_root, rtol=1e-6) @ root + mean
+        # Far rows decide the masses in the tails, so they are taken more often and weigh less.
+        leverage = np.square((problem.design - mean) @ np.linalg.pinv(root)).mean(1)
+        chance = problem.sizes * (1 + leverage**2)
+        count = max(PILOT_ROWS, problem.samples // 64)
+        spaced = (np.arange(count) + 0.5) * (chance.sum() / count)
+        chosen = chance.cumsum().searchsorted(spaced)
+        sizes = problem.sizes[chosen] / chance[chosen]
+        sizes *= problem.nobs / sizes.sum()
+        rows = problem.design[chosen]
+        pilot_mean, pilot_root = _mean_and_root(rows, sizes)
+        rows = (rows - pilot_mean) @ np.linalg.pinv(pilot_root, rtol=1e-6) @ root + mean
         evaluate = self.table.on_rows(rows, sizes)
         noise = 1e-12 * problem.nobs
-        found = newton(evaluate, evaluate(self.start()), tolerance=1, noise=noise, maxiter=20)
+        found = newton(evaluate, evaluate(self.start()), tolerance=1e-2, noise=noise, maxiter=20)
         return [found.point.z + found.step] if found.converged else []
 
     def refined(self, z: Array) -> Quadrature | None:

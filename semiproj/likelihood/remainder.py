@@ -56,7 +56,7 @@ class Remainder:
         problem = fit.problem
         self.fit = fit
         self.problem = problem
-        self.nodes = Nodes.bins(problem, int(np.clip(2e6 / problem.samples, 64, 256)))
+        self.nodes = Nodes.bins(problem, int(np.clip(1e6 / problem.samples, 64, 256)))
         self._orders = np.arange(1, _cosines(problem) + 1)
         ranks = [problem.mid_ranks(j) for j in range(len(problem.values))]
         waves = self._waves(self.nodes.project(np.array(ranks)))

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..blocks import Array, chunks, in_parallel, sum_in_parallel
+from ..blocks import Array, chunks, in_parallel, sum_in_parallel, sum_over_chunks
 from .curvature import BlockCurvature, Curvature, Dense, DiagonalLessLowRank
 from .newton import Point
 from .nodes import Nodes
@@ -29,7 +29,7 @@ def normalise(eta: Array, axis: int) -> tuple[Array, Array]:
     """Turn log-weights into probabilities in place. Also return the logs of their totals."""
     top = eta.max(axis, keepdims=True)
     eta -= top
-    np.maximum(eta, -300, out=eta)  # subnormal numbers are slow
+    eta.clip(-300, 0, out=eta)  # subnormal numbers are slow
     np.exp(eta, out=eta)
     total = eta.sum(axis, keepdims=True)
     eta *= np.reciprocal(total)
@@ -127,19 +127,20 @@ class Table(ABC):
         """
 
         def work(parts: Sequence[slice]) -> list[Array]:
-            by_node = by_slope = np.zeros(())
+            by_node = np.zeros((len(self.nodes), len(features)))
+            by_slope = np.zeros((*self.slope_matrix(z).shape, len(features)))
             for part in parts:
                 x = self.coded(rows[part])
                 probabilities = normalise(self.log_weights(z, x), 1)[0]
                 means = probabilities @ features.T * centred
                 weights = probabilities * shares[part, None]
-                by_node = by_node + weights.sum(0)[:, None] * features.T - weights.T @ means
-                products = ((x.T @ weights)[:, None] * self.terms).reshape(-1, len(self.nodes))
-                expected = (x[:, :, None] * self._term_means(x, weights)[:, None]).reshape(
-                    len(x), -1
-                )
-                by_slope = by_slope + products @ features.T - expected.T @ means
-            return [by_node, by_slope]
+                by_node += weights.sum(0)[:, None] * features.T - weights.T @ means
+                used = np.flatnonzero(x.any(0))  # one sample of many has few columns
+                terms = self.terms if self.terms.ndim == 2 else self.terms[used]
+                products = (x[:, used].T @ weights)[:, None] * terms @ features.T
+                expected = self._term_means(x, weights).T * x[:, used].T[:, None] @ means
+                by_slope[used] += products - expected
+            return [by_node, by_slope.reshape(-1, len(features))]
 
         return np.vstack(sum_in_parallel(work, chunks(len(rows), len(self.nodes))))
 
@@ -290,45 +291,53 @@ class RegressionTable(Table):
         q = self.terms
         d, size = q.shape
         p = design.shape[1]
-        by_column = (self.slope_matrix(z) @ q).T
+        by_column = np.column_stack([z[:size], (self.slope_matrix(z) @ q).T])
         centred = q - (q @ self.nodes.weights / self.nodes.weights.sum())[:, None]
-        first, second = np.triu_indices(d)
-        powers = np.vstack([centred, centred[first] * centred[second]])
+        # Second moments are summed over whichever has fewer pairs: the terms or the columns.
+        by_terms = d <= p
+        first, second = np.triu_indices(min(d, p))
+        powers = np.vstack([centred, centred[first] * centred[second]]) if by_terms else centred
 
-        def of_chunk(part: slice) -> Moments:
-            x = np.ascontiguousarray(design[part].T)
-            n = sizes[part]
-            eta = by_column @ x
-            eta += z[:size, None]
+        def of_chunk(part: slice) -> list[Array]:
+            # One symmetric product of this block gives nearly all the sums over rows.
+            block = np.empty((size + 1 + p + p * d, part.stop - part.start))
+            eta, with_constant, expected = np.split(block, [size, size + 1 + p])
+            x = with_constant[1:]
+            with_constant[0] = 1
+            x[:] = design[part].T
+            np.matmul(by_column, with_constant, out=eta)
             if log_allowed is not None:
                 eta += log_allowed(part)
-            probabilities, logs = normalise(eta, 0)  # nodes x rows
+            probabilities, logs = normalise(eta, 0)
             means, squares = np.split(powers @ probabilities, [d])
-            covariances = (squares - means[first] * means[second]) * n
-            weighted = x * n
-            expected = (weighted[:, None] * means).reshape(p * d, len(n))
-            sums = probabilities @ np.vstack([n, weighted, expected]).T
-            totals, of_design, of_expected = np.split(sums, [1, 1 + p], axis=1)
-            probabilities *= np.sqrt(n)
-            return Moments(
-                logs @ n,
-                totals[:, 0],
-                (q @ of_design).T.ravel(),
-                probabilities @ probabilities.T,
-                (of_design[:, :, None] * centred.T[:, None]).reshape(size, p * d) - of_expected,
-                (x[:, None] * x).reshape(p * p, len(n)) @ covariances.T,
-            )
+            np.multiply(x[:, None], means, out=expected.reshape(p, d, block.shape[1]))
+            n = sizes[part]
+            if by_terms:
+                pairs = (x[:, None] * x).reshape(p * p, len(n)) @ (squares * n).T
+            else:
+                pairs = (x[first] * x[second] * n) @ probabilities.T
+            if not (n == 1).all():
+                block *= np.sqrt(n)
+            return [logs @ n, block @ block.T, pairs]
 
-        def work(parts: Sequence[slice]) -> list[Array]:
-            return [sum(each) for each in zip(*map(of_chunk, parts), strict=True)]
-
-        total = Moments(*sum_in_parallel(work, chunks(len(design), size)))
-        slope_slope = np.empty((p, p, d, d))
-        slope_slope[:, :, first, second] = total.slope_slope.reshape(p, p, len(first))
-        slope_slope[:, :, second, first] = total.slope_slope.reshape(p, p, len(first))
-        return total._replace(
-            node_node=np.diag(total.by_node) - total.node_node,
-            slope_slope=slope_slope.transpose(0, 2, 1, 3).reshape(p * d, p * d),
+        value, products, pairs = sum_over_chunks(of_chunk, len(design), size)
+        node_node, by_node, of_design, of_expected = np.split(
+            products[:size], [size, size + 1, size + 1 + p], axis=1
+        )
+        blocks = np.empty((p, p, d, d))
+        if by_terms:
+            pairs = pairs.reshape(p, p, len(first))
+            blocks[:, :, first, second] = blocks[:, :, second, first] = pairs
+        else:
+            blocks[first, second] = blocks[second, first] = pairs[:, None] * centred @ centred.T
+        of_squares = blocks.transpose(0, 2, 1, 3).reshape(p * d, p * d)
+        return Moments(
+            value,
+            by_node[:, 0],
+            (q @ of_design).T.ravel(),
+            np.diag(by_node[:, 0]) - node_node,
+            (of_design[:, :, None] * centred.T[:, None]).reshape(size, p * d) - of_expected,
+            of_squares - products[size + 1 + p :, size + 1 + p :],
         )
 
     def point(self, z: Array, moments: Moments, ridge: Array | None) -> Point:

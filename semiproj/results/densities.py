@@ -90,7 +90,7 @@ class DensityMethods(FitResults):
 
         Examples
         --------
-        >>> round(float(res.density("Gentoo").cdf(216)), 1)
+        >>> round(float(res.density("Gentoo").cdf(217)), 1)
         0.5
         """
         rows = self._rows(l)

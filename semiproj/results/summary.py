@@ -91,9 +91,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
     @property
     def _lists_samples(self) -> bool:
         design = self._data.design
-        return len(design) <= (
-            MAX_LISTED if len(design) == len(design.columns) + 1 else MAX_LISTED_CELLS
-        )
+        return len(design) <= (MAX_LISTED if design.saturated else MAX_LISTED_CELLS)
 
     @cached_property
     def _alpha_errors(self) -> Array | None:

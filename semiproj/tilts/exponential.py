@@ -130,8 +130,15 @@ class ExponentialTilt(Tilt):
             notes=notes,
         )
 
+    @property
+    def _by_dual(self) -> bool:
+        """Whether to profile out the masses, as the paper does, and not the constants."""
+        data = self.data
+        most = DUAL_SAMPLES if len(data.y) == 1 else DUAL_SAMPLES_OF_SEVERAL
+        return data.censoring is None and (data.design.saturated or len(data.design) <= most)
+
     @cached_property
-    def _standardised(self) -> tuple[Coordinates, Likelihood]:
+    def _standardised(self) -> tuple[Coordinates, Problem]:
         data = self.data
         data.require_rows()
         design = data.design
@@ -142,26 +149,21 @@ class ExponentialTilt(Tilt):
         except DependentColumn as dependent:
             raise InputError(self._collinear(dependent)) from None
 
-        most = DUAL_SAMPLES if len(data.y) == 1 else DUAL_SAMPLES_OF_SEVERAL
-        saturated = len(design.columns) == len(design) - 1
-        by_dual = data.censoring is None and (saturated or len(design) <= most)
-        rows, atoms = observations(data, merge_ties=not by_dual)
+        rows, atoms = observations(data, merge_ties=not self._by_dual)
         standard = coordinates.design(design.matrix)
-        if saturated:
+        if design.saturated:
             standard = standard.round()  # they are indicators
         problem = Problem.tabulate(
             data.y[:, atoms], terms[:, atoms], standard, anchor, rows, self._open_ends
         )
-        if max(terms.max(), -terms.min()) > MAX_REACH:
+        if problem.reach > MAX_REACH:
             farthest = problem.values[:, np.abs(problem.terms).max(0).argmax()]
             raise InputError(
                 f"The response {listing(farthest.tolist())} is too far from the others for the "
                 "arithmetic of this tilt. If it is a code for a missing value, set it to NaN; if "
                 "not, take logs."
             )
-        if by_dual:
-            return coordinates, ExponentialDual(problem)
-        return coordinates, Censored(problem) if problem.censored else Quadrature.of(problem)
+        return coordinates, problem
 
     def _collinear(self, dependent: DependentColumn) -> str:
         term = self.labels.terms[dependent.index]
@@ -186,9 +188,12 @@ class ExponentialTilt(Tilt):
     def _coordinates(self) -> Coordinates:
         return self._standardised[0]
 
-    @property
+    @cached_property
     def likelihood(self) -> Likelihood:
-        return self._standardised[1]
+        problem = self._standardised[1]
+        if self._by_dual:
+            return ExponentialDual(problem)
+        return Censored(problem) if problem.censored else Quadrature.of(problem)
 
     @cached_property
     def to_params(self) -> Array:
@@ -205,7 +210,7 @@ class ExponentialTilt(Tilt):
 
     def resampled(self, rows: Array) -> ExponentialTilt:
         twin = copy.copy(self)
-        for name in ("_standardised", "to_params"):
+        for name in ("_standardised", "likelihood", "to_params"):
             vars(twin).pop(name, None)
         twin.data = self.data.take(rows)
         if twin.data.censoring is not None:  # its atoms are not the data's
