@@ -85,7 +85,7 @@ class Factor:
         return [self.values] if self.levels is not None else list(self.values.T)
 
     def take(self, rows: Array) -> Factor:
-        return Factor(self.values[rows], self.levels, self.contrast)
+        return Factor(self.values.take(rows, axis=0), self.levels, self.contrast)
 
     def for_patsy(self) -> Any:
         if self.levels is None:

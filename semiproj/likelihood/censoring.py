@@ -108,9 +108,12 @@ class CensoredTable(RegressionTable):
 class Censored(TableLikelihood):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        nodes = Nodes.bins(problem, MAX_NODES)
-        self.n_nuisance = len(nodes)
-        self.table = CensoredTable(problem, nodes, nodes.project(problem.terms[1:]))
+        self.nodes = Nodes.bins(problem, MAX_NODES)
+        self.n_nuisance = len(self.nodes)
+
+    @cached_property
+    def table(self) -> CensoredTable:
+        return CensoredTable(self.problem, self.nodes, self.nodes.project(self.problem.terms[1:]))
 
     def on(self, problem: Problem) -> Censored:
         return Censored(problem)

@@ -301,9 +301,24 @@ class ExponentialDual(LogLinear, DualLikelihood):
         assert self._aggregate is not None
         return ExponentialDual(self._aggregate.problem)
 
+    def _discriminant(self, counts: Array) -> Array:
+        """Fisher's linear discriminant: the maximum, were the terms normal with one covariance."""
+        problem = self.problem
+        sums = counts @ problem.terms.T
+        means = sums / sums[:, :1]
+        # A tenth of the spread between samples is left in, which keeps separated ones finite.
+        within = problem.terms * problem.totals @ problem.terms.T - 0.9 * means.T @ sums
+        theta = np.linalg.solve(within / problem.nobs, means.T).T
+        theta[:, 0] += np.log(problem.sizes) - np.vecdot(theta, means) / 2
+        return (theta - theta[problem.anchor]).ravel() @ self.embedding
+
     def warm_starts(self) -> list[Array]:
-        """The maximum on binned data, which leaves one exact pass to confirm it."""
+        """For many rows, the maximum on binned data, which leaves one exact pass to confirm it."""
+        problem = self.problem
         if self._aggregate is None:
+            is_plain = problem.saturated and self.reach < 100  # and so has no outlier
+            if is_plain and isinstance(problem.counts, np.ndarray):
+                return [self._discriminant(problem.counts)]
             return []
         coarse = self._coarse
         rough = solve(coarse, starts=coarse.warm_starts(), maxiter=40)

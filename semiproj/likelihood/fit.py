@@ -82,7 +82,6 @@ class Fit:
         return self._binned[apart]
 
 
-@one_blas_thread()
 def maximise(
     likelihood: Likelihood,
     restriction: Restriction | None = None,

@@ -127,7 +127,8 @@ class Panel:
         # Golub and Welsch: the eigenvectors of the Jacobi matrix give the rule.
         rotation = np.linalg.eigh(vectors * x @ vectors.T)[1]
         rotation = rotation * rotation[0]
-        return cls(atoms, (vectors / vectors[0]).T @ rotation, rotation[-1])
+        vectors /= np.sqrt(shares)
+        return cls(atoms, vectors.T @ rotation, rotation[-1])
 
     def resolves_terms(self, problem: Problem) -> bool:
         """Whether polynomials follow the tilt's terms here, as they do not across a kink."""

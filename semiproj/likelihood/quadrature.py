@@ -7,6 +7,7 @@ can stand in for them. Its weights are positive, so the problem stays concave.
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from functools import cached_property
 
 import numpy as np
@@ -30,7 +31,9 @@ LOG_TOLERANCE = 1e-5  # of the log of the masses, which are interpolated
 class TableLikelihood(LogLinear):
     """An exponential tilt on nodes. The nuisance parameters are the nodes' log-masses."""
 
-    table: RegressionTable
+    @cached_property
+    @abstractmethod
+    def table(self) -> RegressionTable: ...
 
     @property
     def _null_value(self) -> float:
@@ -62,7 +65,11 @@ class Quadrature(TableLikelihood):
         else:
             nodes = Nodes.of_keys(np.arange(problem.atoms), problem.totals)
         self.n_nuisance = len(nodes)
-        self.table = RegressionTable(problem, nodes, nodes.project(problem.terms[1:]))
+        self.nodes = nodes
+
+    @cached_property
+    def table(self) -> RegressionTable:
+        return RegressionTable(self.problem, self.nodes, self.nodes.project(self.problem.terms[1:]))
 
     @classmethod
     @one_blas_thread()

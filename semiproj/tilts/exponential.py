@@ -153,9 +153,11 @@ class ExponentialTilt(Tilt):
         standard = coordinates.design(design.matrix)
         if design.saturated:
             standard = standard.round()  # they are indicators
-        problem = Problem.tabulate(
-            data.y[:, atoms], terms[:, atoms], standard, anchor, rows, self._open_ends
-        )
+        values = data.y
+        if not isinstance(atoms, slice):
+            values = values.take(atoms, axis=1)
+            terms = terms.take(atoms, axis=1)
+        problem = Problem.tabulate(values, terms, standard, anchor, rows, self._open_ends)
         if problem.reach > MAX_REACH:
             farthest = problem.values[:, np.abs(problem.terms).max(0).argmax()]
             raise InputError(
