@@ -17,13 +17,16 @@ from ..blocks import Array
 from ..likelihood.fit import Fit
 from .bins import Bins, allocation, make_bins
 from .curves import Curve, point_masses
-from .log_series import Member, fit_log_series
+from .log_series import TEMPER, Member, fit_log_series
 from .masses import Masses
 from .penalised_table import Terms
 from .scales import candidate_scales
 from .support import Support
 
 REFINEMENT = 4  # nodes of the curve in each bin
+# The members err alike, so the variance between them is this many times less than their squared
+# bias. It was set so that bands hold their level on the tuning populations.
+SHARED_BIAS = 3.0
 EDGE_NAMES = {
     (False, False): "none",
     (True, False): "lower",
@@ -150,9 +153,11 @@ class SampleCurve:
         heights = self._heights(y)
         mean = self._weights @ heights
         total = self.mass_variance * np.outer(mean, mean)
-        for member, own in zip(self.members, heights, strict=True):
-            total += member.weight * np.outer(own, own) * self._log_covariance(member, y)
-            total += member.weight * np.outer(own - mean, own - mean)
+        posterior = self._weights ** (1 / TEMPER)
+        posterior /= posterior.sum()
+        for member, chance, own in zip(self.members, posterior, heights, strict=True):
+            total += chance * np.outer(own, own) * self._log_covariance(member, y)
+            total += SHARED_BIAS * member.weight * np.outer(own - mean, own - mean)
         return total.diagonal() if diagonal else total
 
     @property

@@ -310,9 +310,9 @@ def _scaled(estimate: Estimate, factor: float, critical: Array) -> Array:
 
 
 def _youden_limits(draws: Array, index: Array, of_index: Influence, critical: Array) -> Array:
-    levels = special.ndtr(critical[3] * SIGNS)
-    if np.isnan(levels).any():
-        return np.full((4, 2), np.nan)
-    limits = np.quantile(draws, levels, axis=0, method="nearest").T
+    limits = np.full((4, 2), np.nan)
+    for j in np.flatnonzero(~np.isnan(critical[:3])):
+        limits[j] = np.quantile(draws[:, j], special.ndtr(critical[j] * SIGNS), method="nearest")
     limits[1:] = limits[1:].clip(0, 1)
-    return np.vstack([limits, probability_limits(index, of_index, critical[3:])])
+    limits[3] = probability_limits(index, of_index, critical[3:])
+    return limits

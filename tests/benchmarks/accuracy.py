@@ -1,13 +1,10 @@
-"""MISE of the automatic densities over that of the best of three kernel estimates, on known shapes.
+"""MISE of the automatic densities over that of the best of three kernel estimates; and coverage.
 
-python -m tests.benchmarks.accuracy            the table
-python -m tests.benchmarks.accuracy --sweep    the effect of each constant in semiproj/density/tuning.py
+python -m tests.benchmarks.accuracy [textbook] [tuning] [held-out]
 """
 
 import argparse
 import warnings
-import zlib
-from dataclasses import asdict, dataclass
 
 import numpy as np
 import pandas as pd
@@ -15,220 +12,66 @@ from joblib import Parallel, delayed
 from scipy import stats
 
 from semiproj import DensityRatio
-from semiproj.density.tuning import TUNING
+from tests.benchmarks.populations import HELD_OUT, TUNING
+from tests.benchmarks.shapes import SHAPES
 
-TERMS = {
-    "linear": lambda y: [y],
-    "normal": lambda y: [y, y * y],
-    "gamma": lambda y: [y, np.log(y)],
-    "beta": lambda y: [np.log(y), np.log1p(-y)],
-    "np.log(y)": lambda y: [np.log(y)],
-    "np.tanh(y)": lambda y: [np.tanh(y)],
-}
+KERNELS = ["Scott", "plug-in", "pooled kernel"]
+METHODS = ["log-series", "projection"]
 
 
-@dataclass
-class Shape:
-    name: str
-    span: tuple
-    curves: list
-    sizes: list
-    tilt: str
-    right: bool = True
-
-    def truth(self):
-        edges = np.linspace(*self.span, 8001)
-        grid = (edges[1:] + edges[:-1]) / 2
-        heights = np.array([curve(grid) for curve in self.curves])
-        return edges, grid, heights / (heights @ np.diff(edges))[:, None]
-
-    def draw(self, replicate):
-        rng, (edges, _, heights) = (
-            np.random.default_rng([zlib.crc32(self.name.encode()), replicate]),
-            self.truth(),
-        )
-        cdfs = [np.append(0, row.cumsum()) / row.sum() for row in heights]
-        y = [np.interp(rng.random(n), cdf, edges) for n, cdf in zip(self.sizes, cdfs, strict=True)]
-        return np.concatenate(y), np.repeat(range(len(y)), self.sizes)
-
-
-def normals(*parts):
-    return lambda y: sum(weight * stats.norm.pdf(y, mean, sd) for weight, mean, sd in parts)
-
-
-def tilted(name, span, base, sizes, tilt, *slopes):
-    curves = [
-        base,
-        *(
-            lambda y, b=b: base(y) * np.exp(np.atleast_1d(b) @ np.array(TERMS[tilt](y)))
-            for b in slopes
-        ),
-    ]
-    return Shape(name, span, curves, sizes, tilt)
-
-
-def wrong(name, span, curves, sizes, tilt):
-    return Shape(name, span, [getattr(curve, "pdf", curve) for curve in curves], sizes, tilt, False)
-
-
-KURTOTIC = normals((2 / 3, 0, 1), (1 / 3, 0, 0.2))
-TRIMODAL = normals((0.45, -1.2, 0.6), (0.45, 1.2, 0.6), (0.1, 0, 0.25))
-COMB = normals(*((2.0**-j, 4.5 - 6 * 0.6**j, 0.6 * 0.55**j) for j in range(4)))
-SHAPES = [
-    tilted("normal, small", (-8, 8), stats.norm.pdf, [25] * 3, "linear", 0.5, -0.5),
-    tilted(
-        "normal, unequal spread",
-        (-10, 10),
-        stats.norm.pdf,
-        [150] * 3,
-        "normal",
-        [0.5, 0.2],
-        [-1, -0.3],
-    ),
-    tilted("normal, large", (-8, 8), stats.norm.pdf, [1500] * 2, "linear", 0.7),
-    tilted("logistic", (-25, 25), stats.logistic.pdf, [120] * 4, "linear", 0.2, -0.2, 0.1),
-    tilted("Laplace", (-20, 20), stats.laplace.pdf, [150] * 3, "np.tanh(y)", 0.6, -0.6),
-    tilted("t(3)", (-80, 80), stats.t(3).pdf, [100] * 4, "np.tanh(y)", 0.5, -0.5, 0.9),
-    tilted("Gumbel", (-5, 25), stats.gumbel_r.pdf, [80] * 4, "linear", 0.2, -0.3, -0.6),
-    tilted("skew normal", (-7, 4), stats.skewnorm(-4).pdf, [50] * 5, "linear", 0.5, -0.5, 1, -0.2),
-    tilted(
-        "mild shoulder",
-        (-7, 7),
-        normals((0.7, 0.5, 0.7), (0.3, -0.7, 1)),
-        [70] * 3,
-        "linear",
-        0.4,
-        -0.4,
-    ),
-    tilted("gamma(1.7)", (0, 40), stats.gamma(1.7).pdf, [150] * 3, "gamma", [0.2, 0.3], [-0.3, 1]),
-    tilted(
-        "gamma(6)", (0, 50), stats.gamma(6).pdf, [60] * 4, "gamma", [0.1, 0], [-0.2, 2], [0, -1.5]
-    ),
-    tilted("Weibull", (0, 5), stats.weibull_min(2.2).pdf, [100] * 3, "np.log(y)", 0.7, -0.4),
-    tilted("lognormal", (0, 120), stats.lognorm(0.9).pdf, [120] * 3, "np.log(y)", 0.5, -0.2),
-    tilted("Lomax", (0, 100), stats.lomax(3).pdf, [150] * 3, "np.tanh(y)", 1, -1),
-    tilted("half normal", (0, 7), stats.norm.pdf, [80] * 3, "linear", 0.6, -0.6),
-    tilted("truncated normal", (2, 5), stats.norm(3, 1).pdf, [150] * 3, "linear", 0.5, -0.5),
-    tilted("beta(3, 3)", (0, 1), stats.beta(3, 3).pdf, [80] * 4, "beta", [1, 0], [-1, 1], [2, -1]),
-    tilted("beta(1, 3)", (0, 1), stats.beta(1, 3).pdf, [120] * 3, "linear", 1.5, -1),
-    tilted("triangular", (-1, 2), stats.triang(0.3, -1, 3).pdf, [200] * 3, "linear", 0.6, -0.6),
-    tilted("kurtotic", (-6, 6), KURTOTIC, [200] * 3, "linear", 0.4, -0.4),
-    tilted(
-        "two modes",
-        (-6, 6),
-        normals((0.5, -1, 2 / 3), (0.5, 1, 2 / 3)),
-        [100] * 3,
-        "linear",
-        0.4,
-        -0.3,
-    ),
-    tilted(
-        "far modes", (-8, 9), normals((0.6, -3, 0.7), (0.4, 3, 1)), [80] * 3, "linear", 0.15, -0.1
-    ),
-    tilted("three modes", (-6, 6), TRIMODAL, [400] * 3, "linear", 0.3, -0.3),
-    tilted("comb", (-5, 6), COMB, [400] * 3, "linear", 0.2, 0.4),
-    tilted(
-        "one large arm",
-        (-7, 8),
-        normals((0.75, 0, 1), (0.25, 1.5, 0.4)),
-        [1000, 40, 20],
-        "linear",
-        0.4,
-        -0.3,
-    ),
-    wrong(
-        "wrong: spread",
-        (-12, 12),
-        [stats.norm(0, 1), stats.norm(0, 2.2), stats.norm(1, 0.7)],
-        [120] * 3,
-        "linear",
-    ),
-    wrong(
-        "wrong: slightly", (-8, 8), [stats.norm(0, 1), stats.norm(0.4, 1.25)], [150] * 2, "linear"
-    ),
-    wrong(
-        "wrong: skew",
-        (-8, 12),
-        [stats.norm, stats.gumbel_r(-0.5, 0.8), stats.laplace(0, 0.7)],
-        [300] * 3,
-        "normal",
-    ),
-    wrong(
-        "wrong: modes",
-        (-7, 7),
-        [stats.norm(0, 1.4), normals((0.5, -1.2, 0.6), (0.5, 1.2, 0.6))],
-        [100] * 2,
-        "normal",
-    ),
-    wrong(
-        "wrong: edges",
-        (0, 20),
-        [stats.expon, stats.uniform(0, 3), stats.gamma(3, scale=0.5)],
-        [200] * 3,
-        "linear",
-    ),
-]
-METHODS = ("projection", "log-series")
-
-
-def estimators(res, y, group):
-    def pooled_kernel(l):
-        return stats.gaussian_kde(y, "silverman", res.masses[l].to_numpy())
-
+def estimates(res, y, group, l):
     return {
-        "Scott": lambda l: stats.gaussian_kde(y[group == l]),
-        "plug-in": lambda l: res.density(l, method="kernel", pooling="none"),
-        "pooled kernel": pooled_kernel,
-        **{method: lambda l, method=method: res.density(l, method=method) for method in METHODS},
+        "Scott": stats.gaussian_kde(y[group == l]),
+        "plug-in": res.density(l, method="kernel", pooling="none"),
+        "pooled kernel": stats.gaussian_kde(y, "silverman", res.masses[l].to_numpy()),
+        **{method: res.density(l, method=method) for method in METHODS},
     }
 
 
-def mise(shape, names, replicates, tuning):
-    vars(TUNING).update(tuning)
-    (edges, grid, truth), errors = shape.truth(), {name: [] for name in names}
+def covered(density, grid, truth):
+    """The share of 19 points, from the 5% to the 95% quantile, at which the band holds."""
+    at = (truth.cumsum() / truth.sum()).searchsorted(np.linspace(0.05, 0.95, 19))
+    band = density.conf_int(grid[at])
+    return np.mean((band.lower <= truth[at]) & (truth[at] <= band.upper))
+
+
+def study(shape, replicates):
+    _, grid, truth = shape.truth()
+    coarse = grid.reshape(-1, 4).mean(1)
+    heights = truth.reshape(len(truth), -1, 4).mean(2)
+    rows = []
     for replicate in range(replicates):
         y, group = shape.draw(replicate)
         with warnings.catch_warnings(action="ignore"):
             res = DensityRatio(y, group, tilt=shape.tilt).fit()
-        for name in names:
-            estimate = estimators(res, y, group)[name]
-            errors[name] += [
-                (estimate(l)(grid) - truth[l]) ** 2 @ np.diff(edges) for l in res.samples
-            ]
-    return {name: np.mean(values) for name, values in errors.items()}
+        for l in res.samples:
+            found = estimates(res, y, group, l)
+            errors = {name: np.mean((f(coarse) - heights[l]) ** 2) for name, f in found.items()}
+            rows.append(errors | {"band": covered(found["log-series"], grid, truth[l])})
+    means = pd.DataFrame(rows).mean()
+    return (means[METHODS] / means[KERNELS].min()).to_dict() | {"band": means.band}
 
 
-def study(names, replicates, **changes):
-    rows = Parallel(-1)(
-        delayed(mise)(shape, names, replicates, asdict(TUNING) | changes) for shape in SHAPES
-    )
-    return pd.DataFrame(rows, [shape.name for shape in SHAPES])
-
-
-def headline(ratios):
-    right = [shape.right for shape in SHAPES]
-    parts = (
-        ratios[right].apply(stats.gmean),
-        ratios[right].max(),
-        ratios[np.logical_not(right)].max(),
-    )
-    return pd.DataFrame(parts, ["geometric mean", "worst", "worst under a wrong tilt"])
+def report(title, shapes, replicates):
+    rows = Parallel(-1)(delayed(study)(shape, replicates) for shape in shapes)
+    table = pd.DataFrame(rows, [shape.name for shape in shapes])
+    table.loc["mean"] = [*stats.gmean(table[METHODS]), table.band.mean()]
+    table.loc["worst"] = [*table[METHODS].max(), table.band.min()]
+    print(f"{title}\n{table.round(3).to_string()}\n", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sweep", action="store_true")
-    parser.add_argument("--replicates", type=int, default=40)
+    parser.add_argument("sets", nargs="*", default=["textbook", "tuning", "held-out"])
+    parser.add_argument("--replicates", type=int, default=30)
     options = parser.parse_args()
-    best = study(("Scott", "plug-in", "pooled kernel"), options.replicates).min(axis=1)
-    ratios = study(METHODS, options.replicates).div(best, axis=0)
-    print(pd.concat([ratios, headline(ratios)]).round(2).to_string())
-    for name, value in asdict(TUNING).items() if options.sweep else ():
-        for changed in (0.75 * value, 1.33 * value):
-            figures = headline(
-                study(METHODS, options.replicates, **{name: changed}).div(best, axis=0)
-            )
-            print(f"{name} = {changed:.3g}:", figures.round(3).to_dict("list"), flush=True)
+    if "textbook" in options.sets:
+        report("The tilt is right", [s for s in SHAPES if s.right], options.replicates)
+        report("The tilt is wrong", [s for s in SHAPES if not s.right], options.replicates)
+    for name, populations in ("tuning", TUNING), ("held-out", HELD_OUT):
+        if name in options.sets:
+            shapes = [each.shape(size) for each in populations for size in (60, 400)]
+            report(f"Real shapes, {name}", shapes, options.replicates)
 
 
 if __name__ == "__main__":

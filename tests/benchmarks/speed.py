@@ -1,19 +1,31 @@
-"""Time to estimates with standard errors, beside the fastest multinomial logit. Needs scikit-learn.
+"""Time to estimates with standard errors, beside the fastest multinomial logit and beside orm.
 
 python -m tests.benchmarks.speed
+
+If Rscript is on the path, it must have the rms package.
 """
 
+import shutil
+import subprocess
+import tempfile
 import timeit
 import tracemalloc
 import warnings
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 from sklearn.linear_model import LogisticRegression
 
-from semiproj import DensityRatio
+from semiproj import DensityRatio, Surv
+
+ORM = """
+data <- read.csv("data.csv")
+invisible(loadNamespace("rms"))
+cat(min(replicate(3, system.time(vcov(rms::orm(y ~ a + b, data)))[["elapsed"]])))
+"""
 
 
 def best(work, repeat):
@@ -55,7 +67,7 @@ def report(work, own, peer, name):
 
 def compare_fit(n, m):
     y, group = samples(n, m)
-    peer = fastest_peer(y, group, 50 if n < 1000 else 2 if n < 10**7 else 1)
+    peer = fastest_peer(y, group, 50 if n < 1000 else 2)
     report(
         f"{n:,} rows, {m} samples",
         best(lambda: DensityRatio(y, group).fit().bse, 50 if n < 1000 else 5),
@@ -70,46 +82,55 @@ def compare_fit(n, m):
         )
 
 
-def whole_analysis(y, group):
-    res = DensityRatio(y, group).fit()
-    return str(res.summary()), res.density(1)(np.linspace(-4, 4, 512)), res.mise(1, "cosine")
+def regression_data(n):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(n, 2)), columns=["a", "b"])
+    return data.assign(y=rng.normal(0.5 * data.a - 0.3 * data.b))
 
 
-def covariate_fit(y, x):
-    return DensityRatio(y, x).fit().bse
+def orm_seconds(data):
+    with tempfile.TemporaryDirectory() as folder:
+        data.to_csv(Path(folder) / "data.csv", index=False)
+        output = subprocess.check_output(["Rscript", "-e", ORM], cwd=folder, text=True)
+    return float(output)
+
+
+def compare_regression(n):
+    data = regression_data(n)
+
+    def work():
+        return DensityRatio.from_formula("y ~ a + b", data).fit().bse
+
+    peer = orm_seconds(data) if shutil.which("Rscript") else np.nan
+    name = f"rms::orm; {peak_megabytes(work):.0f} MB"
+    report(f"{n:,} rows, two covariates", best(work, 5), peer, name)
+
+
+def time_censored(n):
+    rng = np.random.default_rng(0)
+    group = np.arange(n) % 3
+    life = rng.weibull(1.3, n) * (1 + 0.3 * group)
+    lost = rng.uniform(0, 4, n)
+
+    def work():
+        return DensityRatio(Surv(np.minimum(life, lost), life <= lost), group).fit().bse
+
+    print(f"{n:,} right-censored rows: {best(work, 3):.2f} s, {peak_megabytes(work):.0f} MB")
 
 
 def main():
     warnings.simplefilter("ignore")
-    for n, m in [(400, 4), (10**5, 50), (10**6, 5), (10**7, 5)]:
+    for n, m in [(400, 4), (10**5, 50), (10**6, 5)]:
         compare_fit(n, m)
     y, group = samples(400, 4)
-    res, (peer, name) = (
-        DensityRatio(y, group).fit(),
-        fastest_peer(y, np.random.default_rng(0).permutation(group), 50),
-    )
-    report(
-        "999 permutations of 400 rows",
-        best(lambda: res.test_homogeneity("permutation", rng=0), 5),
-        999 * peer,
-        name,
-    )
-    for method in ("projection", "log-series"):
-        print(
-            f"automatic {method}, 400 rows: {best(lambda m=method: res.density(1, method=m)(0.0), 10) * 1e3:.0f} ms"
-        )
-    for n in (10**5, 10**6):
-        work = partial(whole_analysis, *samples(n, 5))
-        print(
-            f"fit, summary, density and MISE, {n:,} rows: {best(work, 3):.2f} s, {peak_megabytes(work):.0f} MB"
-        )
-    for n in (2000, 5000, 10_000, 20_000):
-        x = np.random.default_rng(0).normal(size=(n, 3))
-        work = partial(covariate_fit, x @ [0.5, 0.3, 1], x[:, :2])
-        print(
-            f"two covariates, {n:,} rows: {best(work, 1):.2f} s, {peak_megabytes(work):.0f} MB",
-            flush=True,
-        )
+    res = DensityRatio(y, group).fit()
+    peer, name = fastest_peer(y, np.random.default_rng(0).permutation(group), 50)
+    own = best(lambda: res.test_homogeneity("permutation", rng=0), 5)
+    report("999 permutations of 400 rows", own, 999 * peer, name)
+    for n in (20_000, 200_000, 10**6):
+        compare_regression(n)
+    for n in (20_000, 200_000):
+        time_censored(n)
 
 
 if __name__ == "__main__":

@@ -82,3 +82,9 @@ def test_bad_arguments(res, data):
     ]:
         with pytest.raises(InputError):
             call()
+
+
+def test_a_picked_estimate_keeps_its_limits(penguins):
+    for estimate in penguins.roc("Chinstrap", "Adelie").youden, penguins.quantile(None, 0.3):
+        picked = [estimate[j].conf_int() for j in range(len(estimate))]
+        assert_allclose(picked, estimate.conf_int())

@@ -199,6 +199,7 @@ def estimate_coverage(rng):
     res = normals(rng)
     case, control = stats.norm(1, 0.8), stats.norm()
     roc = res.roc(2, 0)
+    youden = res.roc(2, 0, pooling="full").youden
     cutoff = (1 - 0.8 * np.sqrt(1 - 0.72 * np.log(0.8))) / 0.36
     partial = integrate.quad(lambda s: case.sf(control.ppf(s)), 0.8, 1, epsabs=1e-4)[0]
     y = np.linspace(-0.5, 2, 12)
@@ -219,8 +220,8 @@ def estimate_coverage(rng):
         "partial AUC": misses(roc.partial_auc(0.8), partial),
         "sensitivity at 90% specificity": misses(roc.sensitivity(0.9), case.sf(control.ppf(0.9))),
         "specificity at 90% sensitivity": misses(roc.specificity(0.9), control.cdf(case.ppf(0.1))),
-        "Youden cut-off": misses(roc.youden[0], cutoff),
-        "sensitivity there": misses(roc.youden[1], case.sf(cutoff)),
+        "Youden cut-off, fully pooled": misses(youden[0], cutoff),
+        "sensitivity there": misses(youden[1], case.sf(cutoff)),
         "Youden index": misses(roc.youden[3], control.cdf(cutoff) - case.cdf(cutoff)),
     }
 
@@ -327,22 +328,35 @@ def band_misses(density, law):
     )
 
 
-@experiment(0.75, 1.1, cost=4)
+@experiment(0.75, 1.15, cost=4)
 def band_coverage(rng):
     group = groups(200, 150, 100)
-    cases = {
-        "normal": (stats.norm(0.5), rng.normal(0.5 * group)),
-        "gamma": (stats.gamma(4, scale=1.1), rng.gamma(4, 1 + 0.1 * group)),
-        "lognormal": (stats.lognorm(0.8, scale=np.exp(0.2)), rng.lognormal(0.2 * group, 0.8)),
+    normal = DensityRatio(rng.normal(0.5 * group), group).fit()
+    pointwise, joint = band_misses(normal.density(1, "cosine", 16), stats.norm(0.5))
+    outcomes = {"16 cosines, normal": pointwise, "the same, simultaneous": joint}
+    laws = {
+        "t(3)": stats.t(3),
+        "triangular": stats.triang(0.3, -1, 5),
+        "beta": stats.beta(1, 3, 2, 5),
     }
-    outcomes = {}
-    for name, (law, y) in cases.items():
-        res = DensityRatio(y, group).fit()
-        outcomes[f"{name}, default"] = band_misses(res.density(1), law)[0]
-        if name == "normal":
-            pointwise, joint = band_misses(res.density(1, "cosine", 16), law)
-            outcomes |= {"normal, 16 cosines": pointwise, "the same, simultaneous": joint}
+    for name, law in laws.items():  # shifted, so that the tilt is wrong
+        y = law.rvs(len(group), random_state=rng) + 0.3 * (group - 1) * (name != "beta")
+        outcomes[f"default, {name}"] = band_misses(DensityRatio(y, group).fit().density(1), law)[0]
     return outcomes
+
+
+@experiment(0.5, cost=4)
+def allowance_for_misfit_that_is_absent(rng):
+    """Where a parametric model is exactly right, intervals that allow for bias cover too often."""
+    group = groups(200, 150, 100)
+    res = normals(rng)
+    skewed = DensityRatio(rng.gamma(4, 1 + 0.1 * group), group).fit()
+    cutoff = (1 - 0.8 * np.sqrt(1 - 0.72 * np.log(0.8))) / 0.36
+    return {
+        "default band, normal": band_misses(res.density(1), stats.norm(0.5, 1.25))[0],
+        "default band, gamma": band_misses(skewed.density(1), stats.gamma(4, scale=1.1))[0],
+        "Youden cut-off": misses(res.roc(2, 0).youden[0], cutoff),
+    }
 
 
 def one_run(name, seed):
