@@ -39,8 +39,10 @@ class OwnCensoredSample(OwnSample):
         assert rows.first is not None
         last = problem.atoms - 1
         censored = rows.first < rows.atom
-        low = np.where(censored & (rows.first == 0), -np.inf, rows.first - 0.25)
-        high = np.where(censored & (rows.atom == last), np.inf, rows.atom + 0.25)
+        open_above = censored & (rows.atom == last)
+        open_below = censored & (rows.first == 0) & ~open_above
+        low = np.where(open_below, -np.inf, rows.first - 0.25)
+        high = np.where(open_above, np.inf, rows.atom + 0.25)
         own = turnbull_atoms(np.array([low, high]))  # on the scale of the pooled atoms' numbers
         self.atoms = own.values.round().astype(int)
         self._ends = self.atoms.copy()

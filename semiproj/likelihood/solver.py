@@ -119,7 +119,7 @@ def _follow_ridge(
     while True:
         first = evaluate(z)
         found = newton(evaluate, first, tolerance=tolerance, noise=noise, free=free, maxiter=12)
-        iterations += found.iterations
+        iterations += max(found.iterations, 1)
         stalled = found.point.value - previous.value < 1e3 * noise and found.decrement < 1e-4
         settled = found.converged or stalled
         if settled or iterations >= maxiter:

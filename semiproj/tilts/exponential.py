@@ -119,7 +119,8 @@ class ExponentialTilt(Tilt):
         for name, limit in zip(END_TERMS, limits, strict=True) if ends else ():
             if name in ends:
                 notes.append(
-                    f"{name} frees the mass beyond {limit:.6g}, where nothing is observed."
+                    f"{name} frees the mass beyond {limit:.6g}, where nothing is observed. It has "
+                    "no estimate if a sample has no mass there."
                 )
         return TiltLabels(
             name=self.tilt if isinstance(self.tilt, str) else function_name(self.tilt),

@@ -181,3 +181,18 @@ def test_the_summary_compares_levels_that_are_mostly_below_the_limit():
 def test_a_survival_probability_has_the_limits_of_its_cdf():
     cdf = fit(lifetimes(60), RIGHT).cdf(0, 2.5)
     assert_allclose((1 - cdf).conf_int(), 1 - cdf.conf_int()[::-1])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_pattern_at_the_ends_gives_kaplan_meier(seed):
+    """In few rows, the first and last of a sample are often censored, or often not."""
+    data = lifetimes(24, seed=seed)
+    data.loc[data.y.idxmin(), "event"] = seed % 2 == 0
+    data.loc[data.groupby("group").y.idxmax(), "event"] = [seed % 3 == 0, seed % 4 == 0]
+    res = fit(data, RIGHT, tilt="linear")
+    for group, own in data.groupby("group"):
+        expected = SurvfuncRight(own.y, own.event)
+        found = res.cdf(group, expected.surv_times, pooling="none")
+        assert_allclose(1 - found.value, expected.surv_prob, atol=1e-6)
+        assert np.isfinite(res.cdf(group, 0.5).conf_int()).all()
+    assert "Homogeneity" in str(res.summary())
