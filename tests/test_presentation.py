@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.base.wrapper import ResultsWrapper
-from statsmodels.iolib.summary2 import summary_col
 from statsmodels.iolib.summary import summary_params
+from statsmodels.iolib.summary2 import summary_col
 
 from semiproj import DensityRatio
 from tests.helpers import fit

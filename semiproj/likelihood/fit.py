@@ -62,6 +62,7 @@ class Fit:
         """Whether the observations are exchangeable within samples."""
         return self.cluster is None and self.rows.weight is None
 
+    @one_blas_thread()
     def restricted(self, restriction: Restriction) -> Solution:
         """The maximum under a restriction, starting where the quadratic approximation puts it."""
         curvature = self.solution.point.curvature
@@ -82,6 +83,7 @@ class Fit:
         return self._binned[apart]
 
 
+@one_blas_thread()
 def maximise(
     likelihood: Likelihood,
     restriction: Restriction | None = None,
