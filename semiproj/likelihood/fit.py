@@ -97,10 +97,12 @@ def maximise(
             starts = [solve(likelihood, Restriction.fixed(slopes)).point.z]
         else:
             starts = likelihood.warm_starts() if restriction is None else []
-        solution = solve(likelihood, restriction, starts=starts, maxiter=maxiter)
-        finer = likelihood.refined(solution.point.z)
+        finer = likelihood.refined(starts[0]) if starts else None  # a start shows most of it
         if finer is None:
-            return Fit(likelihood, solution)
+            solution = solve(likelihood, restriction, starts=starts, maxiter=maxiter)
+            finer = likelihood.refined(solution.point.z)
+            if finer is None:
+                return Fit(likelihood, solution)
         likelihood = finer
 
 
