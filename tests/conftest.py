@@ -25,7 +25,7 @@ def penguins():
 
 @pytest.fixture
 def data():
-    """Three normal samples, with a second factor, a covariate, a second response, weights and clusters."""
+    """Three normal samples, with a second factor and response, a covariate, weights, clusters."""
     rng = np.random.default_rng(0)
     code = np.repeat([0, 1, 2], [60, 50, 40])
     return pd.DataFrame(

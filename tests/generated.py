@@ -27,7 +27,7 @@ def awkward(seed):
 
 
 def separated(y, group, degree):
-    """Whether a linear programme finds a direction along which no row's own sample ever loses to another."""
+    """Whether a linear programme finds a direction along which no row's own sample ever loses."""
     m, distance = group.max() + 1, np.abs(y - np.median(y))
     z = (y - np.median(y)) / np.median(distance[distance > 0])
     q = np.vander(z, degree + 1)

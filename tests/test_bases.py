@@ -15,7 +15,7 @@ BASES = [
 
 
 def gram(basis, k, panels):
-    """Gauss-Legendre panels; they shrink towards the left end, where Laguerre functions turn fastest."""
+    """Gauss-Legendre panels, narrowest at the left end, where Laguerre functions turn fastest."""
     (low, high), (x, w) = span(basis, k), np.polynomial.legendre.leggauss(12)
     edges = low + (high - low) * np.linspace(0, 1, panels + 1)[:, None] ** (
         1 + isinstance(basis, bases.Laguerre)

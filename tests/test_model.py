@@ -10,7 +10,7 @@ from tests.helpers import fit
 
 
 def test_two_by_two_table_by_hand():
-    """Sample a has 0, 0, 0, 1 and b has 0, 1, 1: the slope is the log odds ratio, with Woolf's variance."""
+    """a has 0, 0, 0, 1 and b has 0, 1, 1: the slope is a log odds ratio, with Woolf's variance."""
     res = DensityRatio([0, 0, 0, 1, 0, 1, 1], list("aaaabbb")).fit()
     assert_allclose(res.theta.loc["b"], [np.log((1 / 3) / (3 / 4)), np.log(6)])
     assert_allclose(res.bse, np.sqrt(1 / 3 + 1 + 1 + 1 / 2), rtol=1e-6)

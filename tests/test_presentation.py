@@ -105,7 +105,7 @@ def test_reprs_are_readable(res):
 
 
 def test_import_is_light():
-    code = "import semiproj, sys; print([m for m in ('matplotlib', 'statsmodels.api') if m in sys.modules])"
+    code = "import semiproj, sys; print([*{'matplotlib', 'statsmodels.api'} & set(sys.modules)])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 

@@ -119,7 +119,8 @@ def test_users_function_is_not_needed_in_a_new_process(tmp_path):
     saving = (
         "import semiproj\ndef root(v): return v ** 0.5\n"
         "data = semiproj.datasets.load_penguins()\n"
-        "res = semiproj.DensityRatio.from_formula('root(body_mass_g) ~ C(sex)', data, tilt='root(y)').fit()\n"
+        "formula = 'root(body_mass_g) ~ C(sex)'\n"
+        "res = semiproj.DensityRatio.from_formula(formula, data, tilt='root(y)').fit()\n"
         "res.save('res.pkl')\n"
     )
     report = "print(res.summary(), res.density('male')(65.0), res.quantile('male', 0.5))"

@@ -1,4 +1,4 @@
-"""Fit the Palmer penguins, print the summary, and save a density and its MISE curve in the current folder."""
+"""Fit the Palmer penguins, print the summary, and save two plots in the current folder."""
 
 from semiproj import DensityRatio, datasets
 

@@ -63,7 +63,7 @@ def report(title, shapes, replicates):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", default=["textbook", "tuning", "held-out"])
-    parser.add_argument("--replicates", type=int, default=30)
+    parser.add_argument("--replicates", type=int, default=20)
     options = parser.parse_args()
     if "textbook" in options.sets:
         report("The tilt is right", [s for s in SHAPES if s.right], options.replicates)

@@ -190,7 +190,7 @@ def test_ordered_categories_are_scored_and_shown_by_their_labels(data):
     assert_allclose(res.params, scored.params)
     assert res.cdf("a", "fair").value == scored.cdf("a", 2).value
     assert "good" in repr(res.quantile("c", 0.5))
-    assert [tick.get_text() for tick in res.plot_densities().get_xticklabels()][0] == "poor"
+    assert res.plot_densities().get_xticklabels()[0].get_text() == "poor"
 
 
 def test_the_reference_beside_a_covariate_is_the_level_asked_for(data):
