@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import joblib
 import numpy as np
@@ -86,7 +86,9 @@ def sum_over_chunks(
     """The totals of the arrays that `of_chunk` returns for each chunk of an axis."""
 
     def work(parts: Sequence[slice]) -> list[Array]:
-        return [sum(each) for each in zip(*map(of_chunk, parts), strict=True)]
+        by_chunk = [of_chunk(part) for part in parts]
+        totals: list[Any] = [sum(terms) for terms in zip(*by_chunk, strict=True)]
+        return totals
 
     return sum_in_parallel(work, chunks(length, height, least))
 

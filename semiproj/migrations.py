@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -58,10 +59,16 @@ def _design(old: dict[str, Any]) -> Design:
 
 def _data(outline: dict[str, Any], old: dict[str, Any] | None) -> ModelData:
     design = _design(outline["design"])
-    described = [outline["formula"], outline["responses"], design]
-    described += [outline[name] for name in ("sizes", "dropped", "weighting")]
+    described = ModelData(
+        formula=outline["formula"],
+        responses=outline["responses"],
+        design=design,
+        sizes=outline["sizes"],
+        dropped=outline["dropped"],
+        weighting=outline["weighting"],
+    )
     if old is None:
-        return ModelData(*described)
+        return described
     rows = pd.RangeIndex(len(old["sample"]))
     index = rows
     if "index" in old:
@@ -75,7 +82,7 @@ def _data(outline: dict[str, Any], old: dict[str, Any] | None) -> ModelData:
             outline["formula"], columns, namespace, rows, None, np.ones(len(rows), bool)
         )
     arrays = {name: old[name] for name in ("y", "sample", "freq", "weight")}
-    return ModelData(*described, **arrays, index=index, coder=coder)
+    return replace(described, **arrays, index=index, coder=coder)
 
 
 def _tilt(outline: dict[str, Any], old: dict[str, Any] | None) -> dict[str, Any]:
@@ -103,13 +110,20 @@ def from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     old = state["figures"]
     saved = state["coefficients"]
     df = None if saved["df"] is None else np.full(len(saved["slopes"]), float(saved["df"]))
-    arrays = [saved[name] for name in ("slopes", "covariance", "flat", "to_params")]
+    coefficients = Coefficients(
+        slopes=saved["slopes"],
+        covariance=saved["covariance"],
+        recession=saved["flat"],
+        to_params=saved["to_params"],
+        clusters=saved["clusters"],
+        df=df,
+    )
     nobs = round(outline["sizes"].sum())
     figures = {
         "mle_retvals": state["outcome"],
         "llr": old["llr"],
         "llnull": float(-nobs * np.log(nobs)),
-        "_coefficients": Coefficients(*arrays, saved["clusters"], df),
+        "_coefficients": coefficients,
         "_homogeneity": HypothesisTest(**old["homogeneity"]),
         "_lack_of_fit": HypothesisTest(**old["lack_of_fit"]),
         "_default_limits": None,

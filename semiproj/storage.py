@@ -69,9 +69,9 @@ def _pack_foreign(value: Any) -> tuple[str, Any]:
         pickle.dumps(value)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise InputError(
-            f"Cannot save these results: they use {value!r}, and a lambda or a local function cannot "
-            "be stored. Define it with def at the top level, write the tilt as a formula, or call "
-            "save(..., remove_data=True)."
+            f"Cannot save these results: they use {value!r}, and a lambda or a local function "
+            "cannot be stored. Define it with def at the top level, write the tilt as a formula, "
+            "or call save(..., remove_data=True)."
         ) from error
     if isinstance(value, FunctionType):
         return pack(ImportName(value.__module__, value.__qualname__))
@@ -142,7 +142,7 @@ def unpack(packed: Any) -> Any:
         return contents
     if kind in RECORDS:
         return RECORDS[kind](**unpack(contents))
-    return BUILDERS[kind](*unpack(contents))  # type: ignore[operator]
+    return BUILDERS[kind](*unpack(contents))
 
 
 def _reduce(fitted: DensityRatioResults) -> tuple[Any, ...]:

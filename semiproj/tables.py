@@ -157,12 +157,15 @@ class Summary(summary.Summary):
 
     def as_csv(self) -> str:
         """The summary as comma-separated values."""
-        rows = [[self.title], *(row for table in self.tables for row in [[], *table.data]), []]
+        rows: list[list[object]] = [[self.title]]
+        for table in self.tables:
+            rows += [[], *table.data]
+        rows.append([])
         rows += [[note] for note in self._notes]
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(
-            [_inert(str(c)) for c in row] for row in rows
-        )
+        writer = csv.writer(text, lineterminator="\n")
+        for row in rows:
+            writer.writerow([_inert(str(cell)) for cell in row])
         return text.getvalue()
 
     def __repr__(self) -> str:

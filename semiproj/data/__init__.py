@@ -1,1 +1,1 @@
-"""From the user's frame and formula to validated arrays. Nothing below this package sees a frame."""
+"""From the user's frame and formula to validated arrays. No lower layer sees a frame."""

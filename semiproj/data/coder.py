@@ -114,12 +114,12 @@ def _factor(expression: Expression, evaluated: Evaluated, kept: Array) -> Factor
         return _categorical(data, evaluated.coding, code)
     if data.dtype.kind in "if":
         return Factor(cols.numbers(data, f"The term {code!r}")[:, None])
-    if data.dtype.kind in "mM" or hasattr(data.iloc[0], "strftime"):
-        if not isinstance(data.dtype, pd.CategoricalDtype):
-            raise InputError(
-                f"{code!r} holds dates or durations. For a trend, convert it to numbers, as "
-                f"(dates - dates.min()).dt.days does; for one sample a date, write C({code})."
-            )
+    holds_dates = data.dtype.kind in "mM" or hasattr(data.iloc[0], "strftime")
+    if holds_dates and not isinstance(data.dtype, pd.CategoricalDtype):
+        raise InputError(
+            f"{code!r} holds dates or durations. For a trend, convert it to numbers, as "
+            f"(dates - dates.min()).dt.days does; for one sample a date, write C({code})."
+        )
     cols.refuse_numerals(data, code)
     return _categorical(data, Categorical(data), code)
 
@@ -332,7 +332,8 @@ class FormulaCoder:
         whole = self._matrix(factors)
         if not np.allclose(whole[:, used] @ aliases, whole[:, ~used], atol=1e-7):
             raise InputError(
-                "That cell has no data, and the interaction leaves it free. Join the factors with +."
+                "That cell has no data, and the interaction leaves it free. "
+                "Join the factors with +."
             )
         return whole[:, used][:, 1:]
 

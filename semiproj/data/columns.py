@@ -1,4 +1,4 @@
-"""One column, as people save it, turned into numbers or labels. Nothing here changes its argument."""
+"""One column, as people save it, turned into numbers or labels. No argument is modified."""
 
 from __future__ import annotations
 

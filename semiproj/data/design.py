@@ -131,7 +131,7 @@ class Design:
         return np.delete(np.arange(len(self)), self.reference)
 
     def is_beyond(self, rows: Array) -> Array:
-        """Whether a variable lies outside its range. New combinations of values within do not count."""
+        """Whether a variable lies outside its range. New combinations within do not count."""
         low, high = self._ranges
         return ((rows < low) | (rows > high)).any(1)
 
@@ -141,7 +141,7 @@ class Design:
         main = np.array([len(self.terms[term]) == 1 for term in self.term_of])
         ends = np.array([self.matrix.min(0), self.matrix.max(0)])
         slack = np.where(main | ~main.any(), 1e-9 * (ends[1] - ends[0]), np.inf)
-        return ends + [-slack, slack]
+        return np.array([ends[0] - slack, ends[1] + slack])
 
     def _labels(self, samples: slice) -> list[Any]:
         parts = [values[samples] for values in self.variables.values()]

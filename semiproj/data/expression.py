@@ -226,9 +226,10 @@ class Expression:
         data, invalid = self.value(columns)
         coding = data if isinstance(data, Categorical) else None
         data = data if coding is None else coding.data
-        if isinstance(data, pd.Series | pd.DataFrame) and not data.index.equals(index):
-            if data.index.is_unique and index.isin(data.index).any():
-                data = data.reindex(index)
+        is_labelled = isinstance(data, pd.Series | pd.DataFrame)
+        misaligned = is_labelled and not data.index.equals(index)
+        if misaligned and data.index.is_unique and index.isin(data.index).any():
+            data = data.reindex(index)
         if isinstance(data, tuple) or not hasattr(data, "__len__") or len(data) != len(index):
             raise InputError(
                 f"{self.code!r} must give one value for each of the {len(index):,} rows."
@@ -241,4 +242,4 @@ class Expression:
             # The log of a negative number is not a gap, and a comparison with a gap is one.
             gaps = np.any([columns[name].isna().to_numpy() for name in self.columns], axis=0)
             missing = gaps if self.reading.is_arithmetic else gaps & missing
-        return Evaluated(data, missing, coding)
+        return Evaluated(data, np.asarray(missing), coding)

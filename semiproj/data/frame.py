@@ -82,7 +82,8 @@ class Frame:
                 return values
             if not (values.index.is_unique and self.index[self.kept].isin(values.index).all()):
                 raise InputError(
-                    f"The index of {what} does not match the data's. Give a column name or an array."
+                    f"The index of {what} does not match the data's. "
+                    "Give a column name or an array."
                 )
             return values.reindex(self.index)
         length = len(values) if np.ndim(values) == 1 else -1

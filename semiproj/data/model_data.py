@@ -101,7 +101,8 @@ class ModelData:
         column = kept_rows(frame.aligned(groups, "groups"), frame.kept)
         if column.hasnans:
             raise InputError(
-                f"The cluster is missing in {column.isna().sum():,} rows. Fill them in, or drop them."
+                f"The cluster is missing in {column.isna().sum():,} rows. "
+                "Fill them in, or drop them."
             )
         return labels(plain(column), groups if isinstance(groups, str) else "groups")[0]
 

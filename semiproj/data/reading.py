@@ -196,8 +196,8 @@ def from_arrays(endog: Any, exog: Any, missing: str, freq_weights: Any, weights:
         raise InputError(
             f"endog has {len(endog):,} rows and exog has {len(exog):,}; they must be equally long."
         )
-    indexes = [getattr(part, "index", None) for part in (endog, exog)]
-    indexes = [index for index in indexes if isinstance(index, pd.Index)]
+    candidates = [getattr(part, "index", None) for part in (endog, exog)]
+    indexes: list[pd.Index] = [index for index in candidates if isinstance(index, pd.Index)]
     if len(indexes) == 2 and not indexes[0].equals(indexes[1]):
         raise InputError("endog and exog have different indexes. Align them, or pass arrays.")
     uncensored = {name: c for name, c in responses.items() if not isinstance(c, Surv)}
@@ -217,7 +217,7 @@ def _inputs(
     codes: list[str], frame: Frame, namespace: Namespace
 ) -> tuple[dict[Any, pd.Series], Namespace]:
     """The columns that the code uses, the caller's own vectors among them, and its other names."""
-    columns = {}
+    columns: dict[Any, pd.Series] = {}
     names = {}
     for reading in (Reading(code, frame.names) for code in codes):
         columns |= {name: frame[name].copy() for name in reading.columns}

@@ -46,9 +46,9 @@ class Surv:
         if np.ndim(time) != 1 or np.shape(time) != np.shape(event):
             raise InputError("Surv takes two columns of the same length.")
         self.index = time.index if isinstance(time, pd.Series) else None
-        if self.index is not None and isinstance(event, pd.Series):
-            if not event.index.equals(self.index):
-                raise InputError("The columns of Surv have different indexes. Align them first.")
+        event_index = event.index if isinstance(event, pd.Series) else None
+        if not (self.index is None or event_index is None or event_index.equals(self.index)):
+            raise InputError("The columns of Surv have different indexes. Align them first.")
         self.name = str(getattr(time, "name", None) or "y")
         first = as_floats(as_series(time), "The first argument of Surv")
         if type == "interval2":
@@ -85,7 +85,8 @@ def _events(column: pd.Series) -> Array:
     codes = set(column.dropna().unique().tolist())
     if not (codes <= {0, 1} or codes <= {1, 2}):
         raise InputError(
-            f"The events in Surv must be booleans, 0/1 or 1/2, not {listing(sorted(codes, key=str))}. "
+            "The events in Surv must be booleans, 0/1 or 1/2, not "
+            f"{listing(sorted(codes, key=str))}. "
             "Say which code is an observed value, as in Surv(time, status == 2)."
         )
     return as_floats(column, "The events in Surv") - (2 in codes)

@@ -1,4 +1,4 @@
-"""What every method hands to `Density`: a curve, its point masses, and the covariance of its heights."""
+"""What every method hands to `Density`: a curve, its point masses, and its heights' covariance."""
 
 from __future__ import annotations
 

@@ -95,7 +95,7 @@ class SampleCurve:
         return np.interp(positions, np.arange(len(edges)), edges)
 
     def _terms(self, member: Member, y: Array) -> Terms:
-        """The curve is level beyond the outer bins' centres, since a scale may have a pole there."""
+        """The curve is level beyond the outer bins' centres, where a scale may have a pole."""
         return member.candidate.terms(y.clip(*self.bins.centres[[0, -1]]))
 
     def _log_heights(self, member: Member, y: Array) -> Array:
@@ -249,9 +249,9 @@ class JointTable:
     def _sampling(self, factor: float, by_cell: Array) -> Array:
         """The sandwich, from the table of units by cells."""
         rows = self.fit.rows
-        values = np.zeros((len(self._counts), self._width, by_cell.shape[2]))
-        values[self._has_curve, : len(self.bins)] = by_cell / self.design_effect
-        values = values.reshape(-1, by_cell.shape[2])
+        padded = np.zeros((len(self._counts), self._width, by_cell.shape[2]))
+        padded[self._has_curve, : len(self.bins)] = by_cell / self.design_effect
+        values = padded.reshape(-1, by_cell.shape[2])
         if rows.cluster is None:
             squares = rows.weights * (1 if rows.weight is None else rows.weight)
             return factor * values.T * np.bincount(self._cell, squares, len(values)) @ values

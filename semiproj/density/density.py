@@ -358,7 +358,7 @@ class Density:
         return self.var() ** 0.5
 
     def _grid(self, log: bool = False) -> Array:
-        """Points across the bulk of the curve: nearly all its mass, less any tail too low to see."""
+        """Points across the bulk of the curve: nearly all its mass, less tails too low to see."""
         nodes = self._nodes
         masses = self.pdf(nodes) if self.discrete else self._cells[0]
         if not masses.any() or (self.discrete and len(nodes) <= 30):
@@ -430,7 +430,7 @@ class Density:
         return pd.DataFrame(columns, pd.Index(at, name=self._name))
 
     def _wants_log_axis(self) -> bool:
-        """Whether the response is positive, and so skewed that a linear axis would hide its bulk."""
+        """Whether the response is positive, and so skewed that a linear axis hides its bulk."""
         if self.discrete or self._support.values[0] < 0:
             return False
         low, middle, high = self._support.quantile([0.02, 0.5, 0.98])
@@ -495,7 +495,8 @@ class Density:
         lines = [
             f"{kind} of {self._name} for {self._label}",
             f"  estimate: {self._curve.description}",
-            f"  pooling:  {self.pooling:.0%} the tilt, {1 - self.pooling:.0%} this sample's own shape",
+            f"  pooling:  {self.pooling:.0%} the tilt, "
+            f"{1 - self.pooling:.0%} this sample's own shape",
             f"  support:  {self.support[0]:.6g} to {self.support[1]:.6g}",
         ]
         lines += [

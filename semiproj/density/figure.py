@@ -59,7 +59,7 @@ def _draw(
 def _draw_bars(
     ax: Axes, densities: Sequence[Density], observed: Sequence[Observed | None], band: str | None
 ) -> None:
-    """Each sample's observed shares as bars side by side, with the fitted ones as points on them."""
+    """Each sample's observed shares as bars side by side, with the fitted ones as points."""
     first = densities[0]
     points = np.unique(np.concatenate([density._grid() for density in densities]))
     few = len(points) <= 12

@@ -103,7 +103,8 @@ class PilotCosines:
     @cached_property
     def _triangle(self) -> Array:
         at, widths, _ = self._quadrature
-        triangle = np.linalg.qr(self._raw(at, self.most) * np.sqrt(widths)[:, None], mode="r")
+        weighted = self._raw(at, self.most) * np.sqrt(widths)[:, None]
+        triangle = np.asarray(np.linalg.qr(weighted, mode="r"))
         return triangle * np.sign(triangle.diagonal())[:, None]
 
     @property

@@ -109,7 +109,7 @@ class Member:
 
 
 def _with_variants(smooth: Candidate, counts: Array) -> Iterator[tuple[Candidate, TableFit]]:
-    """A candidate without edges; those with edges that it does not rule out; and parametric ones."""
+    """A candidate without edges, those with edges that it leaves plausible, and parametric ones."""
     bins = smooth.bins
     first = smooth.fit(counts, TYPICAL)
     # An edge can gain only where the smooth fit expects observations beyond the data.

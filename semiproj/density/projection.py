@@ -40,12 +40,15 @@ def longest(masses: Masses, basis: Basis) -> int:
         return min(len(support.points), MAX_K)
     if not support.step:
         return MAX_K
-    bulk = support.quantile([0.05, 0.95])
-    if np.ptp(bulk) > 200 * support.step:
+    low, high = support.quantile([0.05, 0.95])
+    bulk = high - low
+    if bulk > 200 * support.step:
         return MAX_K
-    signs = np.sign(basis(np.linspace(*bulk, 400), MAX_K))
+    signs = np.sign(basis(np.linspace(low, high, 400), MAX_K))
     crossings = (signs[1:] * signs[:-1] < 0).sum(0)
-    return max(int(np.append(crossings - 1 > np.ptp(bulk) / (2 * support.step), True).argmax()), 3)
+    too_short = crossings - 1 > bulk / (2 * support.step)
+    resolved = int(np.append(too_short, True).argmax())
+    return max(resolved, 3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +125,7 @@ def _sum_of_covariances(
 
 
 def pilot_projection(masses: Masses, pilot: Curve) -> Curve:
-    """The projection on a basis shaped by the default density, with the terms that repay their noise."""
+    """The projection on a basis shaped by the default density, cut at the least estimated risk."""
     basis = PilotCosines(pilot, masses.support.discrete)
     counts = masses.support.counts
     # On rounded data, a wave must span several values.

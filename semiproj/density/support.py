@@ -1,4 +1,4 @@
-"""What kind of response this is: discrete, rounded, spiked, bounded. All samples share the answer."""
+"""The kind of response: discrete, rounded, spiked or bounded. It is the same for all samples."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def _is_discrete(values: Array, counts: Array) -> bool:
 
 
 def _heavy_ties(counts: Array) -> Array:
-    """Which values are repeated far more often than any near them, heaps on round numbers included."""
+    """Which values are repeated far more often than any near them, even heaps on round numbers."""
     reach = max(10, len(counts) // 6)
     if len(counts) < 3 or counts.max() < 5:
         return np.zeros(len(counts), bool)
@@ -138,8 +138,9 @@ def _given(support: Any, values: Array, counts: Array) -> tuple[Array, bool]:
     )
     if outside.any():
         rows = np.repeat(values[outside], np.maximum(counts[outside], 1).astype(int))
+        where = some_rows(np.ones(len(rows), bool), rows)
         raise InputError(
-            f"The response lies outside the support in {some_rows(np.ones(len(rows), bool), rows)}. "
+            f"The response lies outside the support in {where}. "
             f"The estimate uses all samples, so widen it to cover {values[0]:g} to {values[-1]:g}."
         )
     if not interval and len(numbers) > MAX_POINTS:
@@ -159,7 +160,7 @@ def _natural_bounds(first: float, last: float) -> tuple[float, float]:
 def infer_support(
     problem: Problem, response: int, support: Any, point_masses: tuple[float, ...]
 ) -> Support:
-    """`support` is the user's argument, and `point_masses` the values that the tilt treats apart."""
+    """`support` is the user's argument; `point_masses` are values that the tilt treats apart."""
     values, rank = problem.distinct[response]
     rows = problem.rows
     counts = np.bincount(rows.at_atoms(rank), rows.freq, len(values)).astype(float)

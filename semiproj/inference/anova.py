@@ -151,7 +151,8 @@ def compare_nested(large: Fit, small: Fit) -> HypothesisTest:
         return hypotheses.lr_test(large, _as_restriction(large, small))
     if large.llr < small.llr - 1e-6:
         raise InputError(
-            "The models are not nested: the smaller one has the higher likelihood. Compare their aic."
+            "The models are not nested: the smaller one has the higher likelihood. "
+            "Compare their aic."
         )
     return chi_square_test(
         large.llr - small.llr, df, "Likelihood ratio test, if the models are nested"

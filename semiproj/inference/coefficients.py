@@ -116,7 +116,7 @@ class Coefficients:
         unknown = np.isnan(self._exist(rows) + self.df_of(matrix)).any()
         if too_few_clusters or unknown or np.isnan(self.covariance.diagonal()).any():
             return np.nan, len(rows)
-        # Orthonormal equations in units of standard errors keep their rank, whatever the units of y.
+        # Orthonormal equations in units of standard errors keep their rank in any units of y.
         scale = np.sqrt(np.abs(self.covariance.diagonal()))
         scale[scale == 0] = 1
         basis, triangle = np.linalg.qr((rows * scale).T)

@@ -235,7 +235,8 @@ class NodeDistribution(FittedDistribution):
 
     def _row_means(self, projected: Array, samples: Index) -> Array:
         rows = self.rows[samples]
-        return sum(c.weight * self.table.means(c.z, rows, projected) for c in self.components)
+        means = (c.weight * self.table.means(c.z, rows, projected) for c in self.components)
+        return np.asarray(sum(means))
 
     @cached_property
     def _row_probabilities(self) -> Array:

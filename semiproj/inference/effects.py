@@ -57,7 +57,7 @@ def effects(
     adjust: str | None,
     alpha: float,
 ) -> pd.DataFrame:
-    """`pairs` maps the name of each comparison to its level and the level that it is set against."""
+    """`pairs` maps the name of each comparison to its level and its base level."""
     levels = list(dict.fromkeys([0.5, *quantiles]))
     complete = all(np.isinf(each.limits).all() for each in distributions.values())
     summaries = {

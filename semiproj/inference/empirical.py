@@ -68,6 +68,7 @@ class OwnCensoredSample(OwnSample):
         self.masses = self._distribution.masses
 
     def _renumbered(self, rows: Rows) -> Rows:
+        assert rows.first is not None
         last = self._ends.searchsorted(rows.atom, "right") - 1
         first = self._ends.searchsorted(rows.first)
         return Rows(0 * rows.sample, last, rows.freq, rows.weight, first=first)
@@ -131,7 +132,8 @@ class EmpiricalDistribution(FittedDistribution):
         means = {}
         for sample, own in self.own.items():
             parts = chunks(len(own.atoms), size // 4)
-            means[sample] = sum(features(own.atoms[part]) @ own.masses[part] for part in parts)
+            sums = (features(own.atoms[part]) @ own.masses[part] for part in parts)
+            means[sample] = np.asarray(sum(sums))
         row_means = np.array([means[sample] for sample in self.samples])
         value = self.shares @ row_means
         influences = {k: own.influence(features, means[k]) for k, own in self.own.items()}

@@ -1,4 +1,4 @@
-"""`Estimate`: quantities that keep their influence, so that combinations have the right covariance."""
+"""`Estimate`: quantities that keep their influence, so combinations have the right covariance."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from .influence import Influence, simultaneous_widening
 
 Limits = Callable[[Array], Array]  # from each quantity's critical value to quantities x 2
 SIGNS = np.array([-1, 1])
-ARITHMETIC = {np.add: "+", np.subtract: "-", np.multiply: "*", np.divide: "/"}
+ARITHMETIC: dict[np.ufunc, str] = {np.add: "+", np.subtract: "-", np.multiply: "*", np.divide: "/"}
 MAX_PAIRED = 200
 
 
@@ -253,7 +253,7 @@ class Estimate:
         if R is None:
             tested, right = tested._linked(right)
         matrix, right = independent_equations(matrix, right)
-        return _joint_test(matrix @ tested, right, method)
+        return _joint_test(tested.__rmatmul__(matrix), right, method)
 
     def pairwise(self, adjust: str = "holm", alpha: float = 0.05) -> pd.DataFrame:
         """Every difference of two estimates.
@@ -532,7 +532,12 @@ def _arithmetic(operation: np.ufunc, first: Estimate, second: Estimate) -> Estim
 def _transformed(function: np.ufunc, estimate: Estimate) -> Estimate:
     with np.errstate(all="ignore"):
         values = function(estimate._values)
-        slope = {np.log: 1 / estimate._values, np.exp: values, np.sqrt: 0.5 / values}[function]
+        slopes: dict[np.ufunc, Array] = {
+            np.log: 1 / estimate._values,
+            np.exp: values,
+            np.sqrt: 0.5 / values,
+        }
+        slope = slopes[function]
         null = np.nan_to_num(function(estimate._nulls), neginf=0)
     symmetric = function is np.log and (estimate._limits is None or estimate._link is np.log)
     result = Estimate(

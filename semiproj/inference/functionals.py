@@ -197,7 +197,8 @@ def variance(distribution: FittedDistribution, name: str, response: int) -> Esti
 
 
 def standard_deviation(distribution: FittedDistribution, name: str, response: int) -> Estimate:
-    return replace(np.sqrt(variance(distribution, name, response)), labels=[f"std({name})"])
+    root: Any = np.sqrt(variance(distribution, name, response))  # an Estimate, by __array_ufunc__
+    return replace(root, labels=[f"std({name})"])
 
 
 def _incomes(distribution: FittedDistribution, response: int, what: str) -> tuple[Array, Estimate]:

@@ -115,8 +115,8 @@ class _Distance:
         samples = likelihood.problem.samples
         cells = int(self.cell.max()) + 17
         sizes = np.bincount(rows.sample, minlength=samples)
-        gap = -np.bincount(rows.sample * cells + self.cell[rows.atom], minlength=samples * cells)
-        gap = gap.reshape(samples, cells) / sizes[:, None]
+        counts = np.bincount(rows.sample * cells + self.cell[rows.atom], minlength=samples * cells)
+        gap = -counts.reshape(samples, cells) / sizes[:, None]
         for row, masses in zip(gap, _masses(likelihood, z), strict=True):
             row += np.bincount(self.cell, masses, cells)
         if self.bandwidth is None:

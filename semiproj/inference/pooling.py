@@ -43,7 +43,7 @@ class Pooling(ABC):
     def distribution(self, rows: Array, shares: Array | None = None) -> FittedDistribution:
         """Several rows with no `shares` are one for each sample, and weighted by its size."""
         if shares is not None:
-            return self._distribution(self.fit, rows, shares, self.correct)
+            return self._distribution(rows, shares)
         if len(rows) == 1:
             return self.distribution(rows, np.ones(1))
         for average in self._averages:
@@ -55,7 +55,7 @@ class Pooling(ABC):
         return average
 
     @abstractmethod
-    def _distribution(self, *common: Any) -> FittedDistribution: ...
+    def _distribution(self, rows: Array, shares: Array) -> FittedDistribution: ...
 
     def means(self, rows: Array, features: Array) -> Array:
         """Rows x features: conditional means of functions of the atoms, without influence."""
@@ -108,16 +108,28 @@ class DualPooling(SmoothPooling):
     def _log_denominator(self) -> Array:
         return self.likelihood.log_denominator(self.fit.z)
 
-    def _distribution(self, *common: Any) -> DualDistribution:
-        return DualDistribution(*common, self.likelihood, self.components, self._log_denominator)
+    def _distribution(self, rows: Array, shares: Array) -> DualDistribution:
+        return DualDistribution(
+            self.fit,
+            rows,
+            shares,
+            self.correct,
+            self.likelihood,
+            self.components,
+            self._log_denominator,
+        )
 
     def means(self, rows: Array, features: Array) -> Array:
-        blocks = (rows[part] for part in chunks(len(rows), self.fit.problem.atoms))
-        mixtures = (self._distribution(self.fit, block, None, self.correct) for block in blocks)
-        return np.vstack([each.row_means(tabulated(features), len(features)) for each in mixtures])
+        means = []
+        for part in chunks(len(rows), self.fit.problem.atoms):
+            block = rows[part]
+            equal_shares = np.full(len(block), 1 / len(block))
+            mixture = self._distribution(block, equal_shares)
+            means.append(mixture.row_means(tabulated(features), len(features)))
+        return np.vstack(means)
 
     def log_normaliser(self, row: Array) -> tuple[Array, Influence]:
-        distribution = self._distribution(self.fit, row[None], np.ones(1), self.correct)
+        distribution = self._distribution(row[None], np.ones(1))
         ones = tabulated(np.broadcast_to(1.0, self.fit.problem.atoms))
         linearisation = distribution.linearised_sum(ones, np.zeros((1, 1)))
         return distribution.log_normalisers, Influence.of(self.fit, linearisation)
@@ -140,12 +152,13 @@ class NodePooling(SmoothPooling):
         self.components = components
         self.remainder = remainder
 
-    def _distribution(self, *common: Any) -> NodeDistribution:
-        return NodeDistribution(*common, self.table, self.components)
+    def _distribution(self, rows: Array, shares: Array) -> NodeDistribution:
+        return NodeDistribution(self.fit, rows, shares, self.correct, self.table, self.components)
 
     def means(self, rows: Array, features: Array) -> Array:
         projected = self.table.nodes.project(features)
-        return sum(c.weight * self.table.means(c.z, rows, projected) for c in self.components)
+        means = (c.weight * self.table.means(c.z, rows, projected) for c in self.components)
+        return np.asarray(sum(means))
 
     def log_normaliser(self, row: Array) -> tuple[Array, Influence]:
         table = self.table
@@ -175,21 +188,19 @@ class NoPooling(Pooling):
         sample = self.fit.rows.sample
         return np.split(sample.argsort(kind="stable"), np.bincount(sample).cumsum()[:-1])
 
-    def _distribution(self, *common: Any) -> EmpiricalDistribution:
+    def _distribution(self, rows: Array, shares: Array) -> EmpiricalDistribution:
         problem = self.fit.problem
-        samples = problem.sample_at(common[1])
+        samples = problem.sample_at(rows)
         if (samples < 0).any():
             raise InputError(
                 "No observation has this row of the design, so it has no estimate of its own. "
                 "Leave pooling at its default."
             )
         for sample in set(samples.tolist()) - set(self._own):
-            self._own[sample] = own_sample(
-                problem, self.fit.rows.take(self._rows_by_sample[sample])
-            )
-        return EmpiricalDistribution(
-            *common, samples, {k: self._own[k] for k in np.unique(samples)}
-        )
+            observations = self.fit.rows.take(self._rows_by_sample[sample])
+            self._own[sample] = own_sample(problem, observations)
+        own = {sample: self._own[sample] for sample in np.unique(samples)}
+        return EmpiricalDistribution(self.fit, rows, shares, self.correct, samples, own)
 
 
 class Poolings:

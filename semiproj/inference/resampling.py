@@ -51,7 +51,8 @@ def ordered_rows(fit: Fit) -> Array:
     """A row number for each observation, in an order that the data's own order does not affect."""
     if fit.problem.nobs > MAX_REPEATED_ROWS:
         raise InputError(
-            f"Resampling is limited to {MAX_REPEATED_ROWS:.0e} observations. Use the asymptotic result."
+            f"Resampling is limited to {MAX_REPEATED_ROWS:.0e} observations. "
+            "Use the asymptotic result."
         )
     numbers = fit.rows.repeated()
     rows = fit.rows.take(numbers)
@@ -108,7 +109,8 @@ def resampled_test(statistic: float, replicates: Array, df: float, method: str) 
 def refuse_if_dependent(fit: Fit, what: str, instead: str) -> None:
     if not fit.exchangeable:
         raise InputError(
-            f"{what} is not valid with clusters or sampling weights. Use {instead}, which is robust."
+            f"{what} is not valid with clusters or sampling weights. "
+            f"Use {instead}, which is robust."
         )
 
 

@@ -202,7 +202,7 @@ class Roc:
         return np.union1d(chosen, index.argmax())
 
     def _simulated_youden(self, positions: Array) -> Array:
-        """Draws x (cut-off, sensitivity, specificity): the best point of the curve plus its noise."""
+        """Draws x (cut-off, sensitivity, specificity): the best point of the curve plus noise."""
         cutoffs = self._case.distinct[positions]
         marginals = self._case, self._control
         covariance = Influence.stack(

@@ -110,8 +110,9 @@ def separation_message(fit: Fit, tilt: Tilt) -> str:
     if tilt.labels.log_linear and len(missing) == len(fit.slopes) > recession.shape[1]:
         cure += " Another reference sample may show the contrasts that do exist."
     return (
-        f"Separation: the tilt separates {who}. No finite estimate exists for {listing(missing, 6)}. "
-        f"The other coefficients, likelihood ratio tests, masses and densities are still right. {cure}"
+        f"Separation: the tilt separates {who}. No finite estimate exists for "
+        f"{listing(missing, 6)}. The other coefficients, likelihood ratio tests, masses and "
+        f"densities are still right. {cure}"
     )
 
 
@@ -134,7 +135,8 @@ def new_rows(full: SmoothPooling, tilt: Tilt, design_rows: Array, averaged: bool
                 "range of the covariates."
             )
     if separation_message(fit, tilt) and not averaged:
-        if not drift_together(fit, tilt, rows, problem.design).any(1).all():
+        determined = drift_together(fit, tilt, rows, problem.design).any(1)
+        if not determined.all():
             raise InputError(
                 "Separation leaves the distribution at that row undetermined. See the summary."
             )

@@ -111,7 +111,7 @@ class Likelihood(ABC):
         return self.homogeneity_factor()
 
     def multipliers(self, z: Array) -> Array:
-        """The lambda of the paper's Eq. (3) for each sample: its share, if w has a free constant."""
+        """Each sample's lambda in the paper's Eq. (3): its share, if w has a free constant."""
         return self.problem.sizes / self.problem.nobs
 
     # Separation

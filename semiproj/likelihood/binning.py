@@ -1,4 +1,4 @@
-"""Problems on narrow bins of a single response, which smooth functions cannot tell from the data."""
+"""Problems on bins of a single response, so narrow that smooth functions are unaffected."""
 
 from __future__ import annotations
 

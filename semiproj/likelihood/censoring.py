@@ -23,7 +23,7 @@ MAX_NODES = 400  # beyond this, neighbouring atoms share a parameter
 
 
 class ObservedCurvature(DenseCurvature):
-    """Away from the maximum it can have the wrong sign, and steps then lean on the complete data."""
+    """Away from the maximum it can be indefinite, and steps then lean on the complete data's."""
 
     def __init__(self, observed: Array, complete: Array, size: int) -> None:
         super().__init__(observed, size)

@@ -30,9 +30,15 @@ class LogWeights(NamedTuple):
 class WeightFamily(Protocol):
     """The weight functions of all samples. The anchor's is one."""
 
-    owner: Array  # the sample of each slope
-    initial: Array
     normalize: bool
+
+    @property
+    def owner(self) -> Array:
+        """The sample of each slope."""
+
+    @property
+    def initial(self) -> Array:
+        """The slopes from which the fit starts."""
 
     def log_weights(self, slopes: Array) -> LogWeights: ...
 
@@ -125,7 +131,7 @@ class WeightDual(DualLikelihood):
         return np.insert(lam, self.problem.anchor, 1 - lam.sum())
 
     def _denominator(self, z: Array, atoms: Index) -> tuple[Array, Array, Array]:
-        """Its log, each sample's share of it, and the log's derivative in the nuisance parameters."""
+        """Its log, each sample's share of it, and the log's gradient in the nuisance parameters."""
         others = self.problem.others
         log_w = self._log_weights(z).value[:, atoms]
         if self.normalize:

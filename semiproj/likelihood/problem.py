@@ -220,7 +220,7 @@ class Problem:
     @cached_property
     def _row_keys(self) -> tuple[Array, Array, Array]:
         """A direction that tells the design's rows apart, and their order and values along it."""
-        direction = np.random.default_rng(0).uniform(1, 2, self.design.shape[1])
+        direction = np.random.default_rng(0).uniform(1, 2, (self.design.shape[1],))
         order = (self.design @ direction).argsort()
         return direction, order, self.design[order] @ direction
 

@@ -39,7 +39,7 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
 
     def __init__(self, model: Any, tilt: Tilt, options: FitOptions, **known: Any) -> None:
         # `known` gives cached properties their values: the fit itself, or what a file holds.
-        vars(self).update(known)
+        self.__dict__.update(known)
         self.model = model
         self._tilt = tilt
         self._options = options
@@ -170,7 +170,8 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
         rows = problem.rows
         if len(rows) * problem.samples > MAX_MASSES:
             raise InputError(
-                f"masses would have {len(rows):,} x {problem.samples:,} entries. Use expect() or cdf()."
+                f"masses would have {len(rows):,} x {problem.samples:,} entries. "
+                "Use expect() or cdf()."
             )
         # The rows at an atom share its mass. A censored row has only that of the region it is in.
         shares = rows.weights
@@ -346,7 +347,8 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
         variable, values = next(iter(design.variables.items()))
         if design.levels or not isinstance(values, np.ndarray):
             raise InputError(
-                f"A plot shows up to {most} samples, not {len(design):,}. Choose some with samples=[...]."
+                f"A plot shows up to {most} samples, not {len(design):,}. "
+                "Choose some with samples=[...]."
             )
         deciles = np.quantile(
             values, [0.1, 0.5, 0.9], weights=self._data.sizes, method="inverted_cdf"

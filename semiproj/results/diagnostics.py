@@ -62,7 +62,8 @@ class DiagnosticMethods(EstimateMethods):
         samples = problem.sample_at(rows)
         if (samples < 0).any():
             raise InputError(
-                "A row with no data has nothing to compare with. Leave samples out, or use kind='ratio'."
+                "A row with no data has nothing to compare with. "
+                "Leave samples out, or use kind='ratio'."
             )
         samples = np.unique(samples)
         shares = problem.sizes[samples] / problem.sizes[samples].sum()

@@ -214,11 +214,10 @@ class EstimateMethods(FitResults):
         """
         check_choice("ties", ties, ("step", "spread"))
         column = self._data.response(response)
-        options = {"response": column, "q": q, "ties": ties}
+        options: dict[str, Any] = {"response": column, "q": q, "ties": ties}
         quantile = partial(functionals.quantile, categories=self._categories(column), **options)
-        return self._functional(
-            l, pooling, quantile, partial(functionals.quantile_value, **options)
-        )
+        value_alone = partial(functionals.quantile_value, **options)
+        return self._functional(l, pooling, quantile, value_alone)
 
     def expect(
         self, l: Any, f: Callable[[Array], ArrayLike], *, pooling: str = "adaptive"

@@ -38,13 +38,15 @@ class FitOptions:
         weighted = tilt.data.weight is not None
         if weighted and cov_type == "nonrobust":
             raise InputError(
-                "Sampling weights need a sandwich covariance. Leave cov_type out, or use freq_weights."
+                "Sampling weights need a sandwich covariance. "
+                "Leave cov_type out, or use freq_weights."
             )
         clustered = cov_type == "cluster"
         keywords = set(cov_kwds) if isinstance(cov_kwds, Mapping) else {cov_kwds is None} - {True}
         if keywords != ({"groups"} if clustered else set()):
             raise InputError(
-                "cov_type='cluster' and cov_kwds={'groups': column} go together, and take nothing else."
+                "cov_type='cluster' and cov_kwds={'groups': column} go together, "
+                "and take nothing else."
             )
         if penalty and not tilt.likelihood.takes_firth_penalty:
             raise InputError(
@@ -74,7 +76,8 @@ def _check_clusters(tilt: Tilt, cluster: Array) -> None:
     some_cluster[sample] = cluster
     elsewhere = np.bincount(sample, cluster != some_cluster[sample])
     if not elsewhere.all():
+        label = tilt.data.design.label(int(elsewhere.argmin()))
         raise InputError(
-            f"The sample {tilt.data.design.label(int(elsewhere.argmin()))!r} lies in a single cluster, "
-            "so its variance cannot be estimated. Use finer clusters, or merge or drop that sample."
+            f"The sample {label!r} lies in a single cluster, so its variance cannot be estimated. "
+            "Use finer clusters, or merge or drop that sample."
         )

@@ -38,11 +38,11 @@ class SavingMethods(SummaryMethods):
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))  # a fit never changes, so the copy shares it
-        vars(twin).update(
-            vars(self), model=copy.copy(self.model), mle_retvals=dict(self.mle_retvals)
-        )
+        twin.__dict__.update(self.__dict__)
+        twin.model = copy.copy(self.model)
+        twin.__dict__["mle_retvals"] = dict(self.mle_retvals)
         for name in ("params", "bse"):
-            vars(twin).pop(name, None)
+            twin.__dict__.pop(name, None)
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:

@@ -1,4 +1,4 @@
-"""One sample's weight function: calling it, differentiating it, and naming what is wrong with it."""
+"""One sample's weight function: calling it, differentiating it, and diagnosing its faults."""
 
 from __future__ import annotations
 
@@ -125,7 +125,8 @@ class SampleWeight:
                 return float(step / size)
             step /= 1e3
         raise InputError(
-            f"w of sample {self.label!r} is not positive and smooth around start. Move start inwards."
+            f"w of sample {self.label!r} is not positive and smooth around start. "
+            "Move start inwards."
         )
 
     def _centred(self, first: Array) -> Array:
@@ -163,8 +164,9 @@ class SampleWeight:
         bad = ~(np.isfinite(w) & (w > 0))
         if bad.any():
             raise InputError(
-                f"The weight function of sample {self.label!r} is not positive and finite at start: "
-                f"it is {w[bad][0]:g} for the response in {some_rows(bad, self.y)}. Change w or start."
+                f"The weight function of sample {self.label!r} is not positive and finite at "
+                f"start: it is {w[bad][0]:g} for the response in {some_rows(bad, self.y)}. "
+                "Change w or start."
             )
 
     def _identified_at(self, slopes: Array, floor: float) -> bool:

@@ -35,7 +35,7 @@ def _with_square(u: Array) -> list[Array]:
 
 
 def _two_part(y: Array, centre: float) -> list[Array]:
-    """The zero's coefficient is its log-odds ratio against the value `centre`, whatever the units."""
+    """The zero's coefficient is its log-odds ratio against the value `centre`, in any units."""
     positive = y != 0
     if not centre:  # measured from the origin, as in results saved in format 1
         return [~positive, y, np.log(np.where(positive, y, 1))]
@@ -209,7 +209,8 @@ def formula_terms(
 def function_terms(function: Any, y: Array) -> Terms:
     if not callable(function):
         raise InputError(
-            f"tilt must be one of {listing(FAMILIES)}, a formula in y, a function or a tilts.Weight."
+            f"tilt must be one of {listing(FAMILIES)}, a formula in y, a function or a "
+            "tilts.Weight."
         )
 
     def call(y: Array) -> Any:

@@ -254,7 +254,7 @@ class WeightTilt(Tilt):
         return (owns[:, :, None] * recession).reshape(len(design_rows), -1)
 
     def alike(self, first: Array, second: Array) -> Restriction | str:
-        """Samples with one w are alike if their thetas are, and like the reference if w is constant."""
+        """Samples with one w are alike if their thetas are; like the reference if w is constant."""
         if len(first) > 1:
             return "a weight function has no parameters for a factor's level as a whole"
         samples = self._sample(first[0]), self._sample(second[0])
