@@ -137,9 +137,8 @@ class Legendre(_OnInterval):
     """
 
     def _on_unit(self, u: np.ndarray, k: int) -> np.ndarray:
-        return (
-            np.polynomial.legendre.legvander(2 * u - 1, k - 1) * np.sqrt(2 * np.arange(k) + 1)
-        ).T
+        polynomials = np.polynomial.legendre.legvander(2 * u - 1, k - 1)
+        return (polynomials * np.sqrt(2 * np.arange(k) + 1)).T
 
 
 class Haar(_OnInterval):

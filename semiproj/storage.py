@@ -164,9 +164,10 @@ def restore(state: dict[str, Any]) -> DensityRatioResults:
         raise InputError(
             f"These results were saved in format {state['format']} by a later semiproj. Upgrade it."
         )
-    contents = (
-        migrations.from_format_1(state) if state["format"] == 1 else unpack(state["contents"])
-    )
+    if state["format"] == 1:
+        contents = migrations.from_format_1(state)
+    else:
+        contents = unpack(state["contents"])
     tilt = bind(data=contents["data"], **contents["tilt"])
     vars(tilt)["labels"] = contents["labels"]
     model = DensityRatio.__new__(DensityRatio)

@@ -127,23 +127,21 @@ class Summary(summary.Summary):
             spare = total - own.sum() - 2 * len(own) + 2
             own[figures] += spare // len(figures)
             own[figures[0]] += spare % len(figures)
-            lines += table.as_text(
-                colwidths=own.tolist(), colsep="  ", table_dec_below=""
-            ).splitlines()
+            text = table.as_text(colwidths=own.tolist(), colsep="  ", table_dec_below="")
+            lines += text.splitlines()
         lines += ["=" * total, *(textwrap.fill(note, total) for note in self._notes)]
         return "\n".join(line.rstrip() for line in lines)
 
     def as_html(self) -> str:
         """The summary as HTML."""
-        return "\n".join(
-            [
-                '<div class="tex2jax_ignore mathjax_ignore">',
-                f"<p><strong>{html.escape(self.title)}</strong></p>",
-                *(_escaped(table, html.escape).as_html() for table in self.tables),
-                *(f"<p>{html.escape(note)}</p>" for note in self._notes),
-                "</div>",
-            ]
-        )
+        lines = [
+            '<div class="tex2jax_ignore mathjax_ignore">',
+            f"<p><strong>{html.escape(self.title)}</strong></p>",
+            *(_escaped(table, html.escape).as_html() for table in self.tables),
+            *(f"<p>{html.escape(note)}</p>" for note in self._notes),
+            "</div>",
+        ]
+        return "\n".join(lines)
 
     def as_latex(self) -> str:
         """The summary as LaTeX. It needs the booktabs package, as statsmodels' tables do."""

@@ -54,9 +54,8 @@ class ArrayCoder:
     def code(self, columns: Columns) -> Array:
         design = self.design
         if not design.contrasts:
-            return np.column_stack(
-                [cols.as_floats(columns[n], f"Column {n!r}") for n in self.names]
-            )
+            numbers = [cols.as_floats(columns[name], f"Column {name!r}") for name in self.names]
+            return np.column_stack(numbers)
         codes, labels = pd.factorize(columns[self.names[0]])
         rows = np.full((len(labels) + 1, len(design.columns)), np.nan)
         for row, label in zip(rows, labels.tolist(), strict=False):

@@ -43,7 +43,8 @@ def some_rows(bad: Array, values: Any) -> str:
     """'3 rows, such as -1.0'."""
     count = int(bad.sum())
     example = np.asarray(values)[bad][:1].tolist()[0]
-    return f"{count:,} row{'s' * (count != 1)}, such as {example!r}"
+    noun = "row" if count == 1 else "rows"
+    return f"{count:,} {noun}, such as {example!r}"
 
 
 def numbers(values: Any, what: str) -> Array:

@@ -44,9 +44,10 @@ class Evaluated(NamedTuple):
 
 
 def _as_float(value: Any) -> Any:
-    return (
-        value.astype(float) if getattr(getattr(value, "dtype", None), "kind", "") == "i" else value
-    )
+    dtype = getattr(value, "dtype", None)
+    if getattr(dtype, "kind", "") == "i":
+        return value.astype(float)
+    return value
 
 
 def _called(node: ast.Call) -> str:
@@ -182,10 +183,9 @@ class Expression:
         self.columns = list(self.reading.columns)
         visible = OWN_NAMES | namespace | {"C": Categorical, "I": PATSY_NAMES["I"]}
         names = {name: loaded(visible[name]) for name in self.reading.names if name in visible}
+        stateful = [PATSY_NAMES[own] for own in ("center", "standardize", "bs", "cr", "cc")]
         for name, value in names.items():
-            if any(
-                value is PATSY_NAMES[own] for own in ("center", "standardize", "bs", "cr", "cc")
-            ):
+            if any(value is transform for transform in stateful):
                 names[name] = _on_observations(value, freq)
         environment = patsy.EvalEnvironment([{"_as_float": _as_float}, names])
         self._factor = patsy.EvalFactor(self.reading.code)

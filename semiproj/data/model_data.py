@@ -157,13 +157,18 @@ class ModelData:
         parts = l if isinstance(l, tuple) else (l,)
         if len(parts) != len(design.variables) or any(np.ndim(part) for part in parts):
             first = self._coder.names[0]
-            hint = f" A dict such as {{{first!r}: ...}} averages over the other variables."
-            raise UnknownSampleError(design.no_such(l) + hint * (len(design.variables) > 1))
+            message = design.no_such(l)
+            if len(design.variables) > 1:
+                message += f" A dict such as {{{first!r}: ...}} averages over the other variables."
+            raise UnknownSampleError(message)
         try:
             return self._complete(self.code([parts]))
         except InputError as error:
             one_factor = len(design.variables) == 1 and design.contrasts
-            raise UnknownSampleError(design.no_such(l) + f" {error}" * (not one_factor)) from None
+            message = design.no_such(l)
+            if not one_factor:
+                message += f" {error}"
+            raise UnknownSampleError(message) from None
 
     @staticmethod
     def _complete(rows: Array) -> Array:

@@ -93,9 +93,9 @@ def _events(column: pd.Series) -> Array:
 
 
 def _intervals(low: Array, high: Array) -> Array:
-    bounds = np.array(
-        [np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)]
-    )
+    lower = np.where(np.isnan(low), -np.inf, low)
+    upper = np.where(np.isnan(high), np.inf, high)
+    bounds = np.array([lower, upper])
     reversed_ends = (bounds[0] > bounds[1]) | (bounds[0] == np.inf) | (bounds[1] == -np.inf)
     if reversed_ends.any():
         raise InputError(

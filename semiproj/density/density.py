@@ -42,8 +42,8 @@ class Density:
     discrete : bool
         If True, `pdf` gives probabilities.
     atoms : Series
-        Point masses: all of a discrete law, or the spikes beside the curve, whose own mass is the
-        rest. The mass beyond a censoring limit is an atom at that limit.
+        Point masses: all of a discrete distribution, or the spikes beside the curve, whose own mass
+        is the rest. The mass beyond a censoring limit is an atom at that limit.
 
     Examples
     --------
@@ -93,7 +93,8 @@ class Density:
         if mass < 1e-9:
             return 0 * widths, 0.0, 0.0
         if self._curve.positive:
-            cut, factor = 0.0, mass / (np.maximum(heights, 0) @ widths)
+            cut = 0.0
+            factor = mass / (np.maximum(heights, 0) @ widths)
         else:
             cut, factor = nearest_density(heights, widths, mass)
         if not factor:
@@ -129,8 +130,9 @@ class Density:
             _, cut, factor = self._cells
             raw = factor * np.maximum(raw - cut, 0)
         heights[inside] = raw
-        for point, mass in self._curve.spikes.items() if self.discrete else ():
-            heights[at == point] += mass
+        if self.discrete:
+            for point, mass in self._curve.spikes.items():
+                heights[at == point] += mass
         return heights[()]
 
     __call__ = pdf
@@ -210,9 +212,8 @@ class Density:
         0.5
         """
         at = np.asarray(y, float)
-        return np.where(self._unknown(at), np.nan, np.interp(at, *self._polyline, left=0, right=1))[
-            ()
-        ]
+        probabilities = np.interp(at, *self._polyline, left=0, right=1)
+        return np.where(self._unknown(at), np.nan, probabilities)[()]
 
     def sf(self, y: ArrayLike) -> Any:
         """The probability of a value above y.
@@ -280,9 +281,10 @@ class Density:
         >>> bool(low < 216 < high)
         True
         """
-        return self.ppf((1 - np.asarray(confidence)) / 2), self.ppf(
-            (1 + np.asarray(confidence)) / 2
-        )
+        share = np.asarray(confidence)
+        low = self.ppf((1 - share) / 2)
+        high = self.ppf((1 + share) / 2)
+        return low, high
 
     def rvs(self, size: int | tuple[int, ...] | None = None, *, rng: Seed = None) -> Any:
         """Random draws.
@@ -478,15 +480,14 @@ class Density:
             raise InputError("A log axis needs a continuous response that is never negative.")
         y = self._grid(log)
         sparse = y if self.discrete else np.union1d(y[::4], y[-1])
-        limits = (
-            None if band is None else self.conf_int(sparse, alpha, simultaneous=band != "pointwise")
-        )
+        limits = None
+        if band is not None:
+            limits = self.conf_int(sparse, alpha, simultaneous=band == "simultaneous")
         style = {"label": self._label} | style
+        heights = self.pdf(y)
         if self.discrete:
-            return plots.probabilities(
-                ax, y, self.pdf(y), limits, self._name, self._categories, style
-            )
-        curve = pd.Series(self.pdf(y), y)
+            return plots.probabilities(ax, y, heights, limits, self._name, self._categories, style)
+        curve = pd.Series(heights, y)
         spikes = dict(zip(self._curve.spikes, self._spike_names().items(), strict=True))
         return plots.density(ax, curve, limits, spikes, log, self._name, style)
 
@@ -499,7 +500,6 @@ class Density:
             f"{1 - self.pooling:.0%} this sample's own shape",
             f"  support:  {self.support[0]:.6g} to {self.support[1]:.6g}",
         ]
-        lines += [
-            f"  point mass: {mass:.3g} {where}" for where, mass in self._spike_names().items()
-        ]
+        for where, mass in self._spike_names().items():
+            lines.append(f"  point mass: {mass:.3g} {where}")
         return "\n".join(lines)

@@ -28,6 +28,13 @@ def _is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
+def _placement_parameters(basis: Any) -> int:
+    """How many parameters of the basis are fitted: Hermite's location and scale."""
+    if isinstance(basis, str) and basis.lower() == "hermite":
+        return 2
+    return 0
+
+
 def _method(method: str | None, basis: Any, k: Any, bandwidth: Any, support: Support) -> str:
     check_choice("method", method, (None, "projection", "log-series", "kernel"))
     names_a_series = not (_is_auto(basis) and _is_auto(k))
@@ -100,11 +107,9 @@ class Densities:
     def _pilot(self, rows: Array) -> Curve:
         """The default density, with its spikes in the curve if the response is discrete."""
         curve = self._log_series(rows, "adaptive")
-        return (
-            replace(curve, function=self._density(curve, rows, ""))
-            if self.support.discrete
-            else curve
-        )
+        if not self.support.discrete:
+            return curve
+        return replace(curve, function=self._density(curve, rows, ""))
 
     def _mise(
         self, rows: Array, label: str, k_max: int | None, pooling: str, basis: Any
@@ -114,7 +119,7 @@ class Densities:
             return min(curves, key=lambda curve: curve.table.mise.min())
         masses = self._masses(rows, pooling, self._series_support)
         masses.require_spread()
-        placed = 2 * (isinstance(basis, str) and basis.lower() == "hermite")
+        placed = _placement_parameters(basis)
         basis = resolve(masses, basis, k_max)
         own = None
         if pooling == "full" and self.poolings.has_own(rows):
@@ -127,7 +132,9 @@ class Densities:
         while True:
             series = Series.of(masses, basis, length, placed)
             table = error_table(series, own, pilot)
-            best = np.nan_to_num(table[["mise", "mise_classical"]].to_numpy()).argmin(0).max() + 1
+            errors = np.nan_to_num(table[["mise", "mise_classical"]].to_numpy())
+            best = errors.argmin(0).max() + 1
+            # A minimum near the end of the table may not be the last, so the series is lengthened.
             if k_max is not None or best < 0.8 * length or length >= most:
                 of_basis = partial(self._mise, rows, label, k_max, pooling)
                 return MiseCurve(series, table, f"{self.name} for {label}", of_basis)
@@ -142,7 +149,7 @@ class Densities:
             curves = {name: self._mise(rows, "", k, pooling, name) for name in AUTO_BASES}
             basis = min(curves, key=lambda name: curves[name].table.mise.iloc[-1])
         support = self._series_support.for_projection()
-        placed = 2 * (isinstance(basis, str) and basis.lower() == "hermite")
+        placed = _placement_parameters(basis)
         basis = resolve(self._masses(rows, "full", support), basis, k)
         masses = self._masses(rows, pooling, support, exact=True)
         return Series.of(masses, basis, k, placed).curve(np.ones(k, bool))

@@ -45,9 +45,8 @@ def truncation_bias(pilot: Curve, basis: Basis, k: int, discrete: bool) -> Array
         at = (edges[1:] + edges[:-1]) / 2
         widths = np.diff(edges)
     heights = pilot.function(at)
-    coef = sum(
-        heights[part] * widths[part] @ basis(at[part], k) for part in chunks(len(at), k // 8)
-    )
+    masses = heights * widths
+    coef = sum(masses[part] @ basis(at[part], k) for part in chunks(len(at), k // 8))
     return np.maximum(heights**2 @ widths - np.cumsum(coef**2), 0)
 
 

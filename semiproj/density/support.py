@@ -27,7 +27,7 @@ class Support:
     values: Array  # the distinct values that are no spikes
     counts: Array
     given: bool = False  # by the user
-    points: Array | None = None  # of a discrete law
+    points: Array | None = None  # of a discrete distribution
     spikes: tuple[float, ...] = ()  # point masses beside the curve
     end_spikes: tuple[float, ...] = ()  # those that the paper's projection sets apart
     step: float = 0.0  # to which the values are rounded
@@ -37,17 +37,16 @@ class Support:
         return self.points is not None
 
     def quantile(self, q: Any) -> Array:
-        return np.interp(
-            q, (self.counts.cumsum() - self.counts / 2) / self.counts.sum(), self.values
-        )
+        mid_distribution = (self.counts.cumsum() - self.counts / 2) / self.counts.sum()
+        return np.interp(q, mid_distribution, self.values)
 
     def for_projection(self) -> Support:
         """With only the spikes at zero and at the ends set apart."""
         inner = np.setdiff1d(self.spikes, self.end_spikes)
-        order = np.append(self.values, inner).argsort(kind="stable")
-        values = np.append(self.values, inner)[order]
-        counts = np.append(self.counts, np.ones(len(inner)))[order]
-        return replace(self, values=values, counts=counts, spikes=self.end_spikes)
+        values = np.append(self.values, inner)
+        order = values.argsort(kind="stable")
+        counts = np.append(self.counts, np.ones(len(inner)))
+        return replace(self, values=values[order], counts=counts[order], spikes=self.end_spikes)
 
 
 def _lattice(values: Array, counts: Array) -> Array:
@@ -88,16 +87,12 @@ def _heavy_ties(counts: Array) -> Array:
 
 
 def _far_outliers(values: Array, counts: Array) -> Array:
-    """The few values that a very wide gap cuts off, on the linear and the log scale alike."""
+    """The few values cut off by a very wide gap: for positive data, also a ratio above four."""
     below = counts.cumsum()[:-1] / counts.sum()
     few = min(0.2, max(0.005, 2.5 / counts.sum()))
-
-    def wide_gaps(x: Array) -> Array:
-        low, middle, high = np.interp([0.05, 0.5, 0.95], np.append(below, 1), x)
-        reach = np.minimum(abs(x[:-1] - middle), abs(x[1:] - middle))
-        return np.diff(x) > 5 * np.maximum(reach, (high - low) / 2)
-
-    wide = wide_gaps(values)
+    fifth, median, ninety_fifth = np.interp([0.05, 0.5, 0.95], np.append(below, 1), values)
+    reach = np.minimum(abs(values[:-1] - median), abs(values[1:] - median))
+    wide = np.diff(values) > 5 * np.maximum(reach, (ninety_fifth - fifth) / 2)
     if wide.any() and values[0] > 0:
         wide &= np.diff(np.log(values)) > np.log(4)
     low = values[1:][wide & (below < few)].max(initial=-np.inf)
@@ -130,12 +125,16 @@ def _given(support: Any, values: Array, counts: Array) -> tuple[Array, bool]:
     except (TypeError, ValueError):
         numbers = np.zeros(())
     interval = numbers.shape == (2,) and not (is_set or isinstance(support, range))
-    valid = numbers[0] < numbers[1] if interval else numbers.size and np.isfinite(numbers).all()
+    if interval:
+        valid = numbers[0] < numbers[1]
+    else:
+        valid = numbers.size and np.isfinite(numbers).all()
     if numbers.ndim != 1 or not valid:
         raise InputError(f"{FORMS}, not {support!r}.")
-    outside = (
-        (values < numbers[0]) | (values > numbers[1]) if interval else ~np.isin(values, numbers)
-    )
+    if interval:
+        outside = (values < numbers[0]) | (values > numbers[1])
+    else:
+        outside = ~np.isin(values, numbers)
     if outside.any():
         rows = np.repeat(values[outside], np.maximum(counts[outside], 1).astype(int))
         where = some_rows(np.ones(len(rows), bool), rows)
@@ -154,7 +153,11 @@ def _natural_bounds(first: float, last: float) -> tuple[float, float]:
         return -np.inf, 0.0
     if first < 0:
         return -np.inf, np.inf
-    return 0.0, 1.0 if 0.5 < last <= 1 else 100.0 if last == 100 else np.inf
+    if 0.5 < last <= 1:
+        return 0.0, 1.0
+    if last == 100:
+        return 0.0, 100.0
+    return 0.0, np.inf
 
 
 def infer_support(
@@ -178,7 +181,8 @@ def infer_support(
         points = np.union1d(_lattice(values[~censored_ends], counts[~censored_ends]), values)
     elif support is not None:
         numbers, interval = _given(support, values, counts)
-        low, high = numbers.min(), numbers.max()
+        low = numbers.min()
+        high = numbers.max()
         points = None if interval else np.unique(numbers)
     given = support is not None and not isinstance(support, str)
 
@@ -191,12 +195,14 @@ def infer_support(
         return Support(points[0], points[-1], values, counts, given, points, tuple(values[spiked]))
 
     if not given:  # values pile up where they are cut off, so none lies beyond
-        low = values[0] if spiked[0] and values[1] - values[0] < np.ptp(values[1:]) / 4 else low
-        high = (
-            values[-1] if spiked[-1] and values[-1] - values[-2] < np.ptp(values[:-1]) / 4 else high
-        )
-    low = values[0] if censored_ends[0] else low
-    high = values[-1] if censored_ends[-1] else high
+        if spiked[0] and values[1] - values[0] < np.ptp(values[1:]) / 4:
+            low = values[0]
+        if spiked[-1] and values[-1] - values[-2] < np.ptp(values[:-1]) / 4:
+            high = values[-1]
+    if censored_ends[0]:
+        low = values[0]
+    if censored_ends[-1]:
+        high = values[-1]
     at_ends = (values == 0) | (values == values[0]) | (values == values[-1])
     end_spikes = tuple(values[fixed | (ties & at_ends & (not given))])
     spiked[~spiked] = _far_outliers(values[~spiked], counts[~spiked])

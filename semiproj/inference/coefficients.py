@@ -144,9 +144,8 @@ def influence_of_slopes(poolings: Poolings, tilt: Tilt, matrix: Array) -> Influe
     if poolings.fit.clusters is None:
         return poolings.full.of_slopes(matrix)
     inflation, df = _cluster_inflation(poolings, tilt)
-    in_params = np.abs(np.linalg.solve(tilt.to_params.T, matrix.T).T) * np.linalg.norm(
-        tilt.to_params, axis=1
-    )
+    on_params = np.linalg.solve(tilt.to_params.T, matrix.T).T
+    in_params = np.abs(on_params) * np.linalg.norm(tilt.to_params, axis=1)
     least = df[(in_params > 1e-6 * in_params.max(initial=0)).any(0)].min(initial=np.inf)
     (part,) = poolings.full.of_slopes(matrix @ inflation).parts
     correction = partial(Correction, np.nan if np.isnan(least) else 1.0, least)

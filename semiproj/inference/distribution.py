@@ -189,9 +189,8 @@ class NodeDistribution(FittedDistribution):
     @cached_property
     def _log_probabilities(self) -> Array:
         """Components x nodes."""
-        return np.array(
-            [self.table.log_mixture(c.z, self.rows, self.shares) for c in self.components]
-        )
+        logs = [self.table.log_mixture(c.z, self.rows, self.shares) for c in self.components]
+        return np.array(logs)
 
     @cached_property
     def _log_unit(self) -> Array:

@@ -72,7 +72,10 @@ def effects(
         estimates[name, "superiority"] = superiority(marginals[level], marginals[base])
 
     index = pd.MultiIndex.from_tuples(list(estimates), names=["level", "measure"])
-    table = pd.DataFrame(np.nan, index, COLUMNS + ["pvalue_adjusted"] * (adjust is not None))
+    columns = list(COLUMNS)
+    if adjust is not None:
+        columns.append("pvalue_adjusted")
+    table = pd.DataFrame(np.nan, index, columns)
     measures = index.get_level_values("measure")
     for measure in measures.unique():
         rows = rows_of(join([estimates[name, measure] for name in pairs]), alpha)

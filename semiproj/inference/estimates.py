@@ -244,10 +244,14 @@ class Estimate:
                 f"q must be one number, or one for each of the {len(matrix)} rows of R."
             )
         right = np.broadcast_to(np.asarray(q, float).ravel(), len(matrix))
-        subject = (
-            "R @ value" if R is not None else self.labels[0] if len(self) == 1 else "each value"
-        )
-        method = f"Wald test that {subject} = {', '.join(dict.fromkeys(f'{v:g}' for v in right))}"
+        if R is not None:
+            subject = "R @ value"
+        elif len(self) == 1:
+            subject = self.labels[0]
+        else:
+            subject = "each value"
+        distinct_nulls = dict.fromkeys(f"{value:g}" for value in right)
+        method = f"Wald test that {subject} = {', '.join(distinct_nulls)}"
         if not np.array_equal(tested._values, self._values, equal_nan=True):
             method += ", with tied values spread over their rounding cells"
         if R is None:
@@ -319,9 +323,8 @@ class Estimate:
     def __rmatmul__(self, matrix: ArrayLike) -> Estimate:
         rows = sparse.csr_array(self._contrasts(matrix))  # its zeros leave out what does not exist
         labels = [f"c{j}" for j in range(rows.shape[0])]
-        result = Estimate(
-            rows @ self._values, self._influence.map(rows), labels, np.ndim(matrix) == 1
-        )
+        influence = self._influence.map(rows)
+        result = Estimate(rows @ self._values, influence, labels, _scalar=np.ndim(matrix) == 1)
         return _derived(result, partial(_contrasted, matrix), [self])
 
     def _operand(self, other: Any) -> Estimate:
@@ -389,15 +392,17 @@ class Estimate:
         return table
 
     def __repr__(self) -> str:
-        return self._table().to_string(max_rows=60) + f"\nPooling: {self.pooling}" * bool(
-            self.pooling
-        )
+        text = self._table().to_string(max_rows=60)
+        if self.pooling:
+            text += f"\nPooling: {self.pooling}"
+        return text
 
     def _repr_html_(self) -> str:
-        table = self._table().to_html(
-            max_rows=60, border=0, classes="tex2jax_ignore mathjax_ignore"
-        )
-        return table + f"<p>Pooling: {self.pooling}</p>" * bool(self.pooling)
+        table = self._table()
+        html = table.to_html(max_rows=60, border=0, classes="tex2jax_ignore mathjax_ignore")
+        if self.pooling:
+            html += f"<p>Pooling: {self.pooling}</p>"
+        return html
 
 
 def _joint_test(contrasts: Estimate, right: Array, method: str) -> HypothesisTest:
@@ -414,7 +419,9 @@ def _joint_test(contrasts: Estimate, right: Array, method: str) -> HypothesisTes
         if len(scale) >= clusters:
             return no_test(f"{clusters} clusters are too few for {len(scale)} constraints")
         ratio, df = hotelling(statistic, size, df, clusters)
-    return test if df > 1e9 else replace(test, pvalue=float(special.fdtrc(size, df, ratio)))
+    if df > 1e9:
+        return test
+    return replace(test, pvalue=float(special.fdtrc(size, df, ratio)))
 
 
 def _contrasted(matrix: Any, values: Any) -> Any:
@@ -477,14 +484,18 @@ def join(parts: Sequence[Estimate]) -> Estimate:
         _texts=[text for part in parts for text in part._texts or [""] * len(part)],
     )
     if joined._link is logit:  # all at once, which is much the faster
-        joined = replace(
-            joined, _limits=partial(probability_limits, joined._values, joined._influence)
-        )
+        limits = partial(probability_limits, joined._values, joined._influence)
+        joined = replace(joined, _limits=limits)
     return _derived(joined, _concatenated, list(parts))
 
 
 def _bracketed(label: str) -> str:
     return f"({label})" if any(f" {sign} " in label for sign in "+-*/") else label
+
+
+def _null_or_constant(estimate: Estimate) -> Array:
+    """What an operand would be if there were no effect. A constant stays as it is."""
+    return estimate._nulls if estimate._influence.parts else estimate._values
 
 
 def _arithmetic(operation: np.ufunc, first: Estimate, second: Estimate) -> Estimate:
@@ -504,23 +515,20 @@ def _arithmetic(operation: np.ufunc, first: Estimate, second: Estimate) -> Estim
     pairs = zip(left.labels, right.labels, strict=True)
     labels = [f"{shown(x)} {symbol} {shown(y)}" for x, y in pairs]
     positive = left._positive and right._positive and symbol != "-"
-    result = Estimate(
-        values, influence, labels, first._scalar and second._scalar, _positive=positive
-    )
+    scalar = first._scalar and second._scalar
+    result = Estimate(values, influence, labels, scalar, _positive=positive)
 
-    varies = [bool(side._influence.parts) for side in (left, right)]
-    if symbol == "/" and all(varies):
+    left_varies = bool(left._influence.parts)
+    right_varies = bool(right._influence.parts)
+    if symbol == "/" and left_varies and right_varies:
         result = replace(result, _null=1.0, _link=np.log if positive else None)
     elif symbol in "*/":  # a change of units moves the null with the value
-        nulls = [
-            side._nulls if v else side._values
-            for side, v in zip((left, right), varies, strict=True)
-        ]
         with np.errstate(all="ignore"):
-            null = np.nan_to_num(operation(*nulls), posinf=0, neginf=0)
+            null = operation(_null_or_constant(left), _null_or_constant(right))
+        null = np.nan_to_num(null, posinf=0, neginf=0)
         on_log_scale = positive and np.log in (left._link, right._link)
         result = replace(result, _null=null, _link=np.log if on_log_scale else None)
-    elif symbol == "-" and right._link is logit and not varies[0] and (a == 1).all():
+    elif symbol == "-" and right._link is logit and not left_varies and (a == 1).all():
         limits = partial(probability_limits, values, influence)  # the complement is a probability
         result = replace(result, _limits=limits, _link=logit, _positive=True)
         result = replace(result, _null=np.where(right._nulls > 0, 1 - right._nulls, 0))
@@ -540,6 +548,7 @@ def _transformed(function: np.ufunc, estimate: Estimate) -> Estimate:
         slope = slopes[function]
         null = np.nan_to_num(function(estimate._nulls), neginf=0)
     symmetric = function is np.log and (estimate._limits is None or estimate._link is np.log)
+    on_log_scale = function is np.exp or (function is np.sqrt and estimate._link is np.log)
     result = Estimate(
         values,
         estimate._influence.scale(np.where(np.isfinite(slope), slope, np.nan)),
@@ -548,8 +557,6 @@ def _transformed(function: np.ufunc, estimate: Estimate) -> Estimate:
         _limits=None if symmetric else partial(_monotone_limits, function, estimate),
         _null=null,
         _positive=function is not np.log,
-        _link=np.log
-        if function is np.exp or (function is np.sqrt and estimate._link is np.log)
-        else None,
+        _link=np.log if on_log_scale else None,
     )
     return _derived(result, function, [estimate])

@@ -104,9 +104,8 @@ class _Distance:
         values = problem.values[response]
         quartiles = np.quantile(values, [0.25, 0.75], weights=problem.totals, method="inverted_cdf")
         spread = np.sqrt(np.cov(values, aweights=problem.totals, ddof=0))
-        silverman = (
-            0.9 * (min(spread, np.ptp(quartiles) / 1.34) or spread) * problem.sizes.mean() ** -0.2
-        )
+        robust_spread = min(spread, np.ptp(quartiles) / 1.34) or spread
+        silverman = 0.9 * robust_spread * problem.sizes.mean() ** -0.2
         # Gaps too wide for two kernels to meet are closed up.
         gaps = np.minimum(np.diff(distinct, prepend=distinct[0]) / (silverman / 4), 40)
         return cls(gaps.cumsum().round().astype(int)[rank] + 16, bandwidth=4.0)

@@ -86,9 +86,8 @@ class Marginal:
         high = np.minimum(q + 1.96 * errors, 1)
         sparsity = self._run(at, low, high, errors) / np.maximum(high - low, 1e-9)
         least, most = self.distribution.limits
-        bounded = (
-            (low > 0) & (high < 1) & (self.quantile(low) >= least) & (self.quantile(high) <= most)
-        )
+        bounded = (low > 0) & (high < 1)
+        bounded &= (self.quantile(low) >= least) & (self.quantile(high) <= most)
         return influence.scale(np.where(bounded, -sparsity, np.nan)), errors
 
 
@@ -131,9 +130,8 @@ class SpreadMarginal(Marginal):
         start, width = self._cells
         position = self._position(q)
         jump = self.heights[position + 1] - self.heights[position]
-        return start[position] + width[position] * np.clip(
-            (q - self.heights[position]) / jump, 0, 1
-        )
+        share = np.clip((q - self.heights[position]) / jump, 0, 1)
+        return start[position] + width[position] * share
 
     def _run(self, at: Array, low: Array, high: Array, errors: Array) -> Array:
         return self.quantile(high) - self.quantile(low)

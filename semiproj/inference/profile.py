@@ -39,9 +39,8 @@ def _limit_by_bisection(fit: Fit, row: Array, critical: float) -> float:
     error = np.sqrt(row @ fit.solution.covariance @ row)
 
     def excess(distance: float) -> float:
-        refit = fit.restricted(
-            Restriction.linear(row[None], np.array([estimate + distance * error]))
-        )
+        value = np.array([estimate + distance * error])
+        refit = fit.restricted(Restriction.linear(row[None], value))
         return np.sqrt(np.clip(fit.llr - 2 * refit.point.value, 0, 1e6)) - abs(critical)
 
     inside = 0.0

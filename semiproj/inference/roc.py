@@ -129,9 +129,8 @@ class Roc:
         of_cutoff = self._control.cdf_influence(cutoff).scale(self._slope(cutoff))
         influence = of_cutoff - self._case.cdf_influence(cutoff)
         labels = [f"sensitivity({level:g})" for level in levels]
-        estimate = probability(
-            1 - self._case.cdf(cutoff), influence, labels, not np.ndim(specificity)
-        )
+        value = 1 - self._case.cdf(cutoff)
+        estimate = probability(value, influence, labels, not np.ndim(specificity))
         estimate = replace(estimate, _null=1 - levels)
         return self._finished(estimate, methodcaller("sensitivity", specificity))
 
@@ -177,7 +176,7 @@ class Roc:
         >>> round(res.roc("Chinstrap", "Adelie").partial_auc(0.8).value, 2)
         0.07
         """
-        (least,) = points(specificity, "specificity", probabilities=True)[:1]
+        least = points(specificity, "specificity", probabilities=True)[0]
         case = self._case
         control = self._control
         # For a case at each value: the share of such controls that it beats, with ties spread out.
@@ -205,17 +204,16 @@ class Roc:
         """Draws x (cut-off, sensitivity, specificity): the best point of the curve plus noise."""
         cutoffs = self._case.distinct[positions]
         marginals = self._case, self._control
-        covariance = Influence.stack(
-            [each.cdf_influence(cutoffs) for each in marginals]
-        ).covariance()
-        root = covariance_root(np.nan_to_num(covariance))
+        influence = Influence.stack([each.cdf_influence(cutoffs) for each in marginals])
+        root = covariance_root(np.nan_to_num(influence.covariance()))
         noise = np.random.default_rng(0).standard_normal((4000, root.shape[1])) @ root.T
-        missed, cleared = np.hsplit(np.concatenate([m.cdf(cutoffs) for m in marginals]) + noise, 2)
+        cdfs = np.concatenate([each.cdf(cutoffs) for each in marginals])
+        missed, cleared = np.hsplit(cdfs + noise, 2)
         best = (cleared - missed).argmax(1)
         draw = np.arange(len(best))
-        return np.column_stack(
-            [self._sign * cutoffs[best], 1 - missed[draw, best], cleared[draw, best]]
-        )
+        sensitivity = 1 - missed[draw, best]
+        specificity = cleared[draw, best]
+        return np.column_stack([self._sign * cutoffs[best], sensitivity, specificity])
 
     @cached_property
     def youden(self) -> Estimate:
@@ -233,9 +231,8 @@ class Roc:
         trade = (draws[:, 1] - draws[:, 2]) / 2
         by_choice = np.array([draws[:, 0], trade, -trade, 0 * trade])
         choice = Linearisation(4, noise=covariance_root(np.cov(by_choice) + 1e-300 * np.eye(4)))
-        influence = of_index.map(np.array([[0], [0.5], [0.5], [1]])) + Influence.of(
-            missed.fit, choice
-        )
+        at_fixed_cutoff = of_index.map(np.array([[0], [0.5], [0.5], [1]]))
+        influence = at_fixed_cutoff + Influence.of(missed.fit, choice)
         labels = [f"Youden {part}" for part in ("cut-off", "sensitivity", "specificity", "index")]
         limits = partial(_youden_limits, draws, value[3:], of_index)
         estimate = Estimate(value, influence, labels, _limits=limits)
@@ -283,9 +280,8 @@ class Roc:
         control = self._control
         levels = np.unique(control.cdf(control.quantile(np.linspace(0.005, 0.995, 100))))
         levels = levels.clip(1e-9, 1 - 1e-9)
-        band = pd.DataFrame(
-            self.sensitivity(levels).conf_int(alpha), 1 - levels, ["lower", "upper"]
-        )
+        limits = self.sensitivity(levels).conf_int(alpha)
+        band = pd.DataFrame(limits, 1 - levels, ["lower", "upper"])
         observed = None if self._empirical is None else self._empirical.curve
         return plots.roc(ax, self.curve, band, observed, f"{self._title}: AUC {self.auc.value:.3f}")
 

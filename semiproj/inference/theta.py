@@ -65,9 +65,8 @@ def cov_theta(fit: Fit, tilt: Tilt, values: Array) -> Array:
             f"theta has {values.size:,} entries, too many for a covariance. Use cov_params()."
         )
     pooling = Poolings(fit).full
-    influence = pooling.of_slopes(
-        np.vstack([tilt.slope_gradient(k) for k in tilt.data.design.others])
-    )
+    gradients = [tilt.slope_gradient(k) for k in tilt.data.design.others]
+    influence = pooling.of_slopes(np.vstack(gradients))
     if tilt.labels.has_alpha:
         count = len(values)
         slopes = count + np.arange(influence.size).reshape(count, influence.size // count)

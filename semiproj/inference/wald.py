@@ -29,9 +29,8 @@ class Contrasts(ContrastResults):
         self, xname: Sequence[str] | None = None, alpha: float = 0.05, title: str | None = None
     ) -> Summary:
         pvalues = np.atleast_1d(self.pvalue)
-        figures = np.column_stack(
-            [self.effect, self.sd, self.statistic, pvalues, self.conf_int(alpha)]
-        )
+        limits = self.conf_int(alpha)
+        figures = np.column_stack([self.effect, self.sd, self.statistic, pvalues, limits])
         names = self.c_names if xname is None else xname
         rows = [coefficient_row(name, row) for name, row in zip(names, figures, strict=True)]
         header = coefficient_header(self.distribution == "t", alpha)
@@ -111,7 +110,9 @@ def wald_test_terms(
         test = wald_test(coefficients, *linear_constraint(hypothesis, labels.params), df, scalar)
         degrees = [test.df_denom] if df is None else [test.df_num, test.df_denom]
         rows[name] = [test.statistic, float(np.ravel(test.pvalue)[0]), *degrees]
-    columns = ["statistic", "pvalue", "df_constraint"] + ["df_denom"] * (df is not None)
+    columns = ["statistic", "pvalue", "df_constraint"]
+    if df is not None:
+        columns.append("df_denom")
     table = pd.DataFrame.from_dict(rows, "index", columns=columns)
     return TermTests(None, "chi2" if df is None else "F", None, table=table)
 

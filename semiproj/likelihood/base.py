@@ -185,9 +185,8 @@ class DualLikelihood(Likelihood):
 
     def score_along(self, z: Array, directions: Array, rows: Rows) -> Array:
         parts = chunks(len(rows), len(z) // 4)
-        return np.hstack(
-            [directions.T @ self.scores(z, rows.sample[p], rows.atom[p]) for p in parts]
-        )
+        scores = [directions.T @ self.scores(z, rows.sample[p], rows.atom[p]) for p in parts]
+        return np.hstack(scores)
 
     def log_normalisers(self, z: Array) -> Array:
         constants = np.insert(z[: self.n_nuisance], self.problem.anchor, 0)

@@ -21,9 +21,10 @@ class AsinhBins:
         probe = y[:: len(y) // 1024 + 1]
         self._centre = np.median(probe)
         distance = np.abs(probe - self._centre)
-        self._scale = (
-            np.ptp(y) + 1e-300 if not distance.any() else 3 * np.median(distance[distance > 0])
-        )
+        if distance.any():
+            self._scale = 3 * np.median(distance[distance > 0])
+        else:
+            self._scale = np.ptp(y) + 1e-300
         self._low, high = np.arcsinh((np.array([y.min(), y.max()]) - self._centre) / self._scale)
         self._per_unit = count / (high - self._low)
 

@@ -155,7 +155,8 @@ class Table(ABC):
 
     def score_along(self, z: Array, directions: Array, rows: Rows) -> Array:
         """Each row's term of the gradient, along the columns of `directions`."""
-        _, representative, cell = np.unique(self._cells(rows), True, True)
+        cells = self._cells(rows)
+        _, representative, cell = np.unique(cells, return_index=True, return_inverse=True)
         by_node, by_slope = np.split(directions, [len(self.nodes)])
         scores = np.empty((len(representative), directions.shape[1]))
         for part in chunks(len(representative), len(z) // 4):
@@ -321,9 +322,8 @@ class RegressionTable(Table):
             return [logs @ n, block @ block.T, pairs]
 
         value, products, pairs = sum_over_chunks(of_chunk, len(design), size)
-        node_node, by_node, of_design, of_expected = np.split(
-            products[:size], [size, size + 1, size + 1 + p], axis=1
-        )
+        boundaries = [size, size + 1, size + 1 + p]
+        node_node, by_node, of_design, of_expected = np.split(products[:size], boundaries, axis=1)
         blocks = np.empty((p, p, d, d))
         if by_terms:
             pairs = pairs.reshape(p, p, len(first))
@@ -331,13 +331,14 @@ class RegressionTable(Table):
         else:
             blocks[first, second] = blocks[second, first] = pairs[:, None] * centred @ centred.T
         of_squares = blocks.transpose(0, 2, 1, 3).reshape(p * d, p * d)
+        node_slope = (of_design[:, :, None] * centred.T[:, None]).reshape(size, p * d)
         return Moments(
-            value,
-            by_node[:, 0],
-            (q @ of_design).T.ravel(),
-            np.diag(by_node[:, 0]) - node_node,
-            (of_design[:, :, None] * centred.T[:, None]).reshape(size, p * d) - of_expected,
-            of_squares - products[size + 1 + p :, size + 1 + p :],
+            value=value,
+            by_node=by_node[:, 0],
+            by_slope=(q @ of_design).T.ravel(),
+            node_node=np.diag(by_node[:, 0]) - node_node,
+            node_slope=node_slope - of_expected,
+            slope_slope=of_squares - products[size + 1 + p :, size + 1 + p :],
         )
 
     def point(self, z: Array, moments: Moments, ridge: Array | None) -> Point:

@@ -47,11 +47,10 @@ def _resampled(
 
 class ComparisonMethods(EstimateMethods):
     def _compared(self, variable: Any, values: Sequence[Any] | None) -> list[Any]:
-        levels = (
-            self._levels(variable)
-            if values is None
-            else list(dict.fromkeys(np.ravel(values).tolist()))
-        )
+        if values is None:
+            levels = self._levels(variable)
+        else:
+            levels = list(dict.fromkeys(np.ravel(values).tolist()))
         if len(levels) < 2:
             raise InputError("values must name two or more, with the reference first.")
         return levels

@@ -144,12 +144,10 @@ class DensityMethods(FitResults):
             return None
         size = problem.sizes[problem.sample_at(rows)[0]]
         masses = self._poolings.empirical.distribution(rows).masses
+        if size < MIN_HISTOGRAM:
+            return None
         reached = masses > 0
-        return (
-            (problem.values[column, reached], masses[reached], size)
-            if size >= MIN_HISTOGRAM
-            else None
-        )
+        return problem.values[column, reached], masses[reached], size
 
     def plot_densities(
         self,

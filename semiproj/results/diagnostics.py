@@ -24,7 +24,8 @@ MAX_POINTS = 400
 
 
 def _cdf(values: Array, masses: Array, y: Array) -> pd.Series:
-    return pd.Series(np.bincount(y.searchsorted(values), masses, len(y) + 1).cumsum()[:-1], y)
+    masses_up_to = np.bincount(y.searchsorted(values), masses, len(y) + 1)
+    return pd.Series(masses_up_to.cumsum()[:-1], y)
 
 
 def _quantiles(values: Array, masses: Array, limits: tuple[float, float]) -> Array:
@@ -46,11 +47,11 @@ class DiagnosticMethods(EstimateMethods):
         """The samples behind each curve: one apiece, or quarters of the data by fitted mean."""
         problem = self._fit.problem
         if samples is not None or problem.samples <= MAX_CURVES:
-            labels = (
-                self._data.design.labels if samples is None else self._chosen(samples, MAX_CURVES)
-            )
-            return {self._data.design.caption(label): self._rows(label) for label in labels}
-        order = self._poolings.full.means(problem.design, problem.values[[column]])[:, 0].argsort()
+            design = self._data.design
+            labels = design.labels if samples is None else self._chosen(samples, MAX_CURVES)
+            return {design.caption(label): self._rows(label) for label in labels}
+        means = self._poolings.full.means(problem.design, problem.values[[column]])
+        order = means[:, 0].argsort()
         sizes = problem.sizes[order]
         quarter = (4 * (sizes.cumsum() - sizes / 2) / sizes.sum()).astype(int)
         rows = problem.design[order]
@@ -89,9 +90,8 @@ class DiagnosticMethods(EstimateMethods):
             middle = rows[[len(rows) // 2]]
             logs = self._log_ratio(middle, reference, y[None], pooling)
             lower, upper = logs.conf_int(alpha).T
-            curves[title] = pd.DataFrame(
-                {"estimate": logs.value, "lower": lower, "upper": upper}, y
-            )
+            columns = {"estimate": logs.value, "lower": lower, "upper": upper}
+            curves[title] = pd.DataFrame(columns, y)
         against = f"log density ratio to {design.caption(self.reference)}"
         return plots.curves_with_bands(ax, curves, self._data.responses[0], against, "Fitted tilts")
 
@@ -99,9 +99,8 @@ class DiagnosticMethods(EstimateMethods):
         residuals = self.quantile_residuals(rng=0).to_numpy()
         count = min(len(residuals), MAX_POINTS)
         levels = (np.arange(count) + 0.5) / count
-        observed = np.quantile(
-            residuals, levels, weights=self._fit.rows.weights, method="inverted_cdf"
-        )
+        weights = self._fit.rows.weights
+        observed = np.quantile(residuals, levels, weights=weights, method="inverted_cdf")
         pairs = {"": (special.ndtri(levels), observed)}
         return plots.quantile_pairs(
             ax, pairs, "normal quantile", "quantile residual", "Normal Q-Q plot"
@@ -153,28 +152,28 @@ class DiagnosticMethods(EstimateMethods):
         axes: list[Any] = [ax]
         groups = self._groups(samples, column)
         if kind is None and ax is None:
-            kinds = ["cdf", "quantile", "ratio"][: 2 + (len(self._data.responses) == 1)]
+            kinds = ["cdf", "quantile"]
+            if len(self._data.responses) == 1:
+                kinds.append("ratio")
             axes = plots.panels(len(kinds))
         name = self._data.responses[column]
         y = self._grid(column)
         compared = {}
         if kind != "ratio":
-            compared = {
-                t: self._fitted_and_own(rows, column, pooling) for t, rows in groups.items()
-            }
+            for title, rows in groups.items():
+                compared[title] = self._fitted_and_own(rows, column, pooling)
         drawn = []
         for each, panel in zip(kinds, axes, strict=True):
             if each == "cdf":
-                cdfs = {
-                    t: (_cdf(*fitted, y), _cdf(*own, y)) for t, (fitted, own) in compared.items()
-                }
+                cdfs = {}
+                for title, (fitted, own) in compared.items():
+                    cdfs[title] = (_cdf(*fitted, y), _cdf(*own, y))
                 drawn.append(plots.cdfs(panel, cdfs, name))
             elif each == "quantile":
                 limits = self._fit.problem.limits
-                pairs = {
-                    t: (_quantiles(*fitted, limits), _quantiles(*own, limits))
-                    for t, (fitted, own) in compared.items()
-                }
+                pairs = {}
+                for title, (fitted, own) in compared.items():
+                    pairs[title] = (_quantiles(*fitted, limits), _quantiles(*own, limits))
                 titles = f"fitted quantile of {name}", "own-sample quantile", "Quantiles"
                 drawn.append(plots.quantile_pairs(panel, pairs, *titles))
             else:
@@ -253,9 +252,9 @@ class DiagnosticMethods(EstimateMethods):
             limits = np.full((len(y), 2), np.nan)
             if band is not None:
                 limits = cdf.conf_int(alpha, simultaneous=band == "simultaneous")
-            table = 1 - pd.DataFrame(
-                {"estimate": cdf.value, "lower": limits[:, 1], "upper": limits[:, 0]}, y
-            )
+            # Survival is one minus the CDF, so the limits change places.
+            columns = {"estimate": cdf.value, "lower": limits[:, 1], "upper": limits[:, 0]}
+            table = 1 - pd.DataFrame(columns, y)
             own = pd.Series(1 - cdf._empirical(), y)
             has_own = own.notna().any() and pooling != "none"
             curves[self._data.design.caption(label)] = (table, own if has_own else None)

@@ -139,11 +139,13 @@ class EstimateMethods(FitResults):
         """
         names = self._data.responses
         chosen = range(len(names)) if response is None else [self._data.response(response)]
-        responses = {f", {names[j]}" * (len(names) > 1): j for j in chosen}
+        # The keys are appended to the labels, which name the response only if there are several.
+        responses = {"": 0}
+        if len(names) > 1:
+            responses = {f", {names[j]}": j for j in chosen}
         upto = None if upto is None else float(functionals.points(upto, "upto")[0])
-        return self._functional(
-            l, pooling, partial(functionals.mean, responses=responses, upto=upto)
-        )
+        mean = partial(functionals.mean, responses=responses, upto=upto)
+        return self._functional(l, pooling, mean)
 
     def cdf(
         self, l: Any, y: ArrayLike, *, response: str | None = None, pooling: str = "adaptive"

@@ -55,7 +55,9 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         problem = self._fit.problem
         low, high = problem.limits
         if np.isfinite(low):
-            name = f"mean from {low:.6g}" + f" up to {high:.6g}" * bool(np.isfinite(high))
+            name = f"mean from {low:.6g}"
+            if np.isfinite(high):
+                name += f" up to {high:.6g}"
             return name, self.expect(labels, lambda y: y.clip(low, high))
         if np.isfinite(high):
             return f"mean up to {high:.6g}", self.mean(labels, upto=high)
@@ -64,11 +66,13 @@ class SummaryMethods(TestMethods, ComparisonMethods):
     @cached_property
     def _differences(self) -> tuple[str, list[tuple[Any, ...]], list[str]]:
         """What is compared, each `Difference`, and notes on them."""
+        if not self.converged:
+            return "", [], []
         data = self._data
         measure = ""
         rows: list[tuple[Any, ...]] = []
         notes = []
-        for variable, levels in data.design.levels.items() if self.converged else ():
+        for variable, levels in data.design.levels.items():
             for response in data.responses:
                 try:
                     measure, located = self._location([{variable: v} for v in levels], response)
@@ -76,15 +80,17 @@ class SummaryMethods(TestMethods, ComparisonMethods):
                     notes.append(f"No differences for {variable}: {error}")
                     break
                 gaps = located[1:] - located[0]
-                stem = f"{response}, " * (len(data.responses) > 1)
+                stem = f"{response}, " if len(data.responses) > 1 else ""
                 names = [f"{stem}{variable}: {level} - {levels[0]}" for level in levels[1:]]
-                rows += zip(
-                    names, gaps.value.tolist(), gaps.se.tolist(), gaps.df.tolist(), strict=True
-                )
-        if rows:
-            averaged = ", averaged over the other variables" * (len(data.design.variables) > 1)
-            notes.append(f"Differences{averaged}: pooling is {self._poolings.adaptive}.")
-        if rows and any(self._fit.problem.open_ends):
+                figures = [gaps.value.tolist(), gaps.se.tolist(), gaps.df.tolist()]
+                rows += zip(names, *figures, strict=True)
+        if not rows:
+            return measure, rows, notes
+        subject = "Differences"
+        if len(data.design.variables) > 1:
+            subject += ", averaged over the other variables"
+        notes.append(f"{subject}: pooling is {self._poolings.adaptive}.")
+        if any(self._fit.problem.open_ends):
             notes.append("In those means, a value beyond a censoring limit counts as the limit.")
         return measure, rows, notes
 
@@ -103,21 +109,23 @@ class SummaryMethods(TestMethods, ComparisonMethods):
     def _facts(self) -> SimpleTable:
         data = self._data
         clusters = self._coefficients.clusters
+        covariance = self.cov_type
+        if clusters:
+            covariance += f" ({clusters} clusters)"
         left = [
             ("Dep. Variable:", _shortened(", ".join(data.responses))),
             ("Model:", "DensityRatio"),
             ("Method:", "Empirical likelihood"),
             ("Tilt:", _shortened(self._tilt.labels.name)),
             ("Reference:", _shortened(data.design.caption(self.reference))),
-            ("Covariance Type:", self.cov_type + (f" ({clusters} clusters)" if clusters else "")),
+            ("Covariance Type:", covariance),
             ("Weights:", ", ".join(data.weighting) or "none"),
             ("Converged:", "separated" if self.separated else str(self.converged)),
             ("Rows dropped (missing):", str(data.dropped)),
         ]
         if data.censored:
-            left.append(
-                ("Censored:", ", ".join(f"{n} {kind}" for kind, n in data.censored.items()))
-            )
+            counts = [f"{count} {kind}" for kind, count in data.censored.items()]
+            left.append(("Censored:", ", ".join(counts)))
         right = [
             ("No. Observations:", str(self.nobs)),
             ("No. Samples:", str(len(data.design))),
@@ -130,12 +138,12 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         return text_table([[*a, *b] for a, b in zip_longest(left, right, fillvalue=("", ""))])
 
     def _term_table(self) -> SimpleTable | None:
-        rows = [
-            [term, number(value), f"{df:g}", p_value(p)] for term, value, df, p in self._term_tests
-        ]
-        return (
-            text_table(rows, ["term (type 2 test)", "statistic", "df", "p-value"]) if rows else None
-        )
+        if not self._term_tests:
+            return None
+        rows = []
+        for term, statistic, df, pvalue in self._term_tests:
+            rows.append([term, number(statistic), f"{df:g}", p_value(pvalue)])
+        return text_table(rows, ["term (type 2 test)", "statistic", "df", "p-value"])
 
     def _difference_table(self, alpha: float) -> SimpleTable | None:
         measure, differences, _ = self._differences
@@ -143,17 +151,25 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         for name, estimate, error, df in map(Difference._make, differences):
             ratio = estimate / error if error > 0 else np.nan
             half = critical_value(alpha, df) * error
-            figures = (
-                estimate,
-                error,
-                ratio,
-                two_sided_pvalue(ratio, df),
-                estimate - half,
-                estimate + half,
-            )
+            pvalue = two_sided_pvalue(ratio, df)
+            figures = (estimate, error, ratio, pvalue, estimate - half, estimate + half)
             rows.append(coefficient_row(name, figures))
         header = [f"difference in {measure}", *coefficient_header(True, alpha, "estimate")[1:]]
         return text_table(rows, header) if rows else None
+
+    def _joint_pvalues(self, column_of: Array, null: Array) -> list[str]:
+        """The Wald test of each column of the design, shown beside its first coefficient."""
+        cells = [""] * len(column_of)
+        exists = self.params.notna().to_numpy()
+        for column in np.unique(column_of):
+            own = np.flatnonzero(column_of == column)
+            tested = own
+            if exists[own].any() and not self.separated:
+                tested = own[exists[own]]
+            matrix = (tested[:, None] == np.arange(len(column_of))).astype(float)
+            test = wald.wald_test(self._coefficients, matrix, null[tested], self._df_if(None))
+            cells[own[0]] = p_value(float(test.pvalue))
+        return cells
 
     def _coefficient_table(self, alpha: float) -> SimpleTable | None:
         limits = self.conf_int(alpha).to_numpy()
@@ -163,16 +179,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         column_of = np.array(self._tilt.labels.column_of)
         if len(set(column_of)) < len(column_of) and self._null_params is not None:
             # A column's terms are often nearly collinear, so that each alone looks like nothing.
-            joint = [""] * len(rows)
-            exists = self.params.notna().to_numpy()
-            for column in np.unique(column_of):
-                own = np.flatnonzero(column_of == column)
-                tested = own if self.separated or not exists[own].any() else own[exists[own]]
-                matrix = 1.0 * (tested[:, None] == np.arange(len(rows)))
-                test = wald.wald_test(
-                    self._coefficients, matrix, self._null_params[tested], self._df_if(None)
-                )
-                joint[own[0]] = p_value(float(test.pvalue))
+            joint = self._joint_pvalues(column_of, self._null_params)
             rows = [[*row, cell] for row, cell in zip(rows, joint, strict=True)]
             header.append("joint P")
         return text_table(rows, header) if rows else None
@@ -190,17 +197,11 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         else:
             return None
         sizes = self._data.sizes
-        rows = [
-            [
-                f"{short_name(self.reference)} (reference)",
-                f"{sizes[design.reference]:.0f}",
-                *of_reference,
-            ]
-        ]
+        reference = f"{short_name(self.reference)} (reference)"
+        rows = [[reference, f"{sizes[design.reference]:.0f}", *of_reference]]
         for sample, own in zip(design.others, figures, strict=True):
-            rows.append(
-                [short_name(design.labels[sample]), f"{sizes[sample]:.0f}", *map(number, own)]
-            )
+            name = short_name(design.labels[sample])
+            rows.append([name, f"{sizes[sample]:.0f}", *map(number, own)])
         return text_table(rows, ["sample", "size", *header])
 
     def _notes(self) -> list[str]:
@@ -221,9 +222,12 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         if self._default_limits is not None:
             notes.append("The coefficients' intervals are from the profile likelihood.")
         test = self._homogeneity
-        factor = f", p-value with Bartlett factor {test.correction:.3f}" * (test.correction != 1)
-        notes.append(f"Homogeneity: {test.method.removesuffix(' of homogeneity')}{factor}.")
-        notes += self._differences[2]
+        method = test.method.removesuffix(" of homogeneity")
+        if test.correction != 1:
+            method += f", p-value with Bartlett factor {test.correction:.3f}"
+        notes.append(f"Homogeneity: {method}.")
+        _, _, on_differences = self._differences
+        notes += on_differences
         if np.isnan(self._lack_of_fit.pvalue):
             notes.append(f"Lack of fit: {self._lack_of_fit.method}.")
         elif self._lack_of_fit.pvalue < 0.05:
