@@ -78,9 +78,8 @@ def _data(outline: dict[str, Any], old: dict[str, Any] | None) -> ModelData:
     if "recipe" in old:
         columns = {name: _column(column) for name, column in old["recipe"]["columns"]}
         namespace = _code(old["recipe"]["namespace"])
-        coder = FormulaCoder(
-            outline["formula"], columns, namespace, rows, None, np.ones(len(rows), bool)
-        )
+        kept = np.ones(len(rows), bool)
+        coder = FormulaCoder(outline["formula"], columns, namespace, rows, None, kept)
     arrays = {name: old[name] for name in ("y", "sample", "freq", "weight")}
     return replace(described, **arrays, index=index, coder=coder)
 

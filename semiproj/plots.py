@@ -202,9 +202,8 @@ def mise(ax: Axes | None, table: pd.DataFrame, title: str) -> Axes:
     ax.plot(shown.variance, color=COLOURS[0], linestyle="--", linewidth=1, label="variance, pooled")
     ax.plot(shown.bias2, color="grey", linestyle=":", label="squared bias of truncation")
     if shown.tilt_bias2.notna().any():
-        ax.plot(
-            shown.tilt_bias2, color=COLOURS[2], linestyle="-.", label="squared bias of the tilt"
-        )
+        label = "squared bias of the tilt"
+        ax.plot(shown.tilt_bias2, color=COLOURS[2], linestyle="-.", label=label)
     _against_k(ax, len(table), shown.mise.min() / 10)
     return _finish(ax, "truncation k", "estimated integrated squared error", title)
 

@@ -67,7 +67,9 @@ def coefficient_row(name: str, figures: Sequence[float]) -> list[str]:
 
 def text_table(rows: list[list[str]], header: list[str] | None = None) -> SimpleTable:
     """With no header, the columns are names and values in turn."""
-    aligns = "lr" * (len(rows[0]) // 2) if header is None else "l" + "r" * (len(header) - 1)
+    aligns = "lr" * (len(rows[0]) // 2)  # pairs of a name and a value
+    if header is not None:
+        aligns = "l" + "r" * (len(header) - 1)
     table = SimpleTable(rows, header, data_aligns=aligns, header_align="r")
     if header is not None:
         table[0][0].datatype = "stub"

@@ -159,9 +159,9 @@ def _named_columns(values: Any, stem: str) -> dict[str, Any]:
         return {str(name): frame[name] for name in frame.names}
     if np.ndim(values) == 1:
         name = str(getattr(values, "name", None) or stem)
-        return {
-            name: np.asarray(values) if isinstance(values, np.ndarray) else cols.as_series(values)
-        }
+        if isinstance(values, np.ndarray):
+            return {name: np.asarray(values)}
+        return {name: cols.as_series(values)}
     if np.ndim(values) != 2:
         raise InputError(
             f"The {stem} array must have one or two dimensions, not {np.ndim(values)}."

@@ -129,6 +129,6 @@ def turnbull_atoms(bounds: Array) -> Atoms:
     right = rights[innermost]
     open_ends = bool(np.isinf(left[0])), bool(np.isinf(right[-1]))
     values = (np.where(np.isinf(left), right, left) + np.where(np.isinf(right), left, right)) / 2
-    return Atoms(
-        values, right.searchsorted(starts), right.searchsorted(ends, "right") - 1, open_ends
-    )
+    first = right.searchsorted(starts)
+    last = right.searchsorted(ends, "right") - 1
+    return Atoms(values, first, last, open_ends)

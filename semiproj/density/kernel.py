@@ -55,9 +55,8 @@ def _cross_validated(masses: Masses, pairs: _Pairs, scale: float) -> float:
         left_out = (pairs.mean(width) - 1 / (n * ROOT_2PI * width)) / (1 - 1 / n)
         return pairs.mean(np.sqrt(2) * width) - 2 * left_out
 
-    return min(
-        np.maximum(np.geomspace(0.05, 2, 80) * scale * n**-0.2, masses.support.step), key=score
-    )
+    candidates = np.geomspace(0.05, 2, 80) * scale * n**-0.2
+    return min(np.maximum(candidates, masses.support.step), key=score)
 
 
 def _bandwidth(masses: Masses, bandwidth: str | float) -> float:

@@ -97,9 +97,8 @@ class Series:
         low, high = span(self.basis, k)
         even = np.linspace(max(low, support.low), min(high, support.high), 2**14 + 1)
         if self.masses.has_spread and np.ptp(even) > 1000 * self.masses.spread:
-            return np.union1d(
-                even, self.masses.quantile(np.linspace(0, 1, 1000)).clip(*even[[0, -1]])
-            )
+            by_mass = self.masses.quantile(np.linspace(0, 1, 1000))
+            return np.union1d(even, by_mass.clip(even[0], even[-1]))
         return even  # Haar's steps fall on these
 
     def curve(self, kept: Array, how: str = "") -> Curve:

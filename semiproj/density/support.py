@@ -125,10 +125,7 @@ def _given(support: Any, values: Array, counts: Array) -> tuple[Array, bool]:
     except (TypeError, ValueError):
         numbers = np.zeros(())
     interval = numbers.shape == (2,) and not (is_set or isinstance(support, range))
-    if interval:
-        valid = numbers[0] < numbers[1]
-    else:
-        valid = numbers.size and np.isfinite(numbers).all()
+    valid = numbers[0] < numbers[1] if interval else numbers.size and np.isfinite(numbers).all()
     if numbers.ndim != 1 or not valid:
         raise InputError(f"{FORMS}, not {support!r}.")
     if interval:

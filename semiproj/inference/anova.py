@@ -105,9 +105,8 @@ def compare_samples(fit: Fit, tilt: Tilt, adjust: str) -> pd.DataFrame:
     _check_pairs(problem.samples)
     labels = tilt.data.design.labels
     if not fit.likelihood.log_linear or problem.censored:
-        return compare_rows(
-            fit, tilt, dict(zip(labels, problem.design[:, None], strict=True)), adjust
-        )
+        rows_by_label = dict(zip(labels, problem.design[:, None], strict=True))
+        return compare_rows(fit, tilt, rows_by_label, adjust)
     sample = fit.rows.sample
     own = np.split(sample.argsort(kind="stable"), np.bincount(sample).cumsum()[:-1])
     pairs = list(combinations(range(problem.samples), 2))
@@ -133,9 +132,9 @@ def _as_restriction(large: Fit, small: Fit) -> Restriction:
     """Express one exponential model of the same rows as a restriction of another."""
     design = np.column_stack([np.ones(large.problem.samples), large.problem.design])
     columns = _in_terms_of(design[large.rows.sample].T, small.problem.design[small.rows.sample].T)
-    terms = _in_terms_of(
-        large.problem.terms[:, large.rows.atom], small.problem.terms[1:, small.rows.atom]
-    )
+    large_terms = large.problem.terms[:, large.rows.atom]
+    small_terms = small.problem.terms[1:, small.rows.atom]
+    terms = _in_terms_of(large_terms, small_terms)
     return Restriction(np.zeros(len(large.slopes)), np.kron(columns, terms))
 
 
@@ -154,6 +153,5 @@ def compare_nested(large: Fit, small: Fit) -> HypothesisTest:
             "The models are not nested: the smaller one has the higher likelihood. "
             "Compare their aic."
         )
-    return chi_square_test(
-        large.llr - small.llr, df, "Likelihood ratio test, if the models are nested"
-    )
+    statistic = large.llr - small.llr
+    return chi_square_test(statistic, df, "Likelihood ratio test, if the models are nested")

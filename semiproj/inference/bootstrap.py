@@ -166,6 +166,5 @@ def bootstrap(
     batch = int(np.clip(4 * CACHE // fit.problem.nobs, 1, 25))
     table = replicate(task, n_resamples, batch, rng, n_jobs, 5e5 + refit_cost(fit))
     separated, failed = table[:, -2:].sum(0)
-    return Bootstrap(
-        value, pd.DataFrame(table[:, :-2], columns=value.index), int(separated), int(failed)
-    )
+    replicates = pd.DataFrame(table[:, :-2], columns=value.index)
+    return Bootstrap(value, replicates, int(separated), int(failed))

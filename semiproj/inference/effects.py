@@ -60,9 +60,9 @@ def effects(
     """`pairs` maps the name of each comparison to its level and its base level."""
     levels = list(dict.fromkeys([0.5, *quantiles]))
     complete = all(np.isinf(each.limits).all() for each in distributions.values())
-    summaries = {
-        k: _summaries(d, response, levels, upto, complete) for k, d in distributions.items()
-    }
+    summaries = {}
+    for level, distribution in distributions.items():
+        summaries[level] = _summaries(distribution, response, levels, upto, complete)
     marginals = {level: Marginal.of(each, response) for level, each in distributions.items()}
     estimates = {}
     for name, (level, base) in pairs.items():

@@ -92,9 +92,8 @@ def _uncorrected(row: Array) -> Correction:
 
 def component_of(fit: Fit) -> Component:
     """A fit as the only member of a mixture."""
-    return Component(
-        1.0, fit.z, fit.solution.inverse_times, partial(fit.likelihood.score_along, fit.z)
-    )
+    score_along = partial(fit.likelihood.score_along, fit.z)
+    return Component(1.0, fit.z, fit.solution.inverse_times, score_along)
 
 
 @dataclass(frozen=True, eq=False)

@@ -142,6 +142,15 @@ def _quantile_limits(
     return np.where(np.isnan(levels), SIGNS * np.inf, limits)
 
 
+def _censored_text(value: float, low: float, high: float) -> str:
+    """The bound to show for a value beyond a censoring limit. Other values have no text."""
+    if value < low:
+        return f"< {low:.6g}"
+    if value > high:
+        return f"> {high:.6g}"
+    return ""
+
+
 def quantile(
     distribution: FittedDistribution,
     name: str,
@@ -156,7 +165,7 @@ def quantile(
     value = marginal.quantile(levels)
     influence, errors = marginal.quantile_influence(levels)
     low, high = distribution.limits
-    texts = [f"< {low:.6g}" if v < low else f"> {high:.6g}" if v > high else "" for v in value]
+    texts = [_censored_text(each, low, high) for each in value]
     if categories and ties == "step":
         texts = [str(categories[round(v) - 1]) for v in value]
     estimate = Estimate(
@@ -170,9 +179,8 @@ def quantile(
     )
     if ties == "spread":
         return estimate
-    return replace(
-        estimate, _for_tests=partial(quantile, distribution, name, response, q, "spread")
-    )
+    with_ties_spread = partial(quantile, distribution, name, response, q, "spread")
+    return replace(estimate, _for_tests=with_ties_spread)
 
 
 def quantile_value(

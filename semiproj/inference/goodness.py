@@ -173,13 +173,11 @@ def distance_test(
     distance = _Distance.of(fit, method, response)
     task = partial(_simulated, fit, rows, distance)
     batch = resampling.batch_size(fit)
-    replicates = resampling.replicate(
-        task, n_resamples, batch, rng, n_jobs, resampling.refit_cost(fit)
-    )
+    cost = resampling.refit_cost(fit)
+    replicates = resampling.replicate(task, n_resamples, batch, rng, n_jobs, cost)
     name = f"{'Kolmogorov-Smirnov' if method == 'ks' else 'L2'} bootstrap test of fit"
-    return resampling.resampled_test(
-        distance(fit.likelihood, fit.z, rows), replicates, np.nan, name
-    )
+    observed = distance(fit.likelihood, fit.z, rows)
+    return resampling.resampled_test(observed, replicates, np.nan, name)
 
 
 def quantile_residuals(poolings: Poolings, rng: Seed) -> Array:

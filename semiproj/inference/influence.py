@@ -85,12 +85,10 @@ class Influence:
             own = [starts[part] + np.arange(part.size) for part in influence.parts]
             columns.append(np.concatenate([np.zeros(0, int), *own])[influence.mix.indices])
         entries = np.concatenate([each.mix.data for each in influences])
-        pointers = np.append(
-            0, np.concatenate([np.diff(e.mix.indptr) for e in influences]).cumsum()
-        )
-        mix = sparse.csr_array(
-            (entries, np.concatenate(columns), pointers), (len(pointers) - 1, width)
-        )
+        row_lengths = np.concatenate([np.diff(each.mix.indptr) for each in influences])
+        pointers = np.append(0, row_lengths.cumsum())
+        shape = (len(row_lengths), width)
+        mix = sparse.csr_array((entries, np.concatenate(columns), pointers), shape)
         return cls(influences[0].fit, tuple(starts), mix)
 
     @property
@@ -268,9 +266,10 @@ class Influence:
 
     def _other_terms(self, diagonal: bool) -> Iterator[Array]:
         roots = []
-        for members in self._mixtures if self._has("spread") else ():
-            own = {part: part.spread for part in self.parts if part.components is members}
-            roots.append(self._mixed(own.get, len(members)))
+        if self._has("spread"):
+            for members in self._mixtures:
+                own = {part: part.spread for part in self.parts if part.components is members}
+                roots.append(self._mixed(own.get, len(members)))
         for part in self.parts:
             if part.noise is not None:
                 roots.append(self._mixed({part: part.noise}.get, part.noise.shape[1]))

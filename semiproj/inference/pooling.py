@@ -218,7 +218,11 @@ class Poolings:
     def smooth(self, name: str) -> SmoothPooling:
         """As above, but "none" is the limit in which the remainder is free."""
         check_choice("pooling", name, ("adaptive", "full", "none"))
-        return self.full if name == "full" else self.adaptive if name == "adaptive" else self.free
+        if name == "full":
+            return self.full
+        if name == "adaptive":
+            return self.adaptive
+        return self.free
 
     @cached_property
     def working_model(self) -> WorkingModel:

@@ -80,9 +80,8 @@ def wald_test(
         ratio, df = hotelling(statistic, size, coefficients.df_of(matrix).min(), clusters)
     shape = () if scalar else (1, 1)
     if df is None:
-        return JointTest(
-            statistic=np.reshape(statistic, shape)[()], df_denom=size, distribution="chi2"
-        )
+        chi_square = np.reshape(statistic, shape)[()]
+        return JointTest(statistic=chi_square, df_denom=size, distribution="chi2")
     return JointTest(F=np.reshape(ratio, shape)[()], df_num=size, df_denom=df)
 
 

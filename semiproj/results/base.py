@@ -350,9 +350,8 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
                 f"A plot shows up to {most} samples, not {len(design):,}. "
                 "Choose some with samples=[...]."
             )
-        deciles = np.quantile(
-            values, [0.1, 0.5, 0.9], weights=self._data.sizes, method="inverted_cdf"
-        )
+        sizes = self._data.sizes
+        deciles = np.quantile(values, [0.1, 0.5, 0.9], weights=sizes, method="inverted_cdf")
         return [{variable: value} for value in dict.fromkeys(deciles.tolist())]
 
     def _chosen(self, samples: Any, most: int) -> list[Any]:

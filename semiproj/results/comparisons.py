@@ -107,9 +107,9 @@ class ComparisonMethods(EstimateMethods):
         """
         levels = self._compared(variable, values)
         source = self._poolings[pooling]
-        distributions = {
-            level: source.distribution(self._rows({variable: level})) for level in levels
-        }
+        distributions = {}
+        for level in levels:
+            distributions[level] = source.distribution(self._rows({variable: level}))
         pairs = {level: (level, levels[0]) for level in levels[1:]}
         if pairwise:
             pairs = {f"{b} vs {a}": (b, a) for a, b in combinations(levels, 2)}

@@ -143,9 +143,9 @@ class DensityMethods(FitResults):
         if len(rows) > 1 or not self._poolings.has_own(rows):
             return None
         size = problem.sizes[problem.sample_at(rows)[0]]
-        masses = self._poolings.empirical.distribution(rows).masses
         if size < MIN_HISTOGRAM:
             return None
+        masses = self._poolings.empirical.distribution(rows).masses
         reached = masses > 0
         return problem.values[column, reached], masses[reached], size
 

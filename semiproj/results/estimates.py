@@ -287,9 +287,8 @@ class EstimateMethods(FitResults):
         [6.5, 7.1, 6.5]
         """
         column = self._data.response(response)
-        return self._functional(
-            l, pooling, partial(functionals.standard_deviation, response=column)
-        )
+        deviation = partial(functionals.standard_deviation, response=column)
+        return self._functional(l, pooling, deviation)
 
     def gini(
         self, l: Any = None, *, response: str | None = None, pooling: str = "adaptive"
@@ -464,9 +463,8 @@ class EstimateMethods(FitResults):
         rows = self._rows(case), self._rows(control)
         if response is None and len(self._data.responses) > 1:
             name = "the log density ratio"
-            cases, controls = (
-                each.unit() + 1e-300 for each in _smooth_pair(poolings, "full", rows)
-            )
+            smooth = _smooth_pair(poolings, "full", rows)
+            cases, controls = (each.unit() + 1e-300 for each in smooth)
             marker = np.unique(np.log(cases / controls).round(10), return_inverse=True)
         else:
             column = self._data.response(response)

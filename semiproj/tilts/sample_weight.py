@@ -184,7 +184,9 @@ class SampleWeight:
             ("hessian", self.second, self._numeric_second),
         ]
         for name, given, numeric in checks:
-            for point in points if getattr(self, name) else ():
+            if not getattr(self, name):
+                continue
+            for point in points:
                 found = numeric(point)
                 if np.isfinite(found).all() and not np.allclose(given(point), found, 1e-2, 1e-3):
                     raise InputError(

@@ -106,9 +106,8 @@ class WeightTilt(Tilt):
         y = self._problem.values
         design = self.data.design
         labels = [design.labels[k] for k in design.others]
-        options = {
-            n: loaded(getattr(self.weight, n)) for n in ("w", "start", "gradient", "hessian")
-        }
+        names = ("w", "start", "gradient", "hessian")
+        options = {name: loaded(getattr(self.weight, name)) for name in names}
         for name, option in options.items():
             if not isinstance(option, Mapping):
                 options[name] = dict.fromkeys(labels, option)
