@@ -95,8 +95,9 @@ class SampleCurve:
         return np.interp(positions, np.arange(len(edges)), edges)
 
     def _terms(self, member: Member, y: Array) -> Terms:
-        """The curve is level beyond the outer bins' centres, where a scale may have a pole."""
-        return member.candidate.terms(y.clip(*self.bins.centres[[0, -1]]))
+        """The curve is level beyond the bins that were fitted, where a scale may have a pole."""
+        fitted = self.bins.centres[self.bins.used]
+        return member.candidate.terms(y.clip(fitted[0], fitted[-1]))
 
     def _log_heights(self, member: Member, y: Array) -> Array:
         inside = (y >= self.bins.edges[0]) & (y <= self.bins.edges[-1])
@@ -104,7 +105,9 @@ class SampleCurve:
             inside &= ~np.isin(y, self.support.spikes)
         logs = member.fit.log_weights(self.row, self._terms(member, y))
         # A fit is too narrow by about two rows' worth, as a normal's maximum likelihood fit is.
-        return np.where(inside, logs * self.size / (self.size + 2), -np.inf)
+        # In a very small sample the priors widen it instead.
+        size = max(self.size, 20)
+        return np.where(inside, logs * size / (size + 2), -np.inf)
 
     @cached_property
     def _log_totals(self) -> Array:
@@ -269,8 +272,7 @@ class JointTable:
         row = int(self._has_curve[:sample].sum())
         sampling = None if self.fit.exchangeable else partial(self._sampling, small_sample_factor)
         variance = _mass_variance(spikes, size / self.design_effect)
-        # The tilt pools the samples' shapes, so each has at least a few rows' worth of spread.
-        count = max(mass * size / self.design_effect, 8)
+        count = mass * size / self.design_effect
         fitted = SampleCurve(
             self.members, self.bins, row, count, mass, self.support, sampling, variance
         )

@@ -282,6 +282,8 @@ class Density:
         True
         """
         share = np.asarray(confidence)
+        if not ((share >= 0) & (share <= 1)).all():
+            raise InputError("confidence must lie between 0 and 1: 0.95, not 95.")
         low = self.ppf((1 - share) / 2)
         high = self.ppf((1 + share) / 2)
         return low, high

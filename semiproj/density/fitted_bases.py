@@ -60,7 +60,7 @@ class OnPoints:
         count = len(self.points)
         if k > count:
             raise InputError(
-                f"A discrete law on {count} points has only {count} basis functions, so k cannot "
+                f"A distribution on {count} points has only {count} basis functions, so k cannot "
                 f"be {k}. Lower k, or pass support=(low, high) for a continuous density."
             )
         vectors, triangle = np.linalg.qr(self.base(np.arange(count, dtype=float), k))

@@ -59,7 +59,13 @@ class Masses:
 
     @cached_property
     def _unit(self) -> Array:
-        return self.masses / self.distribution.fit.problem.totals
+        """The mass of one observation. Censored rows add mass to an atom, but no observations."""
+        problem = self.distribution.fit.problem
+        rows = problem.rows
+        if rows.first is None:
+            return self.masses / problem.totals
+        exact = np.bincount(rows.atom, rows.weights * (rows.first == rows.atom), problem.atoms)
+        return self.masses / exact.clip(1)
 
     @cached_property
     def size(self) -> float:
@@ -70,7 +76,8 @@ class Masses:
     @cached_property
     def _reached(self) -> tuple[Array, Array]:
         """The distinct values that this distribution reaches, and their masses."""
-        kept = self._unit > 1e-3 * self._unit.max()
+        usual = self.masses @ self._unit / (self.masses.sum() + 1e-300)
+        kept = (self._unit > 1e-3 * usual) & (self.masses > 1e-6 * usual)
         values, inverse = np.unique(self.values[kept], return_inverse=True)
         return values, np.bincount(inverse, self.masses[kept])
 

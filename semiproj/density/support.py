@@ -15,7 +15,7 @@ from ..likelihood.problem import Problem
 
 MAX_POINTS = 2000
 FORMS = (
-    "support must be a tuple (low, high) with low < high, a set or array of a discrete law's "
+    "support must be a tuple (low, high) with low < high, a set or array of the possible "
     "points, or 'discrete'"
 )
 
@@ -58,7 +58,7 @@ def _lattice(values: Array, counts: Array) -> Array:
             return np.arange(values[0], values[-1] + step / 2, step)
     if len(values) > MAX_POINTS:
         raise InputError(
-            f"A discrete law may have {MAX_POINTS:,} points, not {len(values):,}. "
+            f"A discrete distribution may have {MAX_POINTS:,} points, not {len(values):,}. "
             "Give support=(low, high)."
         )
     return values
@@ -140,7 +140,7 @@ def _given(support: Any, values: Array, counts: Array) -> tuple[Array, bool]:
             f"The estimate uses all samples, so widen it to cover {values[0]:g} to {values[-1]:g}."
         )
     if not interval and len(numbers) > MAX_POINTS:
-        raise InputError(f"A discrete law may have {MAX_POINTS:,} points, not {len(numbers):,}.")
+        raise InputError(f"A support may have {MAX_POINTS:,} points, not {len(numbers):,}.")
     return numbers, interval
 
 

@@ -441,6 +441,13 @@ def _joined_limits(parts: Sequence[Estimate], critical: Array) -> Array:
     return np.concatenate([part._interval(own) for part, own in zip(parts, pieces, strict=True)])
 
 
+def _moved_limits(operation: np.ufunc, left: Estimate, right: Estimate, critical: Array) -> Array:
+    """One side is a constant, which shifts or scales the other's limits."""
+    with np.errstate(all="ignore"):
+        limits = operation(left._interval(critical), right._interval(critical))
+    return np.sort(limits, axis=1)
+
+
 def _monotone_limits(function: np.ufunc, estimate: Estimate, critical: Array) -> Array:
     limits = estimate._interval(critical)
     with np.errstate(all="ignore"):
@@ -520,6 +527,7 @@ def _arithmetic(operation: np.ufunc, first: Estimate, second: Estimate) -> Estim
 
     left_varies = bool(left._influence.parts)
     right_varies = bool(right._influence.parts)
+    is_affine = not right_varies or (not left_varies and symbol != "/")
     if symbol == "/" and left_varies and right_varies:
         result = replace(result, _null=1.0, _link=np.log if positive else None)
     elif symbol in "*/":  # a change of units moves the null with the value
@@ -529,11 +537,13 @@ def _arithmetic(operation: np.ufunc, first: Estimate, second: Estimate) -> Estim
         on_log_scale = positive and np.log in (left._link, right._link)
         result = replace(result, _null=null, _link=np.log if on_log_scale else None)
     elif symbol == "-" and right._link is logit and not left_varies and (a == 1).all():
-        limits = partial(probability_limits, values, influence)  # the complement is a probability
-        result = replace(result, _limits=limits, _link=logit, _positive=True)
-        result = replace(result, _null=np.where(right._nulls > 0, 1 - right._nulls, 0))
+        null = np.where(right._nulls > 0, 1 - right._nulls, 0)
+        result = replace(result, _null=null, _link=logit, _positive=True)  # still a probability
+
     if result._link is np.log:
         result = replace(result, _limits=partial(log_limits, values, influence))
+    elif (left._limits or right._limits) and is_affine:
+        result = replace(result, _limits=partial(_moved_limits, operation, left, right))
     return _derived(result, operation, [left, right])
 
 

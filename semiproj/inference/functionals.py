@@ -33,6 +33,13 @@ def points(values: ArrayLike, name: str, probabilities: bool = False) -> Array:
     return array
 
 
+def point(value: ArrayLike, name: str, probabilities: bool = False) -> float:
+    array = points(value, name, probabilities)
+    if len(array) > 1:
+        raise InputError(f"{name} must be one number, not {len(array)}. Make a call for each.")
+    return float(array[0])
+
+
 def probability(value: Array, influence: Influence, labels: list[str], scalar: bool) -> Estimate:
     value = np.clip(value, 0, 1)
     limits = partial(probability_limits, value, influence)

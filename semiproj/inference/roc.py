@@ -17,7 +17,7 @@ from .. import plots
 from ..blocks import Array
 from .distribution import FittedDistribution, tabulated
 from .estimates import SIGNS, Estimate, probability_limits
-from .functionals import points, probability
+from .functionals import point, points, probability
 from .influence import Influence, Linearisation, covariance_root
 from .marginal import Marginal
 
@@ -176,7 +176,7 @@ class Roc:
         >>> round(res.roc("Chinstrap", "Adelie").partial_auc(0.8).value, 2)
         0.07
         """
-        least = points(specificity, "specificity", probabilities=True)[0]
+        least = point(specificity, "specificity", probabilities=True)
         case = self._case
         control = self._control
         # For a case at each value: the share of such controls that it beats, with ties spread out.

@@ -61,7 +61,7 @@ def homogeneity_factor(problem: Problem) -> float:
 def _epsilon(scores: Array, table: Array) -> float:
     """`scores` is parameters x cells of `table`, the fitted counts of samples by atoms."""
     weights = table.ravel()
-    scores = scores / np.sqrt(scores**2 @ weights + 1e-300)[:, None]
+    scores = scores * (weights > 0) / np.sqrt(scores**2 @ weights + 1e-300)[:, None]
     values, vectors = np.linalg.eigh(scores * weights @ scores.T)
     kept = values > 1e-13
     white = (vectors[:, kept] / np.sqrt(values[kept])).T @ scores

@@ -123,16 +123,13 @@ class Censored(TableLikelihood):
         """The maximum under homogeneity: Kaplan and Meier's or Turnbull's estimate."""
         n = max(self.problem.nobs, 100)
         evaluate = self.table.evaluate
-        start = evaluate(super().start())
+        start = evaluate(self.start())
         none_free = np.zeros((self.n_slopes, 0))
         return newton(evaluate, start, tolerance=1e-14 * n, noise=1e-12 * n, free=none_free).point
 
     @property
     def _null_value(self) -> float:
         return self._pooled.value
-
-    def start(self) -> Array:
-        return self._pooled.z.copy()
 
     @property
     def null_loglike(self) -> float:

@@ -83,7 +83,10 @@ class Rows:
             totals = np.maximum(totals * growth, 1e-7)
             if change < 1e-8 * totals.sum() + 1e-7 * atoms:
                 break
-        return totals
+        # An atom that the pooled data leave empty may have mass under the model, and a log-mass
+        # that starts far down would never climb back.
+        holds_exact = np.bincount(self.atom, self.first == self.atom, atoms) > 0
+        return np.where(holds_exact, totals, np.maximum(totals, 0.05))
 
 
 @dataclass(frozen=True)

@@ -69,8 +69,8 @@ class DensityMethods(FitResults):
             By default the log-series, a penalised model of the log-density. "projection" with no
             `basis` or `k` projects on a basis shaped by that estimate.
         support : tuple, set or "discrete", optional
-            ``(low, high)`` for a continuous density; a discrete law's points; or "discrete" to
-            infer them. By default the kind of law and its bounds are judged from the data.
+            ``(low, high)`` for a continuous density; a set of possible values; or "discrete" to
+            infer them. By default the kind of response and its bounds are judged from the data.
         nonnegative : bool
             If False, a projection is returned as it stands.
         pooling : {"auto", "adaptive", "full", "none"}

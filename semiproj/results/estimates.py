@@ -143,7 +143,7 @@ class EstimateMethods(FitResults):
         responses = {"": 0}
         if len(names) > 1:
             responses = {f", {names[j]}": j for j in chosen}
-        upto = None if upto is None else float(functionals.points(upto, "upto")[0])
+        upto = None if upto is None else functionals.point(upto, "upto")
         mean = partial(functionals.mean, responses=responses, upto=upto)
         return self._functional(l, pooling, mean)
 

@@ -23,7 +23,15 @@ from ..likelihood.problem import Problem
 from ..likelihood.quadrature import Quadrature
 from ..likelihood.solver import Restriction
 from .base import Tilt, TiltLabels, function_name, observations
-from .terms import Terms, formula_terms, function_terms, is_formula, named_terms, typical_values
+from .terms import (
+    FAMILIES,
+    Terms,
+    formula_terms,
+    function_terms,
+    is_formula,
+    named_terms,
+    typical_values,
+)
 
 MAX_REACH = 1e21
 DUAL_SAMPLES = 64  # up to here the dual is the cheaper form of an unsaturated design
@@ -53,7 +61,7 @@ class ExponentialTilt(Tilt):
         self.tilt = tilt
         self.data = data
         self.namespace = namespace
-        self.point_masses = (0.0,) if isinstance(tilt, str) and tilt == "two-part" else ()
+        self.point_masses = (0.0,) if self._is_named and FAMILIES[tilt].zero_apart else ()
         self._frozen_on = data
         self._values = values
         self._centres = centres

@@ -28,6 +28,7 @@ class Family(NamedTuple):
     names: list[str]
     terms: Callable[[Array, float], list[Array]]
     squared: Callable[[float], float] | None = None  # u
+    zero_apart: bool = False  # whether zero is a point mass, with a term of its own
 
 
 def _with_square(u: Array) -> list[Array]:
@@ -52,7 +53,7 @@ FAMILIES = {
         np.log,
     ),
     "beta": Family(["np.log({})", "np.log(1 - {})"], lambda y, _: [np.log(y), np.log1p(-y)]),
-    "two-part": Family(["I({} == 0)", "{}", "log+({})"], _two_part),
+    "two-part": Family(["I({} == 0)", "{}", "log+({})"], _two_part, zero_apart=True),
 }
 
 
@@ -93,7 +94,7 @@ def typical_values(name: str, y: Array, weights: Array | None) -> list[float]:
     """The centre of each response."""
     centres = []
     for column in y:
-        if name == "two-part":  # it defines a coefficient, so it must not depend on the rows' order
+        if FAMILIES[name].zero_apart:  # it defines a coefficient, so no row's place may matter
             positive = column > 0
             own_weights = None if weights is None else weights[positive]
             logs = np.log(column[positive])
@@ -140,7 +141,7 @@ def named_terms(name: str, y: Array, responses: list[str], centres: list[float])
     notes = []
     if families != [name] * len(y):
         notes.append("A response with two values has no use for a square: its tilt is linear.")
-    if name == "two-part" and all(centres):
+    if FAMILIES[name].zero_apart and all(centres):
         at = ", ".join(f"{centre:.4g}" for centre in centres)
         notes.append(
             f"The zero's coefficient compares it with the geometric mean of the rest, {at}."

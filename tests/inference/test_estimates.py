@@ -88,3 +88,17 @@ def test_a_picked_estimate_keeps_its_limits(penguins):
     for estimate in penguins.roc("Chinstrap", "Adelie").youden, penguins.quantile(None, 0.3):
         picked = [estimate[j].conf_int() for j in range(len(estimate))]
         assert_allclose(picked, estimate.conf_int())
+
+
+def test_a_change_of_units_moves_the_limits(penguins):
+    for estimate in penguins.cdf("Adelie", [174, 190]), penguins.quantile("Gentoo", [0.5, 0.95]):
+        limits = estimate.conf_int()
+        assert_allclose((100 * estimate).conf_int(), 100 * limits)
+        assert_allclose((3 - estimate / 2).conf_int(), 3 - limits[:, ::-1] / 2)
+
+
+def test_one_number_is_not_taken_from_several(penguins):
+    with pytest.raises(InputError, match="upto must be one number"):
+        penguins.mean("Adelie", upto=[190, 200])
+    with pytest.raises(InputError, match="specificity must be one number"):
+        penguins.roc("Chinstrap", "Adelie").partial_auc([0.8, 0.9])

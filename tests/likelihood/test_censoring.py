@@ -196,3 +196,41 @@ def test_any_pattern_at_the_ends_gives_kaplan_meier(seed):
         assert_allclose(1 - found.value, expected.surv_prob, atol=1e-6)
         assert np.isfinite(res.cdf(group, 0.5).conf_int()).all()
     assert "Homogeneity" in str(res.summary())
+
+
+def visits(seed, n=200):
+    """Each row is known to within a unit interval of its own, so most atoms get no mass."""
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"group": np.arange(n) % 2, "x": rng.normal(size=n)})
+    data["y"] = rng.normal(2 * data.group + data.x)
+    phase = rng.random(n)
+    return data.assign(low=np.floor(data.y - phase) + phase)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_interval_censoring_reaches_its_maximum_and_a_smooth_density(seed):
+    data = visits(seed)
+    res = fit(data, "Surv(low, low + 1, type='interval2') ~ C(group) + x", tilt="linear")
+    # At the maximum no atom could gain from more mass (Karush, Kuhn and Tucker).
+    problem = res._fit.problem
+    rows = problem.rows
+    atoms = np.arange(problem.atoms)
+    allowed = (atoms >= rows.first[:, None]) & (atoms <= rows.atom[:, None])
+    tilts = np.exp(res._fit.likelihood.log_tilt(res._fit.z, problem.design, atoms))[rows.sample]
+    masses = np.exp(res._fit.z[: problem.atoms])
+    gain = 1 / ((tilts * allowed) @ masses) @ (tilts * allowed)
+    assert (gain / (1 / (tilts @ masses) @ tilts)).max() < 1 + 1e-4
+
+    density = res.density({"group": 1})
+    y = np.linspace(0, 4, 9)
+    assert np.abs(density.cdf(y) - special.ndtr((y - 2) / 2**0.5)).max() < 0.12
+
+
+def test_the_density_has_no_pole_at_a_detection_limit():
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        data = visits(seed, 60).assign(limit=rng.choice([-0.5, 0], 60), f=rng.integers(1, 4, 60))
+        formula = "Surv(np.maximum(y, limit), y > limit, type='left') ~ C(group) + x"
+        res = fit(data, formula, tilt="linear", freq_weights="f")
+        for group in ({"group": 0}, {"group": 1}):
+            assert abs(res.density(group).cdf(0.5) - res.cdf(group, 0.5).value) < 0.12
