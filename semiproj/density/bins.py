@@ -121,8 +121,10 @@ def make_bins(support: Support) -> Bins:
     n = support.counts.sum()
     few = int(np.clip(np.sqrt(n) / 2, 2, 20))
     spacings = np.abs(support.quantile([few / n, 1 - few / n]) - extremes) / few
+    spacings = np.maximum(spacings, cell / (support.counts[[0, -1]] + 1))  # within the last cell
+    edge_widths = EDGE_WIDTH * spacings + tiny
     centres = (edges[1:] + edges[:-1]) / 2
-    return Bins(edges, centres, _widths(support, edges, cell), ends, EDGE_WIDTH * spacings + tiny)
+    return Bins(edges, centres, _widths(support, edges, cell), ends, edge_widths)
 
 
 def find_heaps(support: Support) -> tuple[Array, Array]:

@@ -214,3 +214,9 @@ def test_the_units_do_not_matter(rng, factor):
     plain, scaled = (DensityRatio(y * each, GROUP).fit().density(1) for each in (1, factor))
     at = np.array([3.0, 5, 9])
     assert_allclose(scaled(at * factor) * abs(factor), plain(at), rtol=5e-3)
+
+
+def test_an_age_limit_is_a_sharp_edge_and_leaves_no_ripples(rng):
+    ages = (50 + stats.triang(0, scale=45).rvs(8000, random_state=rng)).astype(int)
+    density = DensityRatio(ages, np.arange(8000) % 2).fit().density(0)
+    assert peaks(density, 45, 100) == 1 and density.cdf(49.5) < 0.002
