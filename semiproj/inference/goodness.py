@@ -131,6 +131,20 @@ def _masses(likelihood: Likelihood, z: Array) -> Array:
     return normalise(tilts + np.log(problem.totals) - likelihood.log_denominator(z), 1)[0]
 
 
+def _shrunk(fit: Fit) -> Fit:
+    """The fit with its slopes shrunk by the share of the likelihood ratio that is noise.
+
+    A fit to few rows overstates how far apart the samples lie. Draws from it would overlap too
+    little, and so would have too small a distance.
+    """
+    null = fit.likelihood.null_slopes
+    if null is None or fit.solution.recession.size:
+        return fit
+    kept = 1 - len(null) / max(fit.llr, len(null))
+    slopes = null + kept * (fit.slopes - null)
+    return replace(fit, solution=fit.restricted(Restriction.fixed(slopes)))
+
+
 def _simulated(
     fit: Fit, rows: Rows, distance: _Distance, rng: np.random.Generator, count: int
 ) -> Array:
@@ -171,7 +185,7 @@ def distance_test(
         )
     rows = fit.rows.take(resampling.ordered_rows(fit))
     distance = _Distance.of(fit, method, response)
-    task = partial(_simulated, fit, rows, distance)
+    task = partial(_simulated, _shrunk(fit), rows, distance)
     batch = resampling.batch_size(fit)
     cost = resampling.refit_cost(fit)
     replicates = resampling.replicate(task, n_resamples, batch, rng, n_jobs, cost)

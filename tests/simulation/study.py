@@ -180,7 +180,7 @@ def lack_of_fit_level(rng):
     return fit_tests(normals(rng), rng)
 
 
-@experiment(most=1.15, cost=2)
+@experiment(cost=2)
 def small_sample_lack_of_fit_level(rng):
     group = groups(30, 30, 30)
     return fit_tests(DensityRatio(rng.normal(0.5 * group), group).fit(), rng)
