@@ -100,7 +100,9 @@ class SampleCurve:
         return member.candidate.terms(y.clip(fitted[0], fitted[-1]))
 
     def _log_heights(self, member: Member, y: Array) -> Array:
-        inside = (y >= self.bins.edges[0]) & (y <= self.bins.edges[-1])
+        # A spike at an end holds all that rounds to it, so the curve stops short of its cell.
+        used = np.flatnonzero(self.bins.used)
+        inside = (y >= self.bins.edges[used[0]]) & (y <= self.bins.edges[used[-1] + 1])
         if self.support.discrete:
             inside &= ~np.isin(y, self.support.spikes)
         logs = member.fit.log_weights(self.row, self._terms(member, y))

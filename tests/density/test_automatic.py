@@ -220,3 +220,9 @@ def test_an_age_limit_is_a_sharp_edge_and_leaves_no_ripples(rng):
     ages = (50 + stats.triang(0, scale=45).rvs(8000, random_state=rng)).astype(int)
     density = DensityRatio(ages, np.arange(8000) % 2).fit().density(0)
     assert peaks(density, 45, 100) == 1 and density.cdf(49.5) < 0.002
+
+
+def test_what_rounds_to_a_spike_at_zero_is_not_counted_twice(rng):
+    y = (rng.gamma(0.7, 3, 6000) * (rng.random(6000) > 0.4)).round(1)
+    density = DensityRatio(y, np.arange(6000) % 2, tilt="two-part").fit().density(0)
+    assert density.cdf(0.04) == pytest.approx(np.mean(y[::2] == 0), abs=0.002)
