@@ -54,17 +54,19 @@ def one_blas_thread() -> Iterator[None]:
 
 
 def in_parallel(
-    work: Callable[[Sequence[Item]], Result], blocks: Sequence[Item]
+    work: Callable[[Sequence[Item]], Result],
+    blocks: Sequence[Item],
+    per_task: int = BLOCKS_PER_TASK,
 ) -> Iterator[Result]:
     """Apply `work` to runs of blocks on all cores, in order.
 
     The runs do not depend on the number of cores, so neither do sums of the results.
     """
-    if len(blocks) <= BLOCKS_PER_TASK:
+    if len(blocks) <= per_task:
         yield work(blocks)
         return
-    starts = range(0, len(blocks), BLOCKS_PER_TASK)
-    runs = [blocks[start : start + BLOCKS_PER_TASK] for start in starts]
+    starts = range(0, len(blocks), per_task)
+    runs = [blocks[start : start + per_task] for start in starts]
     with one_blas_thread(), ThreadPoolExecutor(_cores()) as pool:
         yield from progress(pool.map(work, runs), "block", total=len(runs))
 

@@ -8,11 +8,12 @@ can stand in for them. Its weights are positive, so the problem stays concave.
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from ..blocks import CACHE, Array, one_blas_thread
+from ..blocks import CACHE, Array, in_parallel, one_blas_thread
 from ..exceptions import InputError
 from .base import LogLinear
 from .newton import Point, newton
@@ -83,8 +84,13 @@ class Quadrature(TableLikelihood):
         if len(problem.values) > 1 or problem.atoms <= max(32, CACHE // 2 // problem.samples):
             return cls(problem, [])
         cuts = np.linspace(0, problem.atoms, 5).astype(int)
-        quarters = map(slice, cuts[:-1], cuts[1:])
-        return cls(problem, [panel for atoms in quarters for panel in panels(problem, atoms)])
+        quarters = list(map(slice, cuts[:-1], cuts[1:]))
+
+        def covering(parts: Sequence[slice]) -> list[Panel]:
+            return [panel for atoms in parts for panel in panels(problem, atoms)]
+
+        runs = in_parallel(covering, quarters, per_task=2)
+        return cls(problem, [panel for run in runs for panel in run])
 
     def on(self, problem: Problem) -> Quadrature:
         """The rule holds as long as the atoms keep their totals, as they do under permutation."""
