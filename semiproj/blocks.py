@@ -43,7 +43,7 @@ def _cores() -> int:
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """BLAS threads cost more than they save on many small products and solves."""
-    threads = {library: library.num_threads for library in _blas_libraries()}
+    threads = {library: library.get_num_threads() for library in _blas_libraries()}
     for library in threads:
         library.set_num_threads(1)
     try:

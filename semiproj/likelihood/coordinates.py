@@ -124,7 +124,7 @@ def standardise(raw: Array, design: Array, sample: Array) -> tuple[Coordinates, 
         terms = _with_constant(raw, centre, rotation)
 
     if design.shape[1] == len(design) - 1:  # saturated: indicators of all samples but the anchor
-        design_map = np.linalg.inv(np.delete(design - design[anchor], anchor, axis=0))
+        design_map = np.linalg.inv(design[np.arange(len(design)) != anchor] - design[anchor])
     else:
         design_map = whitening(design.T)[1].T
     return Coordinates(centre, rotation, design[anchor], design_map), terms, anchor

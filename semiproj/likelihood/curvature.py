@@ -24,6 +24,8 @@ def solve_symmetric(matrix: Array, right: Array) -> Array:
     scaled = matrix * scale * scale.mT
     diagonal = np.einsum("...ii->...i", scaled)
     diagonal += np.copysign(RIDGE, diagonal)
+    if matrix.ndim == 2 and 0 < len(matrix) <= 32 and right.size:
+        return scale * linalg.lapack.dgesv(scaled, scale * right)[2]  # NumPy's checks cost more
     return scale * np.linalg.solve(scaled, scale * right)
 
 

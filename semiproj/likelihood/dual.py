@@ -22,7 +22,7 @@ from ..blocks import CACHE, Array, Index, chunks, in_parallel, sum_in_parallel, 
 from . import bartlett
 from .base import DualLikelihood, LogLinear
 from .binning import BINS, Aggregate, aggregate, binned
-from .curvature import Curvature, DenseCurvature, RootCurvature
+from .curvature import Curvature, DenseCurvature, RootCurvature, solve_symmetric
 from .newton import Point, newton
 from .problem import Problem
 from .separation import VANISHED
@@ -308,7 +308,7 @@ class ExponentialDual(LogLinear, DualLikelihood):
         means = sums / sums[:, :1]
         # A tenth of the spread between samples is left in, which keeps separated ones finite.
         within = problem.terms * problem.totals @ problem.terms.T - 0.9 * means.T @ sums
-        theta = np.linalg.solve(within / problem.nobs, means.T).T
+        theta = problem.nobs * solve_symmetric(within, means.T).T
         theta[:, 0] += np.log(problem.sizes) - np.vecdot(theta, means) / 2
         return (theta - theta[problem.anchor]).ravel() @ self.embedding
 
