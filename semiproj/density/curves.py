@@ -27,6 +27,14 @@ class Curve:
     components: list[dict[str, Any]] = field(default_factory=list)
 
 
+def cells(nodes: Array, discrete: bool) -> tuple[Array, Array]:
+    """The points at which a curve on these nodes is summed, and the width of each."""
+    if discrete:
+        return nodes, np.ones(len(nodes))
+    widths = np.diff(nodes)
+    return nodes[:-1] + widths / 2, widths
+
+
 def nearest_density(heights: Array, widths: Array, mass: float) -> tuple[float, float]:
     """The cut and the factor for which factor * max(heights - cut, 0) has this mass.
 

@@ -16,7 +16,7 @@ from scipy import interpolate, sparse, special
 from ..blocks import Array
 from ..likelihood.fit import Fit
 from .bins import Bins, allocation, make_bins
-from .curves import Curve, point_masses
+from .curves import Curve, cells, point_masses
 from .log_series import TEMPER, Member, fit_log_series
 from .masses import Masses
 from .penalised_table import Terms
@@ -113,11 +113,7 @@ class SampleCurve:
 
     @cached_property
     def _log_totals(self) -> Array:
-        at = self.nodes
-        widths = np.ones(len(at))
-        if not self.support.discrete:
-            widths = np.diff(at)
-            at = at[:-1] + widths / 2
+        at, widths = cells(self.nodes, self.support.discrete)
         logs = [self._log_heights(member, at) for member in self.members]
         return special.logsumexp(logs, axis=1, b=widths / self.mass, keepdims=True)
 
@@ -258,7 +254,7 @@ class JointTable:
         padded[self._has_curve, : len(self.bins)] = by_cell / self.design_effect
         values = padded.reshape(-1, by_cell.shape[2])
         if rows.cluster is None:
-            squares = rows.weights * (1 if rows.weight is None else rows.weight)
+            squares = rows.squared_weights
             return factor * values.T * np.bincount(self._cell, squares, len(values)) @ values
         shape = (rows.cluster.max() + 1, len(values))
         sums = sparse.csr_array((rows.weights, (rows.cluster, self._cell)), shape) @ values

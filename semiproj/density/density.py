@@ -15,7 +15,7 @@ from ..exceptions import InputError, check_choice
 from ..inference.coefficients import critical_value
 from ..inference.influence import simultaneous_widening
 from ..inference.resampling import Seed
-from .curves import Curve, nearest_density
+from .curves import Curve, cells, nearest_density
 from .support import Support
 
 if TYPE_CHECKING:
@@ -86,9 +86,8 @@ class Density:
     @cached_property
     def _cells(self) -> tuple[Array, float, float]:
         """The curve's mass between nodes or on points, and the cut and factor that normalise it."""
-        nodes = self._nodes
-        widths = np.ones(len(nodes)) if self.discrete else np.diff(nodes)
-        heights = self._curve.function(nodes if self.discrete else nodes[:-1] + widths / 2)
+        at, widths = cells(self._nodes, self.discrete)
+        heights = self._curve.function(at)
         mass = max(1 - sum(self._curve.spikes.values()), 0)
         if mass < 1e-9:
             return 0 * widths, 0.0, 0.0

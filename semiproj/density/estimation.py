@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,12 @@ from ..inference.pooling import Poolings
 from .curves import Curve
 from .default import JointTable, curve_of_masses
 from .density import Density
-from .fitted_bases import resolve
+from .fitted_bases import AUTO_BASES, resolve
 from .kernel import kernel_estimate
 from .masses import Masses
 from .mise import MiseCurve, error_table
 from .projection import MAX_K, RULES, Series, default_length, longest, pilot_projection
 from .support import Support
-
-AUTO_BASES = ("cosine", "legendre", "hermite")
 
 
 def _is_auto(value: Any) -> bool:
@@ -67,8 +65,12 @@ class Densities:
         self.categories = categories
         self._tables: dict[str, JointTable] = {}
         self._curves: dict[tuple[bytes, str], Curve] = {}
-        binned = self.fit if support.discrete else self.fit.binned(support.spikes)
-        self._binned = poolings if binned is self.fit else Poolings(binned)
+
+    @cached_property
+    def _binned(self) -> Poolings:
+        """On demand, since the joint table of a one-way layout has bins of its own."""
+        binned = self.fit if self.support.discrete else self.fit.binned(self.support.spikes)
+        return self.poolings if binned is self.fit else Poolings(binned)
 
     def _design_effect(self) -> float:
         return self.poolings.design_effect

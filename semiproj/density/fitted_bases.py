@@ -14,7 +14,8 @@ from ..bases import Basis
 from ..blocks import Array
 from ..data.columns import some_rows
 from ..exceptions import InputError, listing
-from .curves import Curve
+from ..likelihood.problem import mid_shares
+from .curves import Curve, cells
 from .masses import Masses
 
 ON_INTERVAL = {
@@ -24,6 +25,7 @@ ON_INTERVAL = {
     "haar": bases.Haar,
 }
 NAMES = (*ON_INTERVAL, "hermite", "laguerre")
+AUTO_BASES = ("cosine", "legendre", "hermite")
 
 
 def span(basis: Basis, k: int) -> tuple[float, float]:
@@ -89,11 +91,9 @@ class PilotCosines:
     @cached_property
     def _quadrature(self) -> tuple[Array, Array, Array]:
         """Points, their widths, and G there."""
-        nodes = self.pilot.nodes
-        at = nodes if self.discrete else (nodes[1:] + nodes[:-1]) / 2
-        widths = np.ones(len(at)) if self.discrete else np.diff(nodes)
+        at, widths = cells(self.pilot.nodes, self.discrete)
         masses = self.pilot.function(at) * widths
-        return at, widths, (masses.cumsum() - masses / 2) / masses.sum()
+        return at, widths, mid_shares(masses)
 
     def _raw(self, y: Array, k: int) -> Array:
         at, _, below = self._quadrature

@@ -12,6 +12,7 @@ from ..blocks import Array
 from ..exceptions import InputError
 from ..inference.distribution import MAX_TABULATED, FittedDistribution, applied, tabulated
 from ..inference.influence import Influence
+from ..likelihood.problem import mid_shares
 from .support import Support
 
 
@@ -64,7 +65,7 @@ class Masses:
         rows = problem.rows
         if rows.first is None:
             return self.masses / problem.totals
-        exact = np.bincount(rows.atom, rows.weights * (rows.first == rows.atom), problem.atoms)
+        exact = np.bincount(rows.atom, rows.weights * rows.exact, problem.atoms)
         return self.masses / exact.clip(1)
 
     @cached_property
@@ -94,7 +95,7 @@ class Masses:
 
     def quantile(self, q: Array | list[float]) -> Array:
         values, masses = self._reached
-        return np.interp(q, (masses.cumsum() - masses / 2) / masses.sum(), values)
+        return np.interp(q, mid_shares(masses), values)
 
     @cached_property
     def spread(self) -> float:

@@ -21,9 +21,9 @@ from .. import plots
 from ..bases import Basis
 from ..blocks import Array, chunks
 from ..tables import Summary, number, text_table
-from .curves import Curve
+from .curves import Curve, cells
 from .decay import Decay, fit_decay
-from .fitted_bases import basis_name
+from .fitted_bases import AUTO_BASES, basis_name
 from .masses import Masses
 from .projection import Series
 
@@ -38,12 +38,10 @@ NOTE = (
 
 def truncation_bias(pilot: Curve, basis: Basis, k: int, discrete: bool) -> Array:
     """For each truncation up to k, the squared distance of the pilot from its projection."""
-    at = pilot.nodes
-    widths = np.ones(len(at))
+    nodes = pilot.nodes
     if not discrete:
-        edges = np.union1d(at, np.linspace(at[0], at[-1], 8 * k + 1))
-        at = (edges[1:] + edges[:-1]) / 2
-        widths = np.diff(edges)
+        nodes = np.union1d(nodes, np.linspace(nodes[0], nodes[-1], 8 * k + 1))
+    at, widths = cells(nodes, discrete)
     heights = pilot.function(at)
     masses = heights * widths
     coef = sum(masses[part] @ basis(at[part], k) for part in chunks(len(at), k // 8))
@@ -171,7 +169,7 @@ class MiseCurve:
 
     def _with(self, bases: tuple[Any, ...]) -> list[MiseCurve]:
         own = basis_name(self.basis).removeprefix("discrete ")
-        usual = [name for name in ("cosine", "legendre", "hermite") if name != own]
+        usual = [name for name in AUTO_BASES if name != own]
         return [self, *map(self._of_basis, bases or usual)]
 
     def compare(self, *bases: Any) -> pd.DataFrame:

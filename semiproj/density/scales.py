@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from ..blocks import Array
+from ..likelihood.problem import mid_shares
 
 # From y and the parameters to z and log z'(y). Parameters broadcast, so a grid is tried at once.
 Transform = Callable[..., tuple[Array, Array]]
@@ -82,8 +83,7 @@ def _fitted(name: str, transform: Transform, grid: list[Array], y: Array, counts
 
 def candidate_scales(y: Array, counts: Array, low: float, high: float) -> list[Scale]:
     """`counts` is samples x values `y`, all strictly between `low` and `high`."""
-    pooled = counts.sum(0)
-    below = (pooled.cumsum() - pooled / 2) / pooled.sum()
+    below = mid_shares(counts.sum(0))
     lower, median, upper = np.interp([0.16, 0.5, 0.84], below, y)
     unit = max((upper - lower) / 2, np.diff(y).min())
     skews = np.linspace(-1.2, 1.2, 17)

@@ -11,7 +11,7 @@ from scipy import ndimage
 from ..blocks import Array
 from ..data.columns import some_rows
 from ..exceptions import InputError
-from ..likelihood.problem import Problem
+from ..likelihood.problem import Problem, mid_shares
 
 MAX_POINTS = 2000
 FORMS = (
@@ -37,8 +37,7 @@ class Support:
         return self.points is not None
 
     def quantile(self, q: Any) -> Array:
-        mid_distribution = (self.counts.cumsum() - self.counts / 2) / self.counts.sum()
-        return np.interp(q, mid_distribution, self.values)
+        return np.interp(q, mid_shares(self.counts), self.values)
 
     def for_projection(self) -> Support:
         """With only the spikes at zero and at the ends set apart."""
@@ -162,11 +161,9 @@ def infer_support(
 ) -> Support:
     """`support` is the user's argument; `point_masses` are values that the tilt treats apart."""
     values, rank = problem.distinct[response]
-    rows = problem.rows
-    counts = np.bincount(rows.at_atoms(rank), rows.freq, len(values)).astype(float)
-    if rows.first is not None:  # a censored row is no tie
-        exact = (rows.first == rows.atom) * (1.0 if rows.freq is None else rows.freq)
-        counts = np.bincount(rank[rows.atom], exact, len(values)).clip(1)
+    counts = problem.rows.ties(rank, len(values))
+    if problem.censored:  # an atom that only censored rows reach counts once
+        counts = counts.clip(1)
     censored_ends = np.zeros(len(values), bool)
     censored_ends[[0, -1]] = problem.open_ends
 

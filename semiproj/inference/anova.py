@@ -107,8 +107,7 @@ def compare_samples(fit: Fit, tilt: Tilt, adjust: str) -> pd.DataFrame:
     if not fit.likelihood.log_linear or problem.censored:
         rows_by_label = dict(zip(labels, problem.design[:, None], strict=True))
         return compare_rows(fit, tilt, rows_by_label, adjust)
-    sample = fit.rows.sample
-    own = np.split(sample.argsort(kind="stable"), np.bincount(sample).cumsum()[:-1])
+    own = fit.rows.by_sample()
     pairs = list(combinations(range(problem.samples), 2))
     tests = [
         _two_sample_test(fit, np.concatenate([own[first], own[second]]), second)

@@ -38,7 +38,7 @@ class OwnCensoredSample(OwnSample):
     def __init__(self, problem: Problem, rows: Rows) -> None:
         assert rows.first is not None
         last = problem.atoms - 1
-        censored = rows.first < rows.atom
+        censored = ~rows.exact
         open_above = censored & (rows.atom == last)
         open_below = censored & (rows.first == 0) & ~open_above
         low = np.where(open_below, -np.inf, rows.first - 0.25)

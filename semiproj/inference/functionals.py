@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from ..blocks import Array
 from ..exceptions import InputError
+from ..likelihood.problem import mid_distribution
 from .distribution import FittedDistribution, applied, tabulated
 from .estimates import SIGNS, Estimate, join, log_limits, logit, probability_limits
 from .influence import Influence
@@ -228,8 +229,7 @@ def gini(distribution: FittedDistribution, name: str, response: int) -> Estimate
     """Half the mean absolute difference of two draws, over the mean."""
     y, total = _incomes(distribution, response, "The Gini index")
     marginal = Marginal.of(distribution, response)
-    income_below = np.bincount(marginal.rank, y * distribution.masses)
-    income_below = (income_below.cumsum() - income_below / 2)[marginal.rank]
+    income_below = mid_distribution(marginal.rank, y * distribution.masses)
     distance = y * (2 * marginal.mid_distribution() - 1) + total.value - 2 * income_below
     # Both draws move with the distribution, so the influence is twice that of this mean.
     value, influence = distribution.expect(tabulated(distance))

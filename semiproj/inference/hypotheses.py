@@ -34,7 +34,7 @@ def _modelled_sandwich(fit: Fit, scores: RowValues) -> Array:
     """The expected sum of squares of the weighted scores, were the weights unrelated to y."""
     problem = fit.problem
     rows = fit.rows
-    squares = np.bincount(rows.sample, rows.weights * (1 if rows.weight is None else rows.weight))
+    squares = np.bincount(rows.sample, rows.squared_weights)
     pooling = Poolings(fit).full
     atoms = np.arange(problem.atoms)
     total = np.zeros(())

@@ -234,8 +234,7 @@ class Influence:
     def _within_samples(self, rows: Rows) -> Array:
         total = self._mixed(lambda part: part.by_row(rows) if part.by_row else None, len(rows))
         if self._has("by_atom"):
-            exact = 1 if rows.first is None else rows.first == rows.atom
-            total += self._by_atom(rows.atom) * exact
+            total += self._by_atom(rows.atom) * rows.exact
         for component, _, response in self._responses:
             total += component.weight * component.score_along(response, rows)
         return total
@@ -355,8 +354,7 @@ def sandwich(
     for part in parts:
         some = rows.take(part)
         values = influence(some)
-        squares = some.weights if some.weight is None else some.weights * some.weight
-        total = total + _product(values * squares, values, diagonal)
+        total = total + _product(values * some.squared_weights, values, diagonal)
     return total
 
 

@@ -102,10 +102,7 @@ class SpreadMarginal(Marginal):
     def _cells(self) -> tuple[Array, Array]:
         """The start and the width of each value's cell."""
         problem = self.distribution.fit.problem
-        rows = problem.rows
-        exact = 1 if rows.first is None else rows.first == rows.atom
-        counts = np.ones(len(rows)) * exact * (1 if rows.freq is None else rows.freq)
-        tied = np.bincount(self.rank[rows.atom], counts, len(self.distinct)) > 1
+        tied = problem.rows.ties(self.rank, len(self.distinct)) > 1
         gaps = np.diff(self.distinct)
         width = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps)) * tied
         width[[0, -1]] *= np.logical_not(problem.open_ends)

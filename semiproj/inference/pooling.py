@@ -185,8 +185,7 @@ class NoPooling(Pooling):
 
     @cached_property
     def _rows_by_sample(self) -> list[Array]:
-        sample = self.fit.rows.sample
-        return np.split(sample.argsort(kind="stable"), np.bincount(sample).cumsum()[:-1])
+        return self.fit.rows.by_sample()
 
     def _distribution(self, rows: Array, shares: Array) -> EmpiricalDistribution:
         problem = self.fit.problem

@@ -51,7 +51,7 @@ class CensoredTable(RegressionTable):
 
     def _exact_rows(self) -> Rows:
         rows = self.problem.rows
-        return rows.take(np.flatnonzero(rows.first == rows.atom))
+        return rows.take(np.flatnonzero(rows.exact))
 
     def _cells(self, rows: Rows) -> Array:
         atoms = self.problem.atoms
@@ -61,7 +61,7 @@ class CensoredTable(RegressionTable):
     def _censored(self) -> Rows:
         """The distinct censored rows, with their total weights."""
         rows = self.problem.rows
-        rows = rows.take(np.flatnonzero(rows.first != rows.atom))
+        rows = rows.take(np.flatnonzero(~rows.exact))
         _, representative, cell = np.unique(self._cells(rows), True, True)
         some = rows.take(representative)
         return Rows(some.sample, some.atom, np.bincount(cell, rows.weights), first=some.first)

@@ -16,7 +16,7 @@ from scipy import sparse, special
 
 from ..blocks import Array, Index
 from .binning import AsinhBins
-from .problem import Problem
+from .problem import Problem, mid_shares
 
 ORDER = 8  # Gauss nodes in a panel
 TERM_TOLERANCE = 1e-7  # on the root mean square error of interpolating a standardised term
@@ -89,8 +89,7 @@ def _bin_keys(problem: Problem, response: int, count: int) -> Array:
     distinct, rank = problem.distinct[response]
     if len(distinct) <= count:
         return rank
-    totals = np.bincount(rank, problem.totals)
-    mid_rank = (totals.cumsum() - totals / 2) / totals.sum()
+    mid_rank = mid_shares(np.bincount(rank, problem.totals))
     # Edges are found on a grid of probits, which spares a special function of every atom.
     reach = -special.ndtri(min(mid_rank[0], 1 - mid_rank[-1], 0.1) + 1e-12)
     edges = special.ndtr(np.linspace(-reach, reach, 2 * count // 3 + 1)[1:-1])

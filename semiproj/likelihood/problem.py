@@ -49,6 +49,27 @@ class Rows:
         """`case_weight`, always as an array."""
         return np.broadcast_to(1.0, len(self)) if self.case_weight is None else self.case_weight
 
+    @property
+    def squared_weights(self) -> Array:
+        """As a sandwich needs them: a frequency counts once, and a sampling weight twice."""
+        return self.weights if self.weight is None else self.weights * self.weight
+
+    @property
+    def exact(self) -> Array:
+        """Whether each row lies on one atom, and so is not censored."""
+        return np.broadcast_to(True, len(self)) if self.first is None else self.first == self.atom
+
+    def ties(self, rank: Array, length: int) -> Array:
+        """How often each value was observed, given each atom's rank. A censored row is no tie."""
+        counts = self.freq
+        if self.first is not None:
+            counts = self.exact if counts is None else counts * self.exact
+        return np.bincount(rank[self.atom], counts, length).astype(float)
+
+    def by_sample(self) -> list[Array]:
+        """The row numbers of each sample."""
+        return np.split(self.sample.argsort(kind="stable"), np.bincount(self.sample).cumsum()[:-1])
+
     @cached_property
     def own_atoms(self) -> bool:
         """Whether row i is atom i, which spares a great deal of indexing."""
@@ -85,7 +106,7 @@ class Rows:
                 break
         # An atom that the pooled data leave empty may have mass under the model, and a log-mass
         # that starts far down would never climb back.
-        holds_exact = np.bincount(self.atom, self.first == self.atom, atoms) > 0
+        holds_exact = np.bincount(self.atom, self.exact, atoms) > 0
         return np.where(holds_exact, totals, np.maximum(totals, 0.05))
 
 
@@ -233,6 +254,11 @@ class Problem:
         wanted = design_rows @ direction
         position = keys.searchsorted(wanted - 1e-11).clip(max=len(keys) - 1)
         return np.where(np.abs(keys[position] - wanted) < 2e-11, order[position], -1)
+
+
+def mid_shares(weights: Array) -> Array:
+    """For weights in order: the share before each, plus half its own."""
+    return (weights.cumsum() - weights / 2) / weights.sum()
 
 
 def mid_distribution(rank: Array, masses: Array) -> Array:

@@ -176,7 +176,7 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
         # The rows at an atom share its mass. A censored row has only that of the region it is in.
         shares = rows.weights
         if rows.first is not None:
-            shares = shares * (rows.first == rows.atom)
+            shares = shares * rows.exact
             at_atom = np.bincount(rows.atom, shares, problem.atoms)
             shares = shares * (problem.totals / np.maximum(at_atom, 1e-300))[rows.atom]
         table = np.empty((problem.samples, len(rows)))

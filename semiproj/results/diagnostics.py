@@ -14,6 +14,7 @@ from ..exceptions import InputError, check_choice
 from ..inference import goodness
 from ..inference.empirical import own_sample
 from ..inference.resampling import Seed
+from ..likelihood.problem import mid_shares
 from .estimates import EstimateMethods
 
 if TYPE_CHECKING:
@@ -52,8 +53,7 @@ class DiagnosticMethods(EstimateMethods):
             return {design.caption(label): self._rows(label) for label in labels}
         means = self._poolings.full.means(problem.design, problem.values[[column]])
         order = means[:, 0].argsort()
-        sizes = problem.sizes[order]
-        quarter = (4 * (sizes.cumsum() - sizes / 2) / sizes.sum()).astype(int)
+        quarter = (4 * mid_shares(problem.sizes[order])).astype(int)
         rows = problem.design[order]
         return {f"quarter {j + 1} by fitted mean": rows[quarter == j] for j in np.unique(quarter)}
 
