@@ -7,7 +7,13 @@ from .comparison import compare_tilts
 from .data.surv import Surv
 from .density.density import Density
 from .density.mise import MiseCurve
-from .exceptions import ConvergenceWarning, InputError, SeparationWarning, UnknownSampleError
+from .exceptions import (
+    ConvergenceWarning,
+    ExtrapolationWarning,
+    InputError,
+    SeparationWarning,
+    UnknownSampleError,
+)
 from .inference.bootstrap import Bootstrap
 from .inference.estimates import Estimate
 from .inference.hypothesis_test import HypothesisTest
@@ -25,6 +31,7 @@ __all__ = [
     "DensityRatio",
     "DensityRatioResults",
     "Estimate",
+    "ExtrapolationWarning",
     "HypothesisTest",
     "InputError",
     "MiseCurve",

@@ -8,7 +8,13 @@ from numbers import Integral, Real
 
 from statsmodels.tools import sm_exceptions
 
-__all__ = ["ConvergenceWarning", "InputError", "SeparationWarning", "UnknownSampleError"]
+__all__ = [
+    "ConvergenceWarning",
+    "ExtrapolationWarning",
+    "InputError",
+    "SeparationWarning",
+    "UnknownSampleError",
+]
 
 IRREGULAR = "that samples are alike is not a regular hypothesis for this weight function"
 NOT_CONVERGED = (
@@ -64,6 +70,19 @@ class ConvergenceWarning(sm_exceptions.ConvergenceWarning):
     >>> with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
     ...     res.model.fit(maxiter=1).converged
     False
+    """
+
+
+class ExtrapolationWarning(UserWarning):
+    """Some new rows lie too far beyond the data, and their predictions are NaN.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> line = DensityRatio([1, 3, 2, 5, 4, 6], [[x] for x in range(6)], tilt="linear").fit()
+    >>> with warnings.catch_warnings(action="ignore", category=ExtrapolationWarning):
+    ...     line.predict([5.1, 100]).isna().tolist()
+    [False, True]
     """
 
 

@@ -131,7 +131,7 @@ def from_format_1(state: dict[str, Any]) -> dict[str, Any]:
         figures[f"_{name}"] = old[name]
     # The summary's tests of terms and its differences are new. They need the data and their w.
     if state["data"] is None or "weight_function" in state["data"]:
-        figures |= {"_term_tests": [], "_differences": ("", [], [])}
+        figures |= {"_term_tests": [], "_differences": ("", [], []), "_learnt": {}}
     return {
         "data": _data(outline, state["data"]),
         "tilt": _tilt(outline, state["data"]),
@@ -140,3 +140,8 @@ def from_format_1(state: dict[str, Any]) -> dict[str, Any]:
         "figures": figures,
         "use_t": df is not None,
     }
+
+
+def from_format_2(contents: dict[str, Any]) -> dict[str, Any]:
+    """Its summary stays as it was saved, without the table of what the remainder learnt."""
+    return contents | {"figures": contents["figures"] | {"_learnt": {}}}

@@ -19,13 +19,13 @@ from .data.frame import Frame
 from .data.namespace import capture
 from .data.surv import Surv
 from .exceptions import NOT_CONVERGED, ConvergenceWarning, InputError, SeparationWarning
-from .inference.pooling import Poolings
+from .inference.adaptive import Poolings
 from .likelihood.fit import Fit, maximise
 from .likelihood.newton import MAX_ITERATIONS
 from .likelihood.solver import Restriction
 from .results import DensityRatioResults
-from .results.estimates import conditional_means
 from .results.options import FitOptions
+from .results.predictions import predictions
 from .tilts import TiltLike, bind
 from .tilts.base import Tilt
 from .tilts.terms import is_formula
@@ -278,7 +278,7 @@ class DensityRatio(LikelihoodModel):
             rows = exog.astype(float)
         elif exog is not None:
             rows = data.code(exog)
-        return conditional_means(Poolings(self._at(params)), "full", self._tilt, exog, rows)
+        return predictions(Poolings(self._at(params), self._tilt), "full", exog, rows)
 
     def fit(
         self,

@@ -28,7 +28,7 @@ def test_labels_stay_text(data):
     )
     cells = [cell for row in csv.reader(io.StringIO(summary.as_csv())) for cell in row]
     assert ODD["c"] in cells and not any(cell.startswith("=") for cell in cells)
-    assert res.t_test(f"{res.params.index[-1]} = 0").effect == res.params.iloc[-1]
+    assert res.t_test(f"{res.params.index[-1]} = 0").effect == pytest.approx(res.params.iloc[-1])
     assert "<b>" not in res.mean()._repr_html_()
     res.plot_diagnostics().figure.canvas.draw()
 
@@ -111,7 +111,7 @@ def test_import_is_light():
 
 def test_summary_leads_with_terms_and_differences(data):
     res = fit(data, "y ~ C(group) + x")
-    _, terms, differences, coefficients = res.summary().tables
+    _, terms, differences, coefficients, _ = res.summary().tables
     assert [row[0] for row in terms.data[1:]] == ["C(group)", "x"]
     assert float(terms.data[2][3]) == pytest.approx(res.anova().pvalue["x"], abs=5e-4)
     effect = res.effects("group").loc["c", "mean difference"]

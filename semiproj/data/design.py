@@ -130,18 +130,25 @@ class Design:
         """All samples but the reference."""
         return np.delete(np.arange(len(self)), self.reference)
 
-    def is_beyond(self, rows: Array) -> Array:
-        """Whether a variable lies outside its range. New combinations within do not count."""
-        low, high = self._ranges
-        return ((rows < low) | (rows > high)).any(1)
+    def overshoot(self, rows: Array) -> Array:
+        """How far each row lies beyond the data, in units of that end's distance from the mean.
+
+        Only main effects count, so a new combination of values within their ranges has none.
+        """
+        low, high, reach_below, reach_above = self._ranges
+        beyond = np.maximum((low - rows) / reach_below, (rows - high) / reach_above)
+        return beyond.max(1, initial=0)
 
     @cached_property
-    def _ranges(self) -> Array:
-        """The least and greatest value of each main effect's column. Interactions have none."""
+    def _ranges(self) -> tuple[Array, Array, Array, Array]:
+        """Each column's least and greatest value, and the unit of distance beyond each."""
         main = np.array([len(self.terms[term]) == 1 for term in self.term_of])
-        ends = np.array([self.matrix.min(0), self.matrix.max(0)])
-        slack = np.where(main | ~main.any(), 1e-9 * (ends[1] - ends[0]), np.inf)
-        return np.array([ends[0] - slack, ends[1] + slack])
+        alone = np.array([self.term_of.count(term) == 1 for term in self.term_of])
+        low, high, mean = self.matrix.min(0), self.matrix.max(0), self.matrix.mean(0)
+        # A spline's column is zero on most rows, so its whole range is the unit.
+        reach = np.where(alone, [mean - low, high - mean], high - low)
+        reach = np.where(main | ~main.any(), reach, np.inf)
+        return low, high, reach[0], reach[1]
 
     def _labels(self, samples: slice) -> list[Any]:
         parts = [values[samples] for values in self.variables.values()]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -161,11 +162,25 @@ def _on_observations(transform: Any, freq: Array | None) -> Any:
             values = np.asarray(first, float)
             gaps = np.isnan(values)
             filled = np.where(gaps, values[~gaps][:1].sum(), values)
-            result = np.array(super().transform(filled, *args, **kwargs), float)
+            evaluate = partial(super().transform, **kwargs)
+            knots = getattr(self, "_all_knots", None) if transform is PATSY_NAMES["bs"] else None
+            result = _continued(lambda x: np.array(evaluate(x, *args), float), filled, knots)
             result[gaps] = np.nan
             return pd.Series(result, first.index) if _is_column(first, result) else result
 
     return patsy.stateful_transform(Transform)
+
+
+def _continued(basis: Callable[[Array], Array], x: Array, knots: Array | None) -> Array:
+    """A B-spline has no value beyond its knots, so it goes on there in a straight line."""
+    if knots is None:
+        return basis(x)
+    low, high = knots.min(), knots.max()
+    step = 1e-6 * (high - low)
+    ends = basis(np.array([low, low + step, high - step, high]))
+    slopes = (ends[1::2] - ends[::2]) / step
+    beyond = np.column_stack([np.minimum(x - low, 0), np.maximum(x - high, 0)])
+    return basis(x.clip(low, high)) + beyond @ slopes
 
 
 def _is_column(first: Any, result: Array) -> bool:

@@ -24,9 +24,6 @@ def reported(what: str, cure: str = "") -> Iterator[None]:
         cause = error.__cause__
         if isinstance(cause, InputError):
             raise cause from None
-        if isinstance(cause, NotImplementedError):
-            reason = "a spline has no value outside the range of the data it was built on."
-            raise InputError(f"{what}: {reason}") from error
         reason = str(cause or getattr(error, "message", error))
         raise InputError(f"{what}: {reason}. {cure}".strip()) from error
 

@@ -19,7 +19,7 @@ class Curve:
     nodes: Array  # sorted, and close enough to integrate the curve
     spikes: dict[float, float]  # point masses
     description: str
-    pooling: float  # the weight of the tilt
+    pooling: str
     positive: bool = True  # if not, it is cut to the nearest density
     basis: Basis | None = None
     coef: Array | None = None
@@ -59,4 +59,4 @@ def _certain(y: Array, diagonal: bool) -> Array:
 def point_masses(spikes: dict[float, float]) -> Curve:
     """For a distribution with no continuous part."""
     nodes = np.array([min(spikes), max(spikes)])
-    return Curve(_nothing, _certain, nodes, spikes, "point masses", 0.0)
+    return Curve(_nothing, _certain, nodes, spikes, "point masses", "none")

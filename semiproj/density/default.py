@@ -15,11 +15,11 @@ from scipy import interpolate, sparse, special
 
 from ..blocks import Array
 from ..likelihood.fit import Fit
+from ..likelihood.terms import Columns, Terms
 from .bins import Bins, allocation, make_bins
 from .curves import Curve, cells, point_masses
 from .log_series import TEMPER, Member, fit_log_series
 from .masses import Masses
-from .penalised_table import Terms
 from .scales import candidate_scales
 from .support import Support
 
@@ -97,7 +97,11 @@ class SampleCurve:
     def _terms(self, member: Member, y: Array) -> Terms:
         """The curve is level beyond the bins that were fitted, where a scale may have a pole."""
         fitted = self.bins.centres[self.bins.used]
-        return member.candidate.terms(y.clip(fitted[0], fitted[-1]))
+        return member.candidate.terms(y.clip(fitted[0], fitted[-1]), len(member.probabilities))
+
+    @property
+    def _columns(self) -> Columns:
+        return Columns.of(np.ones((1, 1)), np.array([self.row]))
 
     def _log_heights(self, member: Member, y: Array) -> Array:
         # A spike at an end holds all that rounds to it, so the curve stops short of its cell.
@@ -105,7 +109,7 @@ class SampleCurve:
         inside = (y >= self.bins.edges[used[0]]) & (y <= self.bins.edges[used[-1] + 1])
         if self.support.discrete:
             inside &= ~np.isin(y, self.support.spikes)
-        logs = member.fit.log_weights(self.row, self._terms(member, y))
+        logs = self._terms(member, y).log_weights(member.z, self._columns)[:, 0]
         # A fit is too narrow by about two rows' worth, as a normal's maximum likelihood fit is.
         # In a very small sample the priors widen it instead.
         size = max(self.size, 20)
@@ -132,22 +136,19 @@ class SampleCurve:
     def _log_covariance(self, member: Member, y: Array) -> Array:
         """The posterior's, which allows for the bias of smoothing as the prior expects it."""
         bins = self.bins
-        fit = member.fit
-        probabilities = fit.probabilities
-        _, common, own = self._terms(member, bins.centres[bins.used])
-        at = self._terms(member, y)
-        size = len(common)
-        by_common = at.common - (common @ probabilities[self.row])[:, None]
-        by_own = np.zeros((len(probabilities), len(own), len(y)))
-        by_own[self.row] = at.own - (own @ probabilities[self.row])[:, None]
-        gradient = np.vstack([by_common, by_own.reshape(-1, len(y))])
-        response = fit.curvature.solve(gradient)
+        curvature = member.fit.curvature
+        terms = member.fit.table.terms
+        probabilities = member.probabilities
+        of_normaliser = terms.jacobian(self._columns) @ probabilities[self.row]
+        gradient = self._terms(member, y).jacobian(self._columns) - of_normaliser[:, None]
+        response = curvature.solve(gradient)
         if self.sampling is None:
             return gradient.T @ response
-        moves = common.T @ response[:size] + own.T @ response[size:].reshape(by_own.shape)
+        moves = terms.functions[terms.index.functions].T @ response[: terms.n_shared]
+        moves = moves + terms.functions[terms.own].mT @ terms.own_part(response)
         by_cell = np.zeros((len(probabilities), len(bins), len(y)))
         by_cell[:, bins.used] = moves - probabilities[:, None] @ moves
-        return self.sampling(by_cell) + response.T * fit.precision @ response
+        return self.sampling(by_cell) + response.T * curvature.precision @ response
 
     def covariance(self, y: Array, diagonal: bool) -> Array:
         """Within the members, between them, and from the mass that the spikes leave."""
@@ -162,11 +163,11 @@ class SampleCurve:
         return total.diagonal() if diagonal else total
 
     @property
-    def tilt_weight(self) -> float:
-        shares = [member.candidate.tilt_weight(member.fit, self.row) for member in self.members]
-        return float(self._weights @ shares)
+    def remainder_degrees(self) -> float:
+        degrees = [member.remainder_degrees(self.row) for member in self.members]
+        return float(self._weights @ degrees)
 
-    def curve(self, spikes: dict[float, float], pooling: float) -> Curve:
+    def curve(self, spikes: dict[float, float], pooling: str) -> Curve:
         components = [
             {
                 "scale": member.candidate.scale.name,
@@ -274,4 +275,5 @@ class JointTable:
         fitted = SampleCurve(
             self.members, self.bins, row, count, mass, self.support, sampling, variance
         )
-        return fitted.curve(spikes, fitted.tilt_weight)
+        adaptive = f"adaptive (the remainder adds {fitted.remainder_degrees:.1f} df)"
+        return fitted.curve(spikes, adaptive if self.remainder else "full")

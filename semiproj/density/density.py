@@ -35,8 +35,8 @@ class Density:
         Of a kernel estimate.
     components : DataFrame
         What was averaged, with the weights.
-    pooling : float
-        The weight of the tilt: 1 is the paper's estimator, and 0 the sample's own shape.
+    pooling : str
+        "full", "none", or "adaptive" with the degrees of freedom that the remainder adds.
     support : tuple
         The curve is zero outside it.
     discrete : bool
@@ -497,8 +497,7 @@ class Density:
         lines = [
             f"{kind} of {self._name} for {self._label}",
             f"  estimate: {self._curve.description}",
-            f"  pooling:  {self.pooling:.0%} the tilt, "
-            f"{1 - self.pooling:.0%} this sample's own shape",
+            f"  pooling:  {self.pooling}",
             f"  support:  {self.support[0]:.6g} to {self.support[1]:.6g}",
         ]
         for where, mass in self._spike_names().items():

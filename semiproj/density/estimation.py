@@ -10,7 +10,7 @@ import numpy as np
 
 from ..blocks import Array
 from ..exceptions import InputError, check_choice, check_count, listing
-from ..inference.pooling import Poolings
+from ..inference.adaptive import Poolings
 from .curves import Curve
 from .default import JointTable, curve_of_masses
 from .density import Density
@@ -70,7 +70,7 @@ class Densities:
     def _binned(self) -> Poolings:
         """On demand, since the joint table of a one-way layout has bins of its own."""
         binned = self.fit if self.support.discrete else self.fit.binned(self.support.spikes)
-        return self.poolings if binned is self.fit else Poolings(binned)
+        return self.poolings if binned is self.fit else Poolings(binned, self.poolings.tilt)
 
     def _design_effect(self) -> float:
         return self.poolings.design_effect
@@ -78,7 +78,7 @@ class Densities:
     def _masses(self, rows: Array, pooling: str, support: Support, exact: bool = False) -> Masses:
         source = (self.poolings if exact else self._binned)[pooling]
         distribution = source.distribution(rows)
-        return Masses(distribution, self.response, support, source.tilt_weight, self._design_effect)
+        return Masses(distribution, self.response, support, str(source), self._design_effect)
 
     @property
     def _series_support(self) -> Support:
@@ -98,7 +98,7 @@ class Densities:
                 self._tables[pooling] = JointTable(
                     fit, self.support, remainder, self._design_effect()
                 )
-            factor = 1.0 if fit.exchangeable else self.poolings.correction(rows[0]).factor
+            factor = 1.0 if fit.exchangeable else self.poolings.full.correction(rows[0]).factor
             curve = self._tables[pooling].curve(int(problem.sample_at(rows)[0]), factor)
         else:
             curve = curve_of_masses(self._masses(rows, pooling, self.support))
@@ -173,7 +173,7 @@ class Densities:
         return curve._series.curve(curve._series.kept(k), f" (by the {k} rule)")
 
     def _density(self, curve: Curve, rows: Array, label: str, nonnegative: bool = True) -> Density:
-        df = np.inf if self.fit.clusters is None else self.poolings.correction(rows.mean(0)).df
+        df = np.inf if self.fit.clusters is None else self.poolings.full.correction(rows.mean(0)).df
         values = self.fit.problem.values[self.response]
         ends = zip(values[[0, -1]], "<>", self.fit.problem.open_ends, strict=True)
         regions = {float(at): sign for at, sign, is_open in ends if is_open}

@@ -25,7 +25,7 @@ class Masses:
     distribution: FittedDistribution
     response: int
     support: Support
-    pooling: float  # the weight of the tilt
+    pooling: str
     design_effect: Callable[[], float]
 
     @property

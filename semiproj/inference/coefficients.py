@@ -15,7 +15,7 @@ from ..likelihood.fit import Fit
 from ..likelihood.separation import determined
 from ..tilts.base import Tilt
 from .influence import Influence
-from .pooling import Poolings
+from .pooling import SmoothPooling, full_pooling
 from .small_sample import Correction
 
 
@@ -66,11 +66,11 @@ class Coefficients:
         covariance = fit.solution.covariance
         df = None
         if fit.robust:
-            poolings = Poolings(fit)
+            full = full_pooling(fit)
             inflation = np.eye(len(covariance))
             if fit.clusters is not None:
-                inflation, df = _cluster_inflation(poolings, tilt)
-            covariance = poolings.full.of_slopes(inflation).covariance()
+                inflation, df = _cluster_inflation(full, tilt)
+            covariance = full.of_slopes(inflation).covariance()
         if not fit.solution.converged:  # standard errors would make it look like an estimate
             covariance = covariance * np.nan
         return cls(fit.slopes, covariance, fit.solution.recession, tilt.to_params, fit.clusters, df)
@@ -127,10 +127,10 @@ class Coefficients:
         return float(statistic), len(rows)
 
 
-def _cluster_inflation(poolings: Poolings, tilt: Tilt) -> tuple[Array, Array]:
+def _cluster_inflation(full: SmoothPooling, tilt: Tilt) -> tuple[Array, Array]:
     """The map that inflates each column's slopes by what its clusters cannot show, and their df."""
     to_columns = tilt.design_map
-    corrections = [poolings.working_model.correction(row, level=False) for row in to_columns]
+    corrections = [full.working_model.correction(row, level=False) for row in to_columns]
     factor, df = np.transpose(corrections)
     root = np.sqrt(np.nan_to_num(factor, nan=1))
     inflation = np.linalg.solve(to_columns, root[:, None] * to_columns)
@@ -139,14 +139,14 @@ def _cluster_inflation(poolings: Poolings, tilt: Tilt) -> tuple[Array, Array]:
     return inflation[np.ix_(column, column)] * (term[:, None] == term), df[column]
 
 
-def influence_of_slopes(poolings: Poolings, tilt: Tilt, matrix: Array) -> Influence:
+def influence_of_slopes(full: SmoothPooling, tilt: Tilt, matrix: Array) -> Influence:
     """Of `matrix @ slopes`, with the same allowance for few clusters as the coefficients have."""
-    if poolings.fit.clusters is None:
-        return poolings.full.of_slopes(matrix)
-    inflation, df = _cluster_inflation(poolings, tilt)
+    if full.fit.clusters is None:
+        return full.of_slopes(matrix)
+    inflation, df = _cluster_inflation(full, tilt)
     on_params = np.linalg.solve(tilt.to_params.T, matrix.T).T
     in_params = np.abs(on_params) * np.linalg.norm(tilt.to_params, axis=1)
     least = df[(in_params > 1e-6 * in_params.max(initial=0)).any(0)].min(initial=np.inf)
-    (part,) = poolings.full.of_slopes(matrix @ inflation).parts
+    (part,) = full.of_slopes(matrix @ inflation).parts
     correction = partial(Correction, np.nan if np.isnan(least) else 1.0, least)
-    return Influence.of(poolings.fit, replace(part, correction=correction))
+    return Influence.of(full.fit, replace(part, correction=correction))

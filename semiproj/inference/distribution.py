@@ -1,7 +1,7 @@
 """`FittedDistribution`: masses on the observed responses, and `expect`, their means with influence.
 
 Every estimate is built on `expect`. A distribution may be a mixture over rows of the design, which
-averages over covariates, and over the penalties of the remainder.
+averages over covariates.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ from scipy import special
 from ..blocks import Array, Index, chunks, sum_over_chunks
 from ..likelihood.base import DualLikelihood
 from ..likelihood.fit import Fit
-from ..likelihood.table import Table
-from .influence import Component, Influence, Linearisation
+from ..likelihood.table import NodeModel
+from .influence import Influence, Linearisation, Parameters
 from .small_sample import Correction
 
 Features: TypeAlias = Callable[[Index], Array]  # atoms -> functions x atoms
@@ -102,7 +102,7 @@ class DualDistribution(FittedDistribution):
     """The paper's: Eq. (3) times the tilt."""
 
     likelihood: DualLikelihood
-    components: tuple[Component, ...]
+    parameters: Parameters
     log_denominator: Array
 
     def _log_units(self, atoms: Index) -> Array:
@@ -159,8 +159,8 @@ class DualDistribution(FittedDistribution):
         gradient = np.vstack([np.zeros((self.likelihood.n_nuisance, centres.shape[1])), slopes])
         return Linearisation(
             centres.shape[1],
-            self.components,
-            [gradient],
+            self.parameters,
+            gradient,
             by_atom=partial(self._direct, features, centres),
             largest_mass=self.unit().max(),
         )
@@ -179,25 +179,15 @@ class DualDistribution(FittedDistribution):
 class NodeDistribution(FittedDistribution):
     """From a table on nodes. The parameters carry the part of a function that the nodes resolve."""
 
-    table: Table
-    components: tuple[Component, ...]
-
-    @cached_property
-    def _weights(self) -> Array:
-        return np.array([component.weight for component in self.components])
-
-    @cached_property
-    def _log_probabilities(self) -> Array:
-        """Components x nodes."""
-        logs = [self.table.log_mixture(c.z, self.rows, self.shares) for c in self.components]
-        return np.array(logs)
+    model: NodeModel
+    parameters: Parameters
 
     @cached_property
     def _log_unit(self) -> Array:
         """At the nodes."""
-        nodes = self.table.nodes
-        logs = self._log_probabilities + np.log(self._weights)[:, None]
-        logs = np.logaddexp.reduce(logs) - np.log(nodes.weights)
+        nodes = self.model.nodes
+        logs = self.model.log_mixture(self.parameters.z, self.rows, self.shares)
+        logs -= np.log(nodes.weights)
         if nodes.are_bins:
             return logs
         return logs - special.logsumexp(nodes.interpolate(logs), b=nodes.totals)
@@ -207,42 +197,36 @@ class NodeDistribution(FittedDistribution):
         return np.exp(self._log_unit)
 
     def unit(self, atoms: Index = slice(None)) -> Array:
-        nodes = self.table.nodes
+        nodes = self.model.nodes
         if nodes.are_bins:
             return nodes.interpolate(self._unit, atoms)
         return np.exp(nodes.interpolate(self._log_unit, atoms))
 
     def _unresolved(self, features: Features, projected: Array, atoms: Index) -> Array:
-        return (features(atoms) - self.table.nodes.interpolate(projected, atoms)) * self.unit(atoms)
+        return (features(atoms) - self.model.nodes.interpolate(projected, atoms)) * self.unit(atoms)
 
     # A mixture of many rows is summed once, for every node, and then serves any features.
 
     @cached_property
-    def _jacobians(self) -> list[Array]:
-        """For each component, the derivative of the nodes' probabilities."""
-        indicators = np.eye(len(self.table.nodes))
-        return [
-            self.table.gradient(c.z, self.rows, self.shares, indicators) for c in self.components
-        ]
+    def _jacobian(self) -> Array:
+        """The derivative of the nodes' probabilities."""
+        indicators = np.eye(len(self.model.nodes))
+        return self.model.gradient(self.parameters.z, self.rows, self.shares, indicators)
 
-    def _gradients(self, projected: Array) -> list[Array]:
-        if len(self.rows) > len(self.table.nodes):
-            return [jacobian @ projected.T for jacobian in self._jacobians]
-        return [
-            self.table.gradient(c.z, self.rows, self.shares, projected) for c in self.components
-        ]
+    def _gradient(self, projected: Array) -> Array:
+        if len(self.rows) > len(self.model.nodes):
+            return self._jacobian @ projected.T
+        return self.model.gradient(self.parameters.z, self.rows, self.shares, projected)
 
     def _row_means(self, projected: Array, samples: Index) -> Array:
-        rows = self.rows[samples]
-        means = (c.weight * self.table.means(c.z, rows, projected) for c in self.components)
-        return np.asarray(sum(means))
+        return self.model.means(self.parameters.z, self.rows[samples], projected)
 
     @cached_property
     def _row_probabilities(self) -> Array:
-        return self._row_means(np.eye(len(self.table.nodes)), slice(None))
+        return self._row_means(np.eye(len(self.model.nodes)), slice(None))
 
     def _row_deviations(self, projected: Array, value: Array, samples: Index) -> Array:
-        if len(self.rows) * len(self.table.nodes) <= MAX_TABULATED:
+        if len(self.rows) * len(self.model.nodes) <= MAX_TABULATED:
             means = self._row_probabilities[samples] @ projected.T
         else:
             means = self._row_means(projected, samples)
@@ -257,7 +241,7 @@ class NodeDistribution(FittedDistribution):
         return tabulated(deviations(slice(None)))
 
     def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]:
-        nodes = self.table.nodes
+        nodes = self.model.nodes
 
         def of_chunk(part: slice) -> list[Array]:
             values = features(part)
@@ -267,16 +251,13 @@ class NodeDistribution(FittedDistribution):
             return [values @ (self.unit(part) * nodes.totals[part]), projected]
 
         value, projected = self._sum_over_atoms(of_chunk, size // 2)
-        estimates = np.exp(self._log_probabilities) @ projected.T
-        spread = (estimates - self._weights @ estimates).T * np.sqrt(self._weights)
         exact = len(nodes) == len(nodes.totals)
         return value, Linearisation(
             size,
-            self.components,
-            self._gradients(projected),
+            self.parameters,
+            self._gradient(projected),
             by_atom=None if exact else partial(self._unresolved, features, projected),
             mostly_resolved=True,
             by_sample=self._by_sample(projected, value),
-            spread=spread,
             largest_mass=self._unit.max(),
         )

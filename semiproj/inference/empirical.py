@@ -13,7 +13,7 @@ from ..likelihood.censoring import Censored
 from ..likelihood.fit import Fit, maximise
 from ..likelihood.problem import Problem, Rows
 from .distribution import Features, FittedDistribution, NodeDistribution, tabulated
-from .influence import Component, Linearisation, RowValues
+from .influence import Linearisation, Parameters, RowValues
 from .small_sample import NO_CORRECTION, Correction
 
 
@@ -63,7 +63,7 @@ class OwnCensoredSample(OwnSample):
         fit = maximise(likelihood)
         self.size = problem.nobs
         self._distribution = NodeDistribution(
-            fit, problem.design, np.ones(1), _uncorrected, likelihood.table, (component_of(fit),)
+            fit, problem.design, np.ones(1), _uncorrected, likelihood.model, parameters_of(fit)
         )
         self.masses = self._distribution.masses
 
@@ -90,10 +90,8 @@ def _uncorrected(row: Array) -> Correction:
     return NO_CORRECTION
 
 
-def component_of(fit: Fit) -> Component:
-    """A fit as the only member of a mixture."""
-    score_along = partial(fit.likelihood.score_along, fit.z)
-    return Component(1.0, fit.z, fit.solution.inverse_times, score_along)
+def parameters_of(fit: Fit) -> Parameters:
+    return Parameters(fit.z, fit.solution.inverse_times, partial(fit.likelihood.score_along, fit.z))
 
 
 @dataclass(frozen=True, eq=False)

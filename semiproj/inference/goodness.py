@@ -12,15 +12,16 @@ from ..blocks import Array, chunks
 from ..exceptions import InputError
 from ..likelihood.base import Likelihood
 from ..likelihood.fit import Fit
+from ..likelihood.nodes import Nodes
 from ..likelihood.problem import Rows, independent_terms
 from ..likelihood.solver import Restriction, solve
-from ..likelihood.table import normalise
+from ..likelihood.terms import normalise
 from . import resampling
 from .distribution import tabulated
 from .hypotheses import score_test_at
 from .hypothesis_test import HypothesisTest, chi_square_test, no_test, quadratic_form
 from .influence import Influence
-from .pooling import Poolings
+from .pooling import NoPooling, full_pooling
 from .resampling import Seed
 
 NAME = "Score test of fit"
@@ -45,7 +46,8 @@ def _test_of_added_terms(fit: Fit, richer: Likelihood) -> HypothesisTest:
 def _test_of_own_means(fit: Fit, features: Array) -> HypothesisTest:
     """Each sample's own means of the features, against the fitted ones."""
     problem = fit.problem
-    poolings = Poolings(fit)
+    full = full_pooling(fit)
+    empirical = NoPooling(fit)
     gaps = []
     own_parts = []
     fitted_parts = []
@@ -53,9 +55,9 @@ def _test_of_own_means(fit: Fit, features: Array) -> HypothesisTest:
     for sample in problem.others:
         row = problem.design[[sample]]
         root_size = np.sqrt(problem.sizes[sample])
-        distribution = poolings.full.distribution(row)
+        distribution = full.distribution(row)
         fitted, of_fitted = distribution.expect(tabulated(features), small_sample=False)
-        own, of_own = poolings.empirical.distribution(row).expect(tabulated(features), False)
+        own, of_own = empirical.distribution(row).expect(tabulated(features), False)
         gaps.append(root_size * (own - fitted))
         own_parts.append(of_own.scale(root_size))
         fitted_parts.append(of_fitted.scale(root_size))
@@ -194,25 +196,26 @@ def distance_test(
     return resampling.resampled_test(observed, replicates, np.nan, name)
 
 
-def quantile_residuals(poolings: Poolings, rng: Seed) -> Array:
+def quantile_residuals(fit: Fit, rng: Seed) -> Array:
     """Dunn and Smyth's: the normal quantile of a draw from each row's step of its fitted CDF."""
-    problem = poolings.fit.problem
+    problem = fit.problem
     rows = problem.rows
     if len(problem.values) > 1:
         raise InputError("Quantile residuals need a single response. Fit them one at a time.")
-    table = poolings.remainder.table
+    nodes = Nodes.bins(problem, 256)
+    log_masses, loadings, functions = fit.on_bins(nodes)
     rank = problem.distinct[0][1]
     below = np.append(0, np.bincount(rank, problem.totals).cumsum())
-    edges = np.append(0, table.nodes.weights.cumsum())
-    start = below[rank[rows.atom if rows.first is None else rows.first]]
+    edges = np.append(0, nodes.weights.cumsum())
+    start = below[rank[rows.start]]
     stop = below[rank[rows.atom] + 1]
 
     ends = np.empty((2, len(rows)))
     for part in chunks(len(rows), len(edges)):
-        logs = table.log_weights(poolings.remainder.start, table.design[rows.sample[part]])
+        logs = log_masses + loadings[rows.sample[part]] @ functions
         probabilities = normalise(logs, 1)[0]
         for end, weight in zip(ends, (start, stop), strict=True):
-            shares = np.clip((weight[part, None] - edges[:-1]) / table.nodes.weights, 0, 1)
+            shares = np.clip((weight[part, None] - edges[:-1]) / nodes.weights, 0, 1)
             end[part] = np.vecdot(probabilities, shares)
     levels = ends[0] + np.random.default_rng(rng).random(len(rows)) * (ends[1] - ends[0])
     return special.ndtri(levels.clip(1e-15, 1 - 1e-15))

@@ -16,7 +16,7 @@ from ..likelihood.problem import Rows
 from ..likelihood.solver import Restriction
 from .hypothesis_test import HypothesisTest, chi_square_test, no_test, quadratic_form
 from .influence import RowValues, sandwich
-from .pooling import Poolings
+from .pooling import full_pooling
 
 UNSETTLED = "the restricted fit did not converge"
 NO_NULL = f"No such test: {IRREGULAR}. Use wald_test or lr_test on the values of theta that matter."
@@ -35,7 +35,7 @@ def _modelled_sandwich(fit: Fit, scores: RowValues) -> Array:
     problem = fit.problem
     rows = fit.rows
     squares = np.bincount(rows.sample, rows.squared_weights)
-    pooling = Poolings(fit).full
+    pooling = full_pooling(fit)
     atoms = np.arange(problem.atoms)
     total = np.zeros(())
     for sample, scale in enumerate(squares):

@@ -5,8 +5,8 @@ the row's mass times (phi - T), and through the parameters, by D'H^-1 s for the 
 D = dT/dz. The two are uncorrelated under the model, so Var T = sum(direct^2) + D'H^-1 D. A sandwich
 sums the squares of the same influences instead.
 
-An average over the rows' covariates has a third term: each row's conditional mean less T. A mixture
-over penalties adds the spread of its members' estimates.
+An average over the rows' covariates has a third term: each row's conditional mean less T. Under a
+penalty H includes the prior's precision, so D'H^-1 D allows for the bias that the prior expects.
 """
 
 from __future__ import annotations
@@ -28,10 +28,9 @@ RowValues: TypeAlias = Callable[[Rows], Array]  # quantities x rows
 
 
 @dataclass(frozen=True, eq=False)
-class Component:
-    """One solved likelihood, as a member of a mixture."""
+class Parameters:
+    """The maximum of a likelihood, with what carries a row's score to an estimate."""
 
-    weight: float
     z: Array
     inverse_times: Callable[[Array], Array]  # by the curvature, the penalty's included
     score_along: Callable[[Array, Rows], Array]
@@ -44,13 +43,12 @@ class Linearisation:
     """Of `size` quantities. Functions give quantities x atoms, samples or rows."""
 
     size: int
-    components: tuple[Component, ...] = ()
-    gradients: Sequence[Array] = ()  # for each component: D, less any part through the denominator
+    parameters: Parameters | None = None
+    gradient: Array | None = None  # D, less any part through the denominator
     by_atom: Callable[[Index], Array] | None = None
     mostly_resolved: bool = False  # whether `by_atom` is only what the nodes of a table miss
     by_sample: Callable[[Index], Array] | None = None
     by_row: RowValues | None = None  # a whole influence, which has no model-based variance
-    spread: Array | None = None  # quantities x components: the weighted deviations
     noise: Array | None = None  # the root of a covariance that is independent of all else
     correction: Callable[[], Correction] | None = None
     largest_mass: float = 0.0  # that one observation carries
@@ -184,9 +182,9 @@ class Influence:
         ]
         return self._corrected_mix @ (filled[0] if len(filled) == 1 else np.vstack(filled))
 
-    def _by_atom(self, atoms: Index, members: tuple[Component, ...] | None = None) -> Array:
+    def _by_atom(self, atoms: Index, parameters: Parameters | None = None) -> Array:
         def get(part: Linearisation) -> Array | None:
-            wanted = members is None or part.components is members
+            wanted = parameters is None or part.parameters is parameters
             return part.by_atom(atoms) if part.by_atom and wanted else None
 
         return self._mixed(get, len(self.fit.problem.totals[atoms]))
@@ -198,45 +196,42 @@ class Influence:
     def _has(self, name: str) -> bool:
         return any(getattr(part, name) is not None for part in self.parts)
 
-    @cached_property
-    def _mixtures(self) -> list[tuple[Component, ...]]:
-        return list({id(p.components): p.components for p in self.parts if p.components}.values())
-
-    def _gradient(self, members: tuple[Component, ...], index: int) -> Array:
-        """D for one component: parameters x quantities."""
-        component = members[index]
+    def _gradient(self, parameters: Parameters) -> Array:
+        """D: parameters x quantities."""
 
         def get(part: Linearisation) -> Array | None:
-            return part.gradients[index].T if part.components is members else None
+            if part.parameters is not parameters or part.gradient is None:
+                return None
+            return part.gradient.T
 
-        gradient = self._mixed(get, len(component.z)).T
-        jacobian = component.denominator_jacobian
+        gradient = self._mixed(get, len(parameters.z)).T
+        jacobian = parameters.denominator_jacobian
         if jacobian is None or not self._has("by_atom"):
             return gradient
         totals = self.fit.problem.totals
 
         def of_chunk(part: slice) -> list[Array]:
-            return [jacobian(part) @ (self._by_atom(part, members) * totals[part]).T]
+            return [jacobian(part) @ (self._by_atom(part, parameters) * totals[part]).T]
 
-        height = (self.size + len(component.z)) // 16
+        height = (self.size + len(parameters.z)) // 16
         return gradient - sum_over_chunks(of_chunk, len(totals), height)[0]
 
     @cached_property
-    def _responses(self) -> list[tuple[Component, Array, Array]]:
-        """Each component with its D and its H^-1 D."""
+    def _responses(self) -> list[tuple[Parameters, Array, Array]]:
+        """Each fit that is involved, with its D and its H^-1 D."""
         found = []
-        for members in self._mixtures:
-            for index, component in enumerate(members):
-                gradient = self._gradient(members, index)
-                found.append((component, gradient, component.inverse_times(gradient)))
+        for parameters in dict.fromkeys(part.parameters for part in self.parts):
+            if parameters is not None:
+                gradient = self._gradient(parameters)
+                found.append((parameters, gradient, parameters.inverse_times(gradient)))
         return found
 
     def _within_samples(self, rows: Rows) -> Array:
         total = self._mixed(lambda part: part.by_row(rows) if part.by_row else None, len(rows))
         if self._has("by_atom"):
             total += self._by_atom(rows.atom) * rows.exact
-        for component, _, response in self._responses:
-            total += component.weight * component.score_along(response, rows)
+        for parameters, _, response in self._responses:
+            total += parameters.score_along(response, rows)
         return total
 
     def at_rows(self, rows: Rows) -> Array:
@@ -245,8 +240,8 @@ class Influence:
 
     def _model_terms(self, diagonal: bool) -> Iterator[Array]:
         problem = self.fit.problem
-        for component, gradient, response in self._responses:
-            yield component.weight * _product(gradient.T, response.T, diagonal)
+        for _, gradient, response in self._responses:
+            yield _product(gradient.T, response.T, diagonal)
         sources = (
             ("by_atom", self._by_atom, problem.totals),
             ("by_sample", self._by_sample, problem.sizes),
@@ -258,21 +253,15 @@ class Influence:
     def _robust_terms(self, diagonal: bool) -> Iterator[Array]:
         by_sample = self._by_sample if self._has("by_sample") else None
         yield sandwich(self.fit, self._within_samples, self.size, diagonal, by_sample)
-        for component, _, response in self._responses:
-            if component.prior_precision is not None:  # the bias that the prior expects
-                weighted = response.T * component.prior_precision
-                yield component.weight * _product(weighted, response.T, diagonal)
+        for parameters, _, response in self._responses:
+            if parameters.prior_precision is not None:  # the bias that the prior expects
+                yield _product(response.T * parameters.prior_precision, response.T, diagonal)
 
-    def _other_terms(self, diagonal: bool) -> Iterator[Array]:
-        roots = []
-        if self._has("spread"):
-            for members in self._mixtures:
-                own = {part: part.spread for part in self.parts if part.components is members}
-                roots.append(self._mixed(own.get, len(members)))
+    def _noise_terms(self, diagonal: bool) -> Iterator[Array]:
         for part in self.parts:
             if part.noise is not None:
-                roots.append(self._mixed({part: part.noise}.get, part.noise.shape[1]))
-        return (_product(root, root, diagonal) for root in roots)
+                root = self._mixed({part: part.noise}.get, part.noise.shape[1])
+                yield _product(root, root, diagonal)
 
     def covariance(self, diagonal: bool = False) -> Array:
         """The covariance matrix, or its diagonal alone."""
@@ -282,10 +271,10 @@ class Influence:
             half = self.mix @ self._unmixed.covariance()
             total = self.mix.multiply(half).sum(1) if diagonal else self.mix @ half.T
         else:
-            by_rows = self.fit.robust or self._has("by_row") or len(self._mixtures) > 1
+            by_rows = self.fit.robust or self._has("by_row") or len(self._responses) > 1
             terms = self._robust_terms(diagonal) if by_rows else self._model_terms(diagonal)
             zero = np.zeros(self.size if diagonal else (self.size, self.size))
-            total = sum([*terms, *self._other_terms(diagonal)], zero)
+            total = sum([*terms, *self._noise_terms(diagonal)], zero)
         return np.maximum(total, 0) if diagonal else (total + total.T) / 2
 
     @cached_property

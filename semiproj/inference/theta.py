@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..blocks import Array
@@ -11,10 +13,11 @@ from ..likelihood.fit import Fit
 from ..likelihood.separation import determined
 from ..tilts.base import Tilt
 from .influence import Influence
-from .pooling import Poolings, SmoothPooling
+from .pooling import SmoothPooling, full_pooling
 
 MAX_NAMED = 1000  # samples that a message about separation sorts into sets
 DRIFT_TOLERANCE = 1e-6
+NEAR, FAR = 0.2, 1.0  # as `Design.overshoot` measures it
 
 
 def _contrasts(fit: Fit, tilt: Tilt) -> Array:
@@ -54,7 +57,7 @@ def _cluster_factor(fit: Fit) -> float:
 
 
 def alpha_errors(fit: Fit, tilt: Tilt) -> Array:
-    errors = _of_alphas(Poolings(fit.binned()).full, tilt).errors
+    errors = _of_alphas(full_pooling(fit.binned()), tilt).errors
     return errors * np.sqrt(_cluster_factor(fit))
 
 
@@ -64,7 +67,7 @@ def cov_theta(fit: Fit, tilt: Tilt, values: Array) -> Array:
         raise InputError(
             f"theta has {values.size:,} entries, too many for a covariance. Use cov_params()."
         )
-    pooling = Poolings(fit).full
+    pooling = full_pooling(fit)
     gradients = [tilt.slope_gradient(k) for k in tilt.data.design.others]
     influence = pooling.of_slopes(np.vstack(gradients))
     if tilt.labels.has_alpha:
@@ -115,28 +118,26 @@ def separation_message(fit: Fit, tilt: Tilt) -> str:
     )
 
 
-def new_rows(full: SmoothPooling, tilt: Tilt, design_rows: Array, averaged: bool = False) -> Array:
-    """Standardise rows of the user's design, and refuse those that the data do not determine."""
-    fit = full.fit
-    problem = fit.problem
-    rows = tilt.standardised(design_rows)
-    beyond = tilt.data.design.is_beyond(design_rows)
-    if beyond.any():
+def too_far(source: Callable[[], SmoothPooling], tilt: Tilt, design_rows: Array) -> Array:
+    """Which rows of the user's design lie too far beyond the data to be answered.
+
+    The model puts mass only on the responses observed. So past `NEAR`, a row is answered only while
+    its mass does not pile up on the most extreme of them.
+    """
+    overshoot = tilt.data.design.overshoot(design_rows)
+    far = overshoot > FAR
+    doubtful = (overshoot > NEAR) & ~far
+    if doubtful.any():
+        problem = source().fit.problem
         extremes = np.append(problem.values.argmin(1), problem.values.argmax(1))
         at_extremes = (np.arange(problem.atoms) == extremes[:, None]) / problem.totals
-        units = full.means(rows[beyond], at_extremes)
-        if averaged:
-            units = problem.sizes[beyond] @ units / problem.nobs
-        if units.max() > max(0.03, 5 / problem.nobs):
-            raise InputError(
-                "That row lies too far beyond the data. The model puts mass only on the responses "
-                "observed, and there it would pile up on the most extreme of them. Stay within the "
-                "range of the covariates."
-            )
-    if separation_message(fit, tilt) and not averaged:
-        determined = drift_together(fit, tilt, rows, problem.design).any(1)
-        if not determined.all():
-            raise InputError(
-                "Separation leaves the distribution at that row undetermined. See the summary."
-            )
-    return rows
+        units = source().means(tilt.standardised(design_rows[doubtful]), at_extremes)
+        far[doubtful] = units.max(1) > 0.5
+    return far
+
+
+def undetermined(fit: Fit, tilt: Tilt, rows: Array) -> Array:
+    """At which rows of the standardised design separation leaves no distribution."""
+    if not separation_message(fit, tilt):
+        return np.zeros(len(rows), bool)
+    return drift_together(fit, tilt, rows, fit.problem.design).sum(1) == 0

@@ -16,11 +16,12 @@ from .problem import Problem, Rows
 
 
 class LinearForm(NamedTuple):
-    """The fitted log-weights near the maximum, as offset + design @ coefficients @ terms."""
+    """The fitted log-weights as loadings @ functions, and the terms along which they can move."""
 
-    terms: Array  # terms x atoms, or samples x terms x atoms
-    coefficients: Array  # design columns x terms
-    offset: Array | None = None  # samples x atoms
+    loadings: Array  # samples x functions
+    functions: Array  # functions x atoms
+    terms: Array  # terms x atoms
+    own: Array  # samples x width: the positions of each sample's terms, padded with -1
 
 
 class Likelihood(ABC):
@@ -155,7 +156,12 @@ class LogLinear(Likelihood):
         return design_rows @ self.slope_matrix(z) @ self.problem.terms[1:, atoms]
 
     def linear_form(self, z: Array) -> LinearForm:
-        return LinearForm(self.problem.terms[1:], self.slope_matrix(z))
+        problem = self.problem
+        h = problem.terms[1:]
+        # The anchor's tilt is held, so that its outlier stays out of the arithmetic.
+        moves = np.arange(problem.samples)[:, None] != problem.anchor
+        own = np.where(moves, np.arange(len(h)), -1)
+        return LinearForm(problem.design @ self.slope_matrix(z), h, h, own)
 
     def homogeneity_factor(self) -> float:
         return homogeneity_factor(self.problem)

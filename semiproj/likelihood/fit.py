@@ -8,11 +8,13 @@ from functools import cached_property
 import numpy as np
 from scipy import optimize
 
-from ..blocks import Array, one_blas_thread
+from ..blocks import Array, chunks, one_blas_thread
 from .base import Likelihood
 from .newton import MAX_ITERATIONS
+from .nodes import Nodes
 from .problem import Problem, Rows
 from .solver import Restriction, Solution, solve
+from .terms import normalise
 
 OPTIMISERS = {
     "bfgs": "BFGS",
@@ -71,6 +73,19 @@ class Fit:
         weighted = free.T @ curvature.information
         move -= free @ np.linalg.lstsq(weighted @ free, weighted @ move)[0]
         return solve(self.likelihood, restriction, starts=[self.z + curvature.lift(move)])
+
+    def on_bins(self, nodes: Nodes) -> tuple[Array, Array, Array]:
+        """The bins' log-masses, and the log-weights there as samples' loadings and functions."""
+        problem = self.problem
+        form = self.likelihood.linear_form(self.z)
+        functions = nodes.project(form.functions)
+        # Eq. (3) gives the masses from the tilts and their normalising constants.
+        constants = np.log(problem.sizes) - self.likelihood.log_normalisers(self.z)
+        denominator = np.full(len(nodes), -np.inf)
+        for part in chunks(problem.samples, len(nodes)):
+            logs = form.loadings[part] @ functions + constants[part, None]
+            denominator = np.logaddexp(denominator, normalise(logs, 0)[1])
+        return np.log(nodes.weights) - denominator, form.loadings, functions
 
     def binned(self, apart: tuple[float, ...] = ()) -> Fit:
         """The same fit on narrow bins, if that saves work. Smooth functions cannot tell the two."""

@@ -219,12 +219,11 @@ class WeightDual(DualLikelihood):
         return np.concatenate([by_nuisance, by_slopes]) - self.denominator_jacobian(z, atom)
 
     def linear_form(self, z: Array) -> LinearForm:
-        """Each sample's terms are the derivatives of its own log w, padded with zeros."""
+        """Each sample's terms are the derivatives of its own log w."""
         log_w, first, _ = self._log_weights(z)
         owner = self.family.owner
-        width = np.bincount(owner).max(initial=0)
-        terms = np.zeros((self.problem.samples, width, self.problem.atoms))
+        own = np.full((self.problem.samples, np.bincount(owner).max(initial=0)), -1)
         for sample in self.problem.others:
-            own = first[owner == sample]
-            terms[sample, : len(own)] = own
-        return LinearForm(terms, np.zeros((self.n_nuisance, width)), log_w)
+            positions = np.flatnonzero(owner == sample)
+            own[sample, : len(positions)] = positions
+        return LinearForm(np.eye(len(own)), log_w, first, own)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..blocks import Array
-from .curvature import Curvature
 
 MAX_ITERATIONS = 200
 
@@ -19,7 +18,7 @@ class Point(NamedTuple):
     z: Array
     value: Any
     gradient: Array
-    curvature: Curvature
+    curvature: Any  # with a method ascent(gradient, free), which gives the Newton step
 
 
 class NewtonResult(NamedTuple):

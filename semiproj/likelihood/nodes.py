@@ -16,7 +16,7 @@ from scipy import sparse, special
 
 from ..blocks import Array, Index
 from .binning import AsinhBins
-from .problem import Problem, mid_shares
+from .problem import Problem, Rows, mid_shares
 
 ORDER = 8  # Gauss nodes in a panel
 TERM_TOLERANCE = 1e-7  # on the root mean square error of interpolating a standardised term
@@ -48,6 +48,11 @@ class Nodes:
         cell = np.unique(keys, axis=1, return_inverse=True)[1].ravel()
         return cls.of_keys(cell, problem.totals)
 
+    def split(self, key: Array) -> Nodes:
+        """Finer bins, in which atoms with different keys are apart."""
+        cell = np.unique(self.node_of * (key.max() + 1) + key, return_inverse=True)[1]
+        return self.of_keys(cell, self.totals)
+
     def __len__(self) -> int:
         return self.lagrange.shape[1]
 
@@ -60,7 +65,7 @@ class Nodes:
         return self.totals @ self.lagrange
 
     @cached_property
-    def _node_of(self) -> Array:
+    def node_of(self) -> Array:
         """Each atom's bin, in the type that NumPy indexes with."""
         return self.lagrange.indices.astype(np.intp)
 
@@ -72,7 +77,7 @@ class Nodes:
         """Functions x atoms to functions x nodes. The parts from chunks of atoms add up."""
         weighted = values * self.totals[atoms]
         if self.are_bins and len(values) <= 8:  # slicing the matrix would cost more than this
-            node = self._node_of[atoms]
+            node = self.node_of[atoms]
             sums = [np.bincount(node, each, len(self)) for each in weighted]
             return np.reshape(sums, (len(values), len(self))) / self.weights
         return weighted @ self._at(atoms) / self.weights
@@ -80,8 +85,30 @@ class Nodes:
     def interpolate(self, values: Array, atoms: Index = slice(None)) -> Array:
         """Functions x nodes to functions x atoms."""
         if self.are_bins:
-            return values.take(self._node_of[atoms], axis=-1)
+            return values.take(self.node_of[atoms], axis=-1)
         return (self._at(atoms) @ values.T).T
+
+    # Under censoring the nodes are bins of sorted atoms, which keep their pooled proportions.
+
+    @cached_property
+    def _cumulative(self) -> tuple[Array, Array]:
+        """The pooled weight below each atom, and below each node."""
+        below = np.append(0, self.totals.cumsum())
+        return below, below[self.node_of.searchsorted(np.arange(len(self) + 1))]
+
+    def allowed(self, rows: Rows) -> Array:
+        """Nodes x rows: the share of each node that each row allows."""
+        below, edges = self._cumulative
+        low = np.maximum(edges[:-1, None], below[rows.start])
+        high = np.minimum(edges[1:, None], below[rows.atom + 1])
+        return np.maximum(high - low, 0) / np.diff(edges)[:, None]
+
+    def observed(self, rows: Rows, probabilities: Array) -> Array:
+        """Nodes x rows: where each row lies. A censored one is shared out by `probabilities`."""
+        if rows.exact.all():
+            return self.lagrange[rows.atom].toarray().T
+        within = self.allowed(rows) * probabilities
+        return within / within.sum(0)
 
 
 def _bin_keys(problem: Problem, response: int, count: int) -> Array:

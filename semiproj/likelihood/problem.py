@@ -55,6 +55,11 @@ class Rows:
         return self.weights if self.weight is None else self.weights * self.weight
 
     @property
+    def start(self) -> Array:
+        """The first atom that each row allows."""
+        return self.atom if self.first is None else self.first
+
+    @property
     def exact(self) -> Array:
         """Whether each row lies on one atom, and so is not censored."""
         return np.broadcast_to(True, len(self)) if self.first is None else self.first == self.atom
@@ -242,18 +247,28 @@ class Problem:
         return self.sizes[sample] >= (2 if self.saturated else 5)
 
     @cached_property
-    def _row_keys(self) -> tuple[Array, Array, Array]:
-        """A direction that tells the design's rows apart, and their order and values along it."""
-        direction = np.random.default_rng(0).uniform(1, 2, (self.design.shape[1],))
-        order = (self.design @ direction).argsort()
-        return direction, order, self.design[order] @ direction
+    def _finder(self) -> RowFinder:
+        return RowFinder(self.design)
 
     def sample_at(self, design_rows: Array) -> Array:
         """The sample that has each of these rows of the design, or -1."""
-        direction, order, keys = self._row_keys
-        wanted = design_rows @ direction
-        position = keys.searchsorted(wanted - 1e-11).clip(max=len(keys) - 1)
-        return np.where(np.abs(keys[position] - wanted) < 2e-11, order[position], -1)
+        sample, distance = self._finder.nearest(design_rows)
+        return np.where(distance < 2e-11, sample, -1)
+
+
+class RowFinder:
+    """Looks rows up in a matrix, along a direction that tells the matrix's own rows apart."""
+
+    def __init__(self, matrix: Array) -> None:
+        self._direction = np.random.default_rng(0).uniform(1, 2, (matrix.shape[1],))
+        self._order = (matrix @ self._direction).argsort()
+        self._keys = matrix[self._order] @ self._direction
+
+    def nearest(self, rows: Array) -> tuple[Array, Array]:
+        """The nearest of the matrix's rows along that direction, and how far off it is."""
+        wanted = rows @ self._direction
+        position = ((self._keys[1:] + self._keys[:-1]) / 2).searchsorted(wanted)
+        return self._order[position], np.abs(self._keys[position] - wanted)
 
 
 def mid_shares(weights: Array) -> Array:

@@ -7,8 +7,8 @@ can stand in for them. Its weights are positive, so the problem stays concave.
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -16,10 +16,13 @@ import numpy as np
 from ..blocks import CACHE, Array, in_parallel, one_blas_thread
 from ..exceptions import InputError
 from .base import LogLinear
+from .curvature import DenseCurvature
+from .moments import Cells
 from .newton import Point, newton
 from .nodes import Nodes, Panel, gauss_nodes, panels
 from .problem import Problem, Rows
-from .table import RegressionTable, normalise
+from .table import Evaluation, NodeModel
+from .terms import Columns, Term, Terms, normalise
 
 MAX_NODES = 1024
 MAX_EXACT_NODES = 4000  # with several responses, which have no Gauss rule
@@ -29,48 +32,62 @@ ROW_TOLERANCE = 1e-4  # of a row's density against the pooled distribution
 LOG_TOLERANCE = 1e-5  # of the log of the masses, which are interpolated
 
 
+def _design_columns(rows: Array) -> Columns:
+    return Columns.of(rows.T)
+
+
 class TableLikelihood(LogLinear):
     """An exponential tilt on nodes. The nuisance parameters are the nodes' log-masses."""
 
+    def __init__(self, problem: Problem, nodes: Nodes) -> None:
+        super().__init__(problem)
+        self.nodes = nodes
+        self.n_nuisance = len(nodes)
+
     @cached_property
-    @abstractmethod
-    def table(self) -> RegressionTable: ...
+    def model(self) -> NodeModel:
+        """The table of one term: the design by h."""
+        h = self.nodes.project(self.problem.terms[1:])
+        tilt = Term(np.arange(self.problem.design.shape[1]), np.arange(len(h)))
+        terms = Terms(h, [tilt], baseline=len(self.nodes))
+        return NodeModel(self.problem, self.nodes, terms, _design_columns)
 
     @property
     def _null_value(self) -> float:
-        weights = self.table.nodes.weights
+        weights = self.nodes.weights
         return weights @ np.log(weights / self.problem.nobs)
 
     def start(self) -> Array:
-        return np.concatenate([np.log(self.table.nodes.weights), self.null_slopes])
+        return np.concatenate([np.log(self.nodes.weights), self.null_slopes])
+
+    def _curvature(self, evaluation: Evaluation) -> DenseCurvature:
+        return DenseCurvature(evaluation.observed.shared, self.n_nuisance)
+
+    def _point(self, evaluation: Evaluation) -> Point:
+        observed = evaluation.observed
+        return Point(evaluation.z, observed.value, observed.gradient, self._curvature(evaluation))
 
     def evaluate(self, z: Array) -> Point:
-        point = self.table.evaluate(z)
+        point = self._point(self.model.table.evaluate(z))
         return point._replace(value=point.value - self._null_value)
 
     def score_along(self, z: Array, directions: Array, rows: Rows) -> Array:
-        return self.table.score_along(z, directions, rows)
+        return self.model.score_along(z, directions, rows)
 
     def log_normalisers(self, z: Array) -> Array:
-        return self.table.log_normalisers(z, self.problem.design)
+        return self.model.log_normalisers(z, self.problem.design)
 
 
 class Quadrature(TableLikelihood):
     """The atoms must be sorted and distinct. With no panels, they are the nodes themselves."""
 
     def __init__(self, problem: Problem, pieces: list[Panel]) -> None:
-        super().__init__(problem)
         self.panels = pieces
         if pieces:
             nodes, self.panels = gauss_nodes(problem, pieces)
         else:
             nodes = Nodes.of_keys(np.arange(problem.atoms), problem.totals)
-        self.n_nuisance = len(nodes)
-        self.nodes = nodes
-
-    @cached_property
-    def table(self) -> RegressionTable:
-        return RegressionTable(self.problem, self.nodes, self.nodes.project(self.problem.terms[1:]))
+        super().__init__(problem, nodes)
 
     @classmethod
     @one_blas_thread()
@@ -119,7 +136,11 @@ class Quadrature(TableLikelihood):
         rows = problem.design[chosen]
         pilot_mean, pilot_root = _mean_and_root(rows, sizes)
         rows = (rows - pilot_mean) @ np.linalg.pinv(pilot_root, rtol=1e-6) @ root + mean
-        evaluate = self.table.on_rows(rows, sizes)
+        pilot = replace(self.model.table, cells=Cells(_design_columns(rows), sizes))
+
+        def evaluate(z: Array) -> Point:
+            return self._point(pilot.evaluate(z))
+
         noise = 1e-12 * problem.nobs
         found = newton(evaluate, evaluate(self.start()), tolerance=1e-2, noise=noise, maxiter=20)
         return [found.point.z + found.step] if found.converged else []
@@ -129,10 +150,10 @@ class Quadrature(TableLikelihood):
         if not self.panels:
             return None
         problem = self.problem
-        weights = self.table.nodes.weights
+        weights = self.nodes.weights
         log_units = z[: self.n_nuisance] - np.log(weights)
-        rows = problem.design[self._probe]
-        units = normalise(self.table.log_weights(z, rows), 1)[0] / weights
+        probe = self.model.columns.take(self._probe)
+        units = normalise(self.model.terms.log_weights(z, probe), 0)[0].T / weights
         finer: list[Panel] = []
         stop = 0
         for panel in self.panels:

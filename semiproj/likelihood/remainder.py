@@ -1,227 +1,143 @@
-"""A penalised remainder for what the tilt misses.
+"""The penalised model of the default estimates: the formula, and a remainder for what it misses.
 
-    log g_l(y) / g_ref(y) = alpha_l + beta_l'h(y) + gamma_l'z(y),    gamma_l ~ N(0, tau^2 I)
-
-At tau = 0 this is the paper's model, and as tau grows it becomes each sample alone. The model is
-fitted along a path of tau, and the fits are weighted by their Laplace marginal likelihoods.
+The baseline has a free mass for each bin of the response, so a fitted distribution still sits on
+the observed values. `assembly` decides which parts the model has. This file fits them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import count
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy import special
 
-from ..blocks import Array, one_blas_thread, progress
-from .censoring import CensoredTable
+from ..blocks import Array, one_blas_thread
 from .fit import Fit
-from .newton import Point, newton
+from .layout import Layout, Part
 from .nodes import Nodes
-from .problem import Problem
-from .table import OneWayTable, RegressionTable, Table, normalise
-
-# The path is in g = tau^2 n / m, the prior variance in units of a sample's sampling variance.
-# Starting above zero keeps coverage where the misfit is too small to detect.
-FIRST_VARIANCE = 2.8
-VARIANCE_STEP = 4
-NEGLIGIBLE = 0.01  # a weight on the path
-VAGUE = 1e-8  # the precision that keeps unpenalised parameters finite under separation
-MAX_COEFFICIENTS = 3000
+from .penalty import PenalisedFit, select
+from .shapes import Shapes
+from .table import NodeModel
+from .terms import Terms
 
 
-@dataclass(frozen=True)
-class PenalisedFit:
-    """One point of the path."""
-
-    variance: float  # g
-    precision: Array  # of each parameter
-    point: Point
-    log_evidence: float
+def at_nodes(fit: Fit, nodes: Nodes) -> tuple[Array, Array]:
+    """Each response's mid-rank, and the tilt's terms."""
+    problem = fit.problem
+    ranks = [problem.mid_ranks(response) for response in range(len(problem.values))]
+    return nodes.project(np.array(ranks)), nodes.project(problem.terms[1:])
 
 
-def _cosines(problem: Problem) -> int:
-    """Eight serve up to 400 rows a sample; more rows can show finer misfit."""
-    columns = problem.design.shape[1] + 1
-    wanted = 8 * np.sqrt(problem.nobs / columns / 400)
-    affordable = MAX_COEFFICIENTS / columns if problem.saturated else 100 / columns
-    return int(np.clip(min(wanted, affordable), 8, 48))
-
-
+@dataclass(frozen=True, eq=False)
 class Remainder:
-    def __init__(self, fit: Fit) -> None:
-        problem = fit.problem
-        self.fit = fit
-        self.problem = problem
-        self.nodes = Nodes.bins(problem, int(np.clip(1e6 / problem.samples, 64, 256)))
-        self._orders = np.arange(1, _cosines(problem) + 1)
-        ranks = [problem.mid_ranks(j) for j in range(len(problem.values))]
-        waves = self._waves(self.nodes.project(np.array(ranks)))
+    """A layout on some bins, with starting values for its coefficients and its variances.
 
-        # Scale z so that what the tilt's own terms leave of it has total variance one.
-        root = np.sqrt(self.nodes.weights / self.nodes.weights.sum())
-        tilt = np.linalg.qr((self.nodes.project(problem.terms) * root).T)[0]
-        beyond = waves * root - (waves * root) @ tilt @ tilt.T
-        variances = (beyond**2).sum(1)
-        self.is_empty = bool(variances.sum() < 1e-12)  # the tilt is saturated on so few values
-        self._scale = np.sqrt(variances.sum() + 1e-12)
-        self._shares = variances / self._scale**2
-        self.table, self.start = self._table(waves / self._scale)
+    Its functions of the response are, in order: a zero, the shapes, the free terms of the tilt, and
+    an indicator of each `tied` value.
+    """
 
-    @property
-    def _one_way(self) -> bool:
-        return self.problem.saturated and not self.problem.censored
+    fit: Fit
+    nodes: Nodes
+    shapes: Shapes
+    layout: Layout
+    start: Array
+    variances: Array
+    design_effect: float = 1.0
+    tied: Sequence[float] = ()
 
-    def _waves(self, ranks: Array) -> Array:
-        """cos(j pi u) / j for each response's pooled mid-distribution u."""
-        orders = self._orders[:, None]
-        return np.concatenate([np.cos(np.pi * orders * u) / orders for u in ranks])
+    @classmethod
+    def of(cls, fit: Fit, nodes: Nodes, shapes: Shapes, parts: Sequence[Part]) -> Remainder:
+        layout = Layout(tuple(parts))
+        typical = np.array([part.typical for part in layout.learnt])
+        return cls(fit, nodes, shapes, layout, np.zeros(len(nodes) + layout.size), typical)
 
-    def terms_at(self, y: Array) -> Array:
-        """z at any responses."""
-        ranks = []
-        for response, (distinct, rank) in enumerate(self.problem.distinct):
-            at_distinct = np.empty(len(distinct))
-            at_distinct[rank] = self.problem.mid_ranks(response)
-            ranks.append(np.interp(y[response], distinct, at_distinct))
-        return self._waves(np.array(ranks)) / self._scale
+    def _terms(self, ranks: Array, h: Array, free: Array, y: Array) -> Terms:
+        functions = [np.zeros(len(y)), self.shapes(ranks, h), free, np.equal.outer(self.tied, y)]
+        return self.layout.terms(np.vstack(functions))
 
-    def _table(self, waves: Array) -> tuple[Table, Array]:
-        """The table with the remainder's terms after the tilt's, and the paper's fit in it."""
-        problem = self.problem
+    @cached_property
+    def model(self) -> NodeModel:
+        problem = self.fit.problem
         nodes = self.nodes
-        form = self.fit.likelihood.linear_form(self.fit.z)
-        own = nodes.project(form.terms.reshape(-1, problem.atoms))
-        own = own.reshape(*form.terms.shape[:-1], len(nodes))
-        terms = np.concatenate([own, np.broadcast_to(waves, (*own.shape[:-2], *waves.shape))], -2)
-        table: Table
-        if self._one_way:
-            offset = None if form.offset is None else nodes.project(form.offset)
-            table = OneWayTable(problem, nodes, terms, offset)
-            slopes = problem.design @ form.coefficients
+        ranks, h = at_nodes(self.fit, nodes)
+        y = np.empty(len(nodes))
+        y[nodes.node_of] = problem.values[0]
+        if problem.saturated:
+            free = nodes.project(self.fit.likelihood.linear_form(self.fit.z).terms)
+            log_masses, loadings, functions = self.fit.on_bins(nodes)
+            terms = replace(self._terms(ranks, h, free, y), own_offset=loadings @ functions)
         else:
-            # In these coordinates independent coefficients give each sample the variance tau^2.
-            columns = problem.design.shape[1] + 1
-            spread = np.atleast_2d(np.cov(problem.design.T, ddof=0)) * columns
-            root = np.linalg.cholesky(spread).T
-            kind = CensoredTable if problem.censored else RegressionTable
-            table = kind(problem, nodes, terms, np.linalg.inv(root))
-            slopes = root @ form.coefficients
-        slopes = np.pad(slopes, ((0, 0), (0, len(waves))))
-        z = np.concatenate([np.zeros(len(nodes)), slopes.ravel()])
+            log_masses = np.log(nodes.weights)
+            terms = self._terms(ranks, h, h[:0], y)
+        terms = replace(terms, baseline=len(nodes), offset=log_masses)
+        return NodeModel(problem, nodes, terms, self.layout.code)
 
-        # Eq. (3) gives the masses from the tilts and their normalising constants.
-        constants = np.log(problem.sizes) - self.fit.likelihood.log_normalisers(self.fit.z)
-        denominator = np.full(len(nodes), -np.inf)
-        for part in np.array_split(np.arange(problem.samples), problem.samples // 4096 + 1):
-            logs = table.log_weights(z, table.design[part]) + constants[part, None]
-            denominator = np.logaddexp(denominator, normalise(logs, 0)[1])
-        z[: len(nodes)] = np.log(nodes.weights) - denominator
-        return table, z
+    def terms_at(self, y: Array, own_terms: Array) -> Terms:
+        """The terms at any responses, without the baseline and the offset."""
+        problem = self.fit.problem
+        ranks = []
+        for response, (distinct, rank) in enumerate(problem.distinct):
+            at_distinct = np.empty(len(distinct))
+            at_distinct[rank] = problem.mid_ranks(response)
+            ranks.append(np.interp(y[response], distinct, at_distinct))
+        h = own_terms[: len(problem.terms) - 1]
+        free = own_terms if problem.saturated else h[:0]
+        return self._terms(np.array(ranks), h, free, y[0])
 
     @cached_property
-    def penalised(self) -> Array:
-        """Which parameters are the remainder's."""
-        mask = np.zeros(len(self.start), bool)
-        self.table.slope_matrix(mask)[:, -len(self._shares) :] = True
-        return mask
+    def solution(self) -> PenalisedFit:
+        prior = self.layout.prior(len(self.nodes), self.design_effect)
+        return select(self.model.table, prior, self.start, self.variances)
 
-    @property
-    def _mean_size(self) -> float:
-        return self.problem.nobs / (self.problem.design.shape[1] + 1)
+    def entries(self, part: Part, values: Array) -> Array:
+        """Columns x functions: one part's share of a vector over all the parameters."""
+        return values[len(self.nodes) + self.layout.positions[part]]
 
-    def _evaluate(self, precision: Array, z: Array) -> Point:
-        point = self.table.evaluate(z, precision)
-        move = z - self.start
-        value = point.value - precision @ move**2 / 2
-        return point._replace(value=value, gradient=point.gradient - precision * move)
+    def extended(self, parts: Sequence[Part], nodes: Nodes, tied: Sequence[float]) -> Remainder:
+        """With more parts, on bins that are as fine or finer, starting from this one's maximum."""
+        layout = Layout((*self.layout.parts, *parts))
+        z = self.solution.z
+        start = np.zeros(len(nodes) + layout.size)
+        start[nodes.node_of] = z[self.nodes.node_of]
+        for part in self.layout.parts:
+            start[len(nodes) + layout.positions[part]] = self.entries(part, z)
+        variances = np.append(self.solution.variances, [part.typical for part in parts])
+        effect = self.design_effect
+        return Remainder(self.fit, nodes, self.shapes, layout, start, variances, effect, tied)
 
-    @one_blas_thread()
-    def solve(self, variance: float, design_effect: float, z: Array | None = None) -> PenalisedFit:
-        """The maximum at one g. Clusters or weights divide the likelihood by `design_effect`."""
-        ridge = design_effect * self._mean_size / variance
-        precision = np.where(self.penalised, ridge, VAGUE)
-        if self._one_way and self.fit.likelihood.log_linear:
-            # Hold the anchor's tilt, so that its outlier stays out of the arithmetic.
-            self.table.slope_matrix(precision)[self.problem.anchor, : -len(self._shares)] = 1e40
-        evaluate = partial(self._evaluate, precision)
-        noise = 1e-11 * self.problem.nobs
-        start = evaluate(self.start if z is None else z)
-        found = newton(evaluate, start, tolerance=1e-3, noise=noise, maxiter=50)
-        prior = self.penalised.sum() * np.log(ridge)
-        occam = (prior - found.point.curvature.log_determinant()) / 2
-        value = (found.point.value + found.decrement / 2) / design_effect
-        return PenalisedFit(variance, precision, found.point, float(value + occam))
+    def weakened(self, floor: float) -> Remainder:
+        """With no variance below `floor`."""
+        parts = tuple(replace(part, floor=floor) for part in self.layout.parts)
+        return replace(self, layout=Layout(parts))
 
-    @property
-    def weakest_variance(self) -> float:
-        """The g at which each sample is as good as alone: tau = 10."""
-        return 100 * self._mean_size
-
-    def _path(self, design_effect: float) -> Iterator[PenalisedFit]:
-        """Each fit from the last, until the marginal likelihood has fallen well off its peak."""
-        best = -np.inf
-        z = None
-        operations = 40 * self.problem.samples * len(self.nodes)
-        for step in progress(count(), "penalty", operations=operations):
-            fit = self.solve(FIRST_VARIANCE * VARIANCE_STEP**step, design_effect, z)
-            yield fit
-            z = fit.point.z
-            best = max(best, fit.log_evidence)
-            falling = not fit.log_evidence > best + np.log(3 * NEGLIGIBLE)
-            if falling or fit.variance > self.weakest_variance:
-                return
-
-    def average(self, design_effect: float) -> list[tuple[float, PenalisedFit]]:
-        """The fits that matter, with their weights."""
-        path = list(self._path(design_effect))
-        weights = special.softmax(np.nan_to_num([fit.log_evidence for fit in path], nan=-np.inf))
-        kept = weights > NEGLIGIBLE
-        weights = weights / weights[kept].sum()
-        return [(weights[j], self.polished(path[j])) for j in np.flatnonzero(kept)]
-
-    @cached_property
-    def _lost_in_binning(self) -> Array:
-        """The exact sums of the tilt's terms less the binned ones, as a part of the gradient."""
-        problem = self.problem
-        lost = np.zeros(len(self.start))
-        if self.fit.likelihood.log_linear and not problem.censored:
-            rows = problem.rows
-            for j, term in enumerate(problem.terms[1:]):
-                error = rows.at_atoms(term - self.nodes.interpolate(self.table.terms[j]))
-                by_sample = np.bincount(rows.sample, error * rows.weights)
-                self.table.slope_matrix(lost)[:, j] = by_sample @ self.table.design
-        return lost
-
-    @one_blas_thread()
-    def polished(self, fit: PenalisedFit) -> PenalisedFit:
-        """Converge fully, to the exact means of h: those are the same all along the path."""
-        point = fit.point
-        lost = self._lost_in_binning
-        if not lost @ point.curvature.ascent(lost, None) < self.table.design.shape[1]:
-            lost = 0 * lost  # those means lie beyond what the bins can reach
-
-        def evaluate(z: Array) -> Point:
-            return corrected(self._evaluate(fit.precision, z))
-
-        def corrected(point: Point) -> Point:
-            value = point.value + lost @ (point.z - fit.point.z)
-            return point._replace(value=value, gradient=point.gradient + lost)
-
-        noise = 1e-11 * self.problem.nobs
-        found = newton(evaluate, corrected(point), tolerance=1e-11, noise=noise, maxiter=40)
-        return PenalisedFit(fit.variance, fit.precision, found.point, fit.log_evidence)
-
-    def tilt_weight(self, variance: float) -> float:
-        """How much of the difference between tilt and sample is settled in the tilt's favour."""
-        return float(self._shares @ (1 / (1 + variance * self._shares)))
+    def degrees(self) -> dict[Part, float]:
+        """Each part's effective degrees of freedom."""
+        degrees = self.solution.curvature.degrees
+        return {part: float(self.entries(part, degrees).sum()) for part in self.layout.learnt}
 
     def coarse_directions(self) -> Array:
-        """Parameters x a few: the coarsest terms of the remainder, whose scores show clustering."""
-        first = self.table.terms.shape[-2] - len(self._shares)
-        index = self.table.slope_matrix(np.arange(len(self.start)))
-        chosen = index[:12, first : first + 4].ravel()
-        return 1.0 * (np.arange(len(self.start))[:, None] == chosen)
+        """Parameters x a few: the coarsest functions of the last set, for the first columns."""
+        finest = [part for part in self.layout.parts if part.name == self.layout.parts[-1].name]
+        numbers = np.arange(len(self.start))
+        chosen = np.vstack([self.entries(part, numbers)[:, :4] for part in finest])[:12]
+        return 1.0 * (numbers[:, None] == chosen.ravel())
+
+    @one_blas_thread()
+    def polished(self) -> PenalisedFit:
+        """Converged fully: in a saturated design, to each sample's exact means of h."""
+        fit = self.solution
+        problem = self.fit.problem
+        if not problem.saturated:
+            return fit.climbed(1e-3, 40)
+        lost = np.zeros(len(fit.z))  # in binning, of the sums of those terms
+        if self.fit.likelihood.log_linear and not problem.censored:
+            rows = problem.rows
+            positions = self.entries(self.layout.parts[0], np.arange(len(lost)))
+            for position, term in zip(positions.T, problem.terms[1:], strict=True):
+                error = term - self.nodes.interpolate(self.nodes.project(term[None])[0])
+                lost[position] = np.bincount(rows.sample, rows.at_atoms(error) * rows.weights)
+            lost[positions[problem.anchor]] = 0
+        if lost @ fit.curvature.ascent(lost) < problem.samples:  # else the bins cannot reach them
+            fit = fit.with_statistics(fit.table.statistics + lost)
+        return fit.climbed(1e-11, 40)

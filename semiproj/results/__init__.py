@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from .densities import DensityMethods
 from .diagnostics import DiagnosticMethods
+from .predictions import PredictionMethods
 from .saving import SavingMethods
 
 __all__ = ["DensityRatioResults"]
 
 
-class DensityRatioResults(DensityMethods, DiagnosticMethods, SavingMethods):
+class DensityRatioResults(DensityMethods, DiagnosticMethods, PredictionMethods, SavingMethods):
     """A fitted density ratio model.
 
     A distribution ``l`` is named by its sample's label, never by position; by a tuple with several

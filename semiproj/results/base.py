@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,9 @@ from ..data.formula import linear_constraint
 from ..data.model_data import ModelData
 from ..exceptions import InputError, check_choice, listing
 from ..inference import hypotheses, theta
+from ..inference.adaptive import Poolings
 from ..inference.coefficients import Coefficients, critical_value, two_sided_pvalue
 from ..inference.hypothesis_test import HypothesisTest
-from ..inference.pooling import Poolings
 from ..inference.profile import profile_intervals
 from ..likelihood.firth import at_firth_slopes, firth_maximum
 from ..likelihood.fit import Fit
@@ -88,7 +88,7 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
 
     @cached_property
     def _poolings(self) -> Poolings:
-        return Poolings(self._fit)
+        return Poolings(self._fit, self._tilt)
 
     @cached_property
     def _coefficients(self) -> Coefficients:
@@ -313,7 +313,7 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
 
     # Naming distributions
 
-    def _rows(self, l: Any) -> Array:
+    def _rows(self, l: Any, pooling: str = "adaptive") -> Array:
         """The rows of the standardised design that `l` stands for."""
         design = self._data.design
         problem = self._fit.problem
@@ -321,7 +321,17 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
         if sample is not None:
             return problem.design[[sample]]
         rows = self._data.design_rows(l)
-        return theta.new_rows(self._poolings.full, self._tilt, rows, averaged=len(rows) > 1)
+        if theta.too_far(partial(self._poolings.smooth, pooling), self._tilt, rows).mean() > 0.5:
+            raise InputError(
+                "That row lies too far beyond the data, which say nothing of it. Stay within or "
+                "near the range of the covariates."
+            )
+        rows = self._tilt.standardised(rows)
+        if len(rows) == 1 and theta.undetermined(self._fit, self._tilt, rows)[0]:
+            raise InputError(
+                "Separation leaves the distribution at that row undetermined. See the summary."
+            )
+        return rows
 
     def _categories(self, response: int) -> list[Any]:
         return self._data.categories.get(self._data.responses[response], [])

@@ -19,7 +19,7 @@ from ..inference import bootstrap, effects
 from ..inference.bootstrap import Bootstrap
 from ..inference.coefficients import Coefficients, influence_of_slopes
 from ..inference.estimates import Estimate
-from ..inference.pooling import Poolings
+from ..inference.pooling import full_pooling
 from ..inference.resampling import Seed
 from .base import FitResults
 from .estimates import EstimateMethods
@@ -118,7 +118,7 @@ class ComparisonMethods(EstimateMethods):
         table = effects.effects(distributions, pairs, column, quantiles, upto, adjust, alpha)
         against = variable if pairwise else f"against {variable}={levels[0]}"
         table.attrs["pooling"] = str(source)
-        return table.rename_axis(columns=f"{against}; {source.tilt_weight:.0%} pooled")
+        return table.rename_axis(columns=f"{against}; pooling {pooling}")
 
     def plot_effects(
         self,
@@ -197,8 +197,8 @@ class ComparisonMethods(EstimateMethods):
         labels = [f"f{j}" for j in range(np.size(value))]
         if isinstance(value, pd.Series):
             labels = [str(label) for label in value.index]
-        poolings = self._poolings if fit is self._fit else Poolings(fit)
-        influence = influence_of_slopes(poolings, self._tilt, np.nan_to_num(jacobian))
+        full = self._poolings.full if fit is self._fit else full_pooling(fit)
+        influence = influence_of_slopes(full, self._tilt, np.nan_to_num(jacobian))
         return Estimate(at(origin), influence, labels, not np.ndim(value))
 
     def bootstrap(

@@ -204,7 +204,7 @@ class DiagnosticMethods(EstimateMethods):
         >>> round(float(res.quantile_residuals(rng=0).std()), 1)
         1.0
         """
-        residuals = goodness.quantile_residuals(self._poolings, rng)
+        residuals = goodness.quantile_residuals(self._fit, rng)
         return pd.Series(residuals, self._data.index, name="residual")
 
     def plot_survival(

@@ -8,18 +8,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from ..blocks import Array, progress
 from ..data.design import short_name
 from ..exceptions import InputError, check_choice
 from ..inference import functionals, theta
+from ..inference.adaptive import Poolings
 from ..inference.distribution import FittedDistribution
 from ..inference.estimates import Estimate, join, log_limits
-from ..inference.pooling import Poolings
+from ..inference.pooling import full_pooling
 from ..inference.roc import Pair, Roc
-from ..tilts.base import Tilt
 from .base import FitResults
 
 MAX_LISTED = 1000  # samples in one table of estimates
@@ -53,28 +52,6 @@ def _own_pair(poolings: Poolings, rows: tuple[Array, Array]) -> Pair | None:
     return poolings.empirical.distribution(rows[0]), poolings.empirical.distribution(rows[1])
 
 
-def conditional_means(
-    poolings: Poolings, pooling: str, tilt: Tilt, exog: Any, rows: Array | None
-) -> Any:
-    """At `rows` of the user's design, which were coded from `exog`; or at the data's if None."""
-    problem = poolings.fit.problem
-    data = tilt.data
-    source = poolings[pooling]
-    if any(problem.open_ends):
-        functionals.mean(source.distribution(problem.design), "", {"": 0})  # which says why not
-    if rows is None:
-        means = source.means(problem.design, problem.values)[data.sample]
-        return pd.DataFrame(means, data.index, data.responses).squeeze(axis=1)
-    complete = ~np.isnan(rows).any(1)
-    means = np.full((len(rows), len(data.responses)), np.nan)
-    if complete.any():
-        distinct, position = np.unique(rows[complete], axis=0, return_inverse=True)
-        distinct = theta.new_rows(poolings.full, tilt, distinct)
-        means[complete] = source.means(distinct, problem.values)[position.ravel()]
-    index = exog.index if isinstance(exog, pd.DataFrame) else None
-    return pd.DataFrame(means, index, data.responses).squeeze(axis=1)
-
-
 class EstimateMethods(FitResults):
     def _for_each(self, l: Any, estimate: Callable[[Any], Estimate]) -> Estimate:
         labels = self._data.listed(l)
@@ -99,7 +76,7 @@ class EstimateMethods(FitResults):
         values = values or partial(_value_of, functional)
 
         def estimate(label: Any) -> Estimate:
-            rows = self._rows(label)
+            rows = self._rows(label, pooling)
             found = functional(source.distribution(rows), short_name(label))
             own = partial(_own_values, self._poolings, rows, len(found), values)
             return replace(found, pooling=str(source), _own=own)
@@ -370,7 +347,7 @@ class EstimateMethods(FitResults):
         penalised = self._options.penalty and (
             pooling == "full" or self._fit.solution.recession.size
         )
-        source = Poolings(self._estimate).full if penalised else self._poolings.smooth(pooling)
+        source = full_pooling(self._estimate) if penalised else self._poolings.smooth(pooling)
         logs, influence = source.log_ratio(self._tilt, rows[0], other[0], y)
         if not theta.drift_together(source.fit, self._tilt, rows, other).all():
             logs = logs * np.nan
@@ -481,27 +458,3 @@ class EstimateMethods(FitResults):
             partial(_smooth_pair, poolings, pooling, rows),
             partial(_own_pair, poolings, rows),
         )
-
-    def predict(self, exog: Any = None, *, pooling: str = "adaptive") -> pd.Series | pd.DataFrame:
-        """The conditional mean of each row. `mean` gives standard errors.
-
-        Parameters
-        ----------
-        exog : DataFrame or dict, optional
-            New rows; by default those of the fit.
-        pooling : {"adaptive", "full", "none"}
-            As in `mean`.
-
-        Returns
-        -------
-        Series or DataFrame
-            NaN for a row that is incomplete.
-
-        Examples
-        --------
-        >>> res.predict({"species": ["Gentoo", "Adelie"]}).round(1).tolist()
-        [217.2, 190.0]
-        """
-        poolings = self._poolings
-        rows = None if exog is None else self._data.code(exog)
-        return conditional_means(poolings, pooling, self._tilt, exog, rows)

@@ -28,6 +28,7 @@ FIGURES = (
     "_alpha_errors",
     "_term_tests",
     "_differences",
+    "_learnt",
     "_default_limits",
 )
 

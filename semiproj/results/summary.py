@@ -13,6 +13,7 @@ from ..blocks import Array
 from ..data.design import short_name
 from ..exceptions import NOT_CONVERGED, InputError, listing
 from ..inference import theta, wald
+from ..inference.adaptive import LEARNT, PenalisedPooling
 from ..inference.coefficients import critical_value, two_sided_pvalue
 from ..inference.estimates import Estimate
 from ..inference.hypothesis_test import HypothesisTest
@@ -86,13 +87,17 @@ class SummaryMethods(TestMethods, ComparisonMethods):
                 rows += zip(names, *figures, strict=True)
         if not rows:
             return measure, rows, notes
-        subject = "Differences"
         if len(data.design.variables) > 1:
-            subject += ", averaged over the other variables"
-        notes.append(f"{subject}: pooling is {self._poolings.adaptive}.")
+            notes.append("The differences are averaged over the other variables.")
         if any(self._fit.problem.open_ends):
             notes.append("In those means, a value beyond a censoring limit counts as the limit.")
         return measure, rows, notes
+
+    @cached_property
+    def _learnt(self) -> dict[str, list[float]]:
+        """For each term, the remainder's effective degrees of freedom of each kind."""
+        adaptive = self._poolings.adaptive if self.converged else None
+        return adaptive.learnt if isinstance(adaptive, PenalisedPooling) else {}
 
     @property
     def _lists_samples(self) -> bool:
@@ -144,6 +149,12 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         for term, statistic, df, pvalue in self._term_tests:
             rows.append([term, number(statistic), f"{df:g}", p_value(pvalue)])
         return text_table(rows, ["term (type 2 test)", "statistic", "df", "p-value"])
+
+    def _learnt_table(self) -> SimpleTable | None:
+        rows = []
+        for term, degrees in self._learnt.items():
+            rows.append([term, *(f"{each:.1f}" if each else "-" for each in degrees)])
+        return text_table(rows, ["df that the remainder adds", *LEARNT]) if rows else None
 
     def _difference_table(self, alpha: float) -> SimpleTable | None:
         measure, differences, _ = self._differences
@@ -228,6 +239,11 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         notes.append(f"Homogeneity: {method}.")
         _, _, on_differences = self._differences
         notes += on_differences
+        if self._learnt:
+            notes.append(
+                "The remainder is what estimates of distributions add to the formula, as far as "
+                "the data call for it. A df or two arises by chance."
+            )
         if np.isnan(self._lack_of_fit.pvalue):
             notes.append(f"Lack of fit: {self._lack_of_fit.method}.")
         elif self._lack_of_fit.pvalue < 0.05:
@@ -240,7 +256,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
     def summary(
         self, *, alpha: float = 0.05, title: str = "Density Ratio Model Results"
     ) -> Summary:
-        """The model, a test of each term, the levels' differences, and the coefficients.
+        """The model, tests of terms, differences, the coefficients, and what the remainder learnt.
 
         Parameters
         ----------
@@ -269,5 +285,6 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             self._difference_table(alpha),
             self._coefficient_table(alpha),
             self._sample_table(),
+            self._learnt_table(),
         ]
         return Summary(title, [table for table in tables if table is not None], self._notes())

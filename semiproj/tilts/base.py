@@ -16,6 +16,7 @@ from ..blocks import CACHE, Array
 from ..data.columns import distinct_rows
 from ..data.model_data import ModelData
 from ..likelihood.base import Likelihood
+from ..likelihood.covariates import DesignTerm
 from ..likelihood.problem import Rows
 from ..likelihood.solver import Restriction
 
@@ -59,6 +60,21 @@ class Tilt(ABC):
     def design_map(self) -> Array:
         """From the slopes of the standardised design's columns to those of the user's."""
 
+    @property
+    def design_terms(self) -> list[DesignTerm]:
+        """The terms of the formula, main effects first, as functions of the standardised rows."""
+        design = self.data.design
+        loadings = np.linalg.inv(self.design_map)
+        origin = design.matrix[self.likelihood.problem.anchor]
+        terms = []
+        for name, factors in design.terms.items():
+            own = np.flatnonzero([term == name for term in design.term_of])
+            kinds = len(factors) == 1, name in design.contrasts
+            if own.size:
+                values = design.matrix[:, own]
+                terms.append(DesignTerm(name, *kinds, values, loadings[:, own], origin[own]))
+        return terms
+
     @abstractmethod
     def arguments(self) -> dict[str, Any]:
         """The arguments of `bind` that rebuild this tilt on the same data."""
@@ -76,8 +92,8 @@ class Tilt(ABC):
         """log w at responses, without its constant, and its derivative: points x slopes."""
 
     @abstractmethod
-    def linear_terms(self, slopes: Array, row: Array, y: Array) -> tuple[Array, Array]:
-        """The offset and the terms of the likelihood's `linear_form`, at any responses."""
+    def linear_terms(self, slopes: Array, row: Array, y: Array) -> Array:
+        """The terms of the likelihood's `linear_form` at any responses, as one row needs them."""
 
     @abstractmethod
     def constant_gradient(self, design_rows: Array) -> Array:

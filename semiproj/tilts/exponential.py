@@ -243,8 +243,8 @@ class ExponentialTilt(Tilt):
         gradient = np.kron(row, self._standard_terms(y).T)
         return gradient @ slopes, gradient
 
-    def linear_terms(self, slopes: Array, row: Array, y: Array) -> tuple[Array, Array]:
-        return np.zeros(y.shape[1]), self._standard_terms(y)
+    def linear_terms(self, slopes: Array, row: Array, y: Array) -> Array:
+        return self._standard_terms(y)
 
     def constant_gradient(self, design_rows: Array) -> Array:
         at_zero = self._coordinates.terms(self._affine[1][:, None])[1:, 0]

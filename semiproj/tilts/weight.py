@@ -229,9 +229,8 @@ class WeightTilt(Tilt):
         gradient[:, own] = function.numeric_first(slopes[own], _points(y)).T
         return value, gradient
 
-    def linear_terms(self, slopes: Array, row: Array, y: Array) -> tuple[Array, Array]:
-        value, gradient = self.log_weight(slopes, row, y)
-        return value, self._padded(gradient.T[self.owner == self._sample(row)])
+    def linear_terms(self, slopes: Array, row: Array, y: Array) -> Array:
+        return self.log_weight(slopes, row, y)[1].T
 
     def _padded(self, own: Array) -> Array:
         return np.pad(own, ((0, len(self.labels.terms) - len(own)), (0, 0)))

@@ -4,7 +4,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
-from semiproj import InputError
+from semiproj import ExtrapolationWarning, InputError
 from tests.helpers import fit
 
 
@@ -50,14 +50,17 @@ def test_new_rows_get_the_models_distribution(data):
     assert_allclose(
         res.density({"sex": "m", "x": 0.4}).rvs(20_000, rng=0).mean(), expected[0], atol=0.06
     )
-    assert_allclose((data.y - res.predict()) @ data.x, 0, atol=1e-6)  # the score equation
+    assert_allclose((data.y - res.predict(pooling="full")) @ data.x, 0, atol=1e-6)  # the score
 
 
 def test_far_extrapolation_is_refused(data):
     res = fit(data.assign(y=data.y + data.x), "y ~ x", tilt="linear")
     assert res.mean(1.0).value == pytest.approx(6.4, abs=0.4)
     with pytest.raises(InputError, match="too far beyond"):
-        res.predict({"x": [1, 20]})
+        res.mean(20.0)
+    with pytest.warns(ExtrapolationWarning, match="1 of 3 rows"):
+        predicted = res.predict({"x": [1, 20, data.x.max() + 0.1]})
+    assert predicted.isna().tolist() == [False, True, False]
 
 
 def test_interaction_equals_one_way_layout_of_cells(data):

@@ -46,7 +46,7 @@ def test_bandwidths_approach_the_optimum_for_normal_data(rng, rule):
 def test_a_wrong_tilt_is_not_pooled(rng, method):
     res = DensityRatio(rng.normal(0, 1 + 2 * GROUP), GROUP, tilt="linear").fit()
     adaptive, full = res.density(0, method=method), res.density(0, method=method, pooling="full")
-    assert adaptive.pooling < 0.1
+    assert adaptive.pooling.startswith("adaptive") and full.pooling == "full"
     assert distance(adaptive, stats.norm, -9, 9) < distance(full, stats.norm, -9, 9) / 3
 
 

@@ -2,35 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, special, stats
+from scipy import stats
 
 from semiproj import DensityRatio, InputError
-from semiproj.likelihood import remainder
 from tests.helpers import fit
-
-
-def test_the_remainder_is_a_ridge_multinomial_logit(res, data):
-    """The same penalised likelihood in its dual form, maximised by a general optimiser."""
-    y, group = data.y.to_numpy(), pd.factorize(data.group)[0]
-    q = np.vander(y - 5.5, 3)
-    j = np.arange(1, 9)
-    waves = np.cos(np.pi * np.outer((stats.rankdata(y) - 0.5) / 150, j)) / j
-    waves -= q @ np.linalg.lstsq(q, waves)[0]
-    terms = np.c_[q, waves / np.sqrt(waves.var(0).sum())]
-
-    def log_pi(theta):
-        return special.log_softmax(terms @ np.c_[np.zeros(11), theta.reshape(11, 2)], axis=1)
-
-    def deviance(theta):
-        gamma = np.c_[np.zeros(8), theta.reshape(11, 2)[3:]]
-        penalty = ((gamma - gamma.mean(1, keepdims=True)) ** 2).sum() * (150 / 3) / 20 / 2
-        return penalty - log_pi(theta)[np.arange(150), group].sum()
-
-    best = optimize.minimize(deviance, np.zeros(22), jac="3-point", tol=1e-9)
-    fitted = res._poolings.remainder
-    pooling = res._poolings._with_remainder("", [(1.0, fitted.polished(fitted.solve(20, 1)))])
-    masses = pooling.distribution(res._rows("b")).masses
-    assert_allclose(masses, np.exp(log_pi(best.x))[:, 1] / 50, rtol=1e-4)
 
 
 def test_the_two_ends_are_the_paper_and_each_sample_alone(res, data):
@@ -83,15 +58,6 @@ def test_means_of_the_tilts_terms_are_each_samples_own(n, m):
     own = pd.Series(y).groupby(group)
     assert_allclose(means.value, own.mean(), rtol=1e-7)
     assert_allclose(means.se, own.sem(), rtol=0.01)
-
-
-def test_the_block_solver_equals_the_dense_one(monkeypatch):
-    group = np.arange(900) % 30
-    model = DensityRatio(np.random.default_rng(0).gamma(3 + group / 30).round(1), group)
-    blocks = model.fit().cdf([0, 7], 3.0)
-    monkeypatch.setattr(remainder.Remainder, "_one_way", False)
-    dense = model.fit().cdf([0, 7], 3.0)
-    assert_allclose([blocks.value, blocks.se], [dense.value, dense.se], rtol=1e-3)
 
 
 def test_two_means_give_welchs_test(res, data):

@@ -1,0 +1,200 @@
+"""Which parts the penalised model gets, and the priors that they start from.
+
+In a saturated design each sample keeps its own tilt, which is free, and gets a penalised shape.
+Beside covariates every term of the formula acts on the response's location, spread and shape.
+Curves, interactions and a level's own ties then enter where the residuals call for them.
+
+The constants were chosen on the tuning sets of tests/benchmarks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+from scipy import special
+
+from . import screening
+from .covariates import DesignTerm, Effect, Factor, Interaction, Samples, effects_of
+from .fit import Fit
+from .layout import Part
+from .nodes import Nodes
+from .remainder import Remainder, at_nodes
+from .shapes import ROUNDING, Shapes, regression
+
+# The variances that are typical of real data, for each kind of effect and set of functions.
+TYPICAL = {
+    "factor": {"location": 0.3, "spread": 0.003, "shape": 0.001, "tilt": 0.001},
+    "line": {"location": 0.3, "spread": 0.003, "shape": 0.001, "tilt": 0.001},
+    "curve": {"location": 0.01, "spread": 0.001, "shape": 0.0003},
+    "interaction": {"location": 0.001, "spread": 0.0002, "shape": 0.00005},
+}
+TYPICAL_TIE = 1.0
+# Misfit too small to detect still biases an estimate. A floor under the variance of the levels'
+# shapes keeps it in the intervals. It is this many over the rows of a level.
+SAMPLE_FLOOR = 4.0
+FACTOR_FLOOR = 6.0
+COST = 0.01  # in log-odds, of each coefficient that screening adds
+
+MAX_COLUMNS = 12  # of a factor, beyond which its levels are blocks
+MAX_ADDED = 400  # coefficients that screening adds
+MAX_INTERACTING = 20  # terms
+MAX_TIED = 1000  # values with a bin of their own
+
+
+def of_samples(fit: Fit, name: str) -> Remainder:
+    """Of a saturated design. The paper's fit is its offset, so the priors are centred on that."""
+    problem = fit.problem
+    samples = Samples(problem, name)
+    nodes = Nodes.bins(problem, int(np.clip(1e6 / problem.samples, 64, 256)))
+    # Eight cosines serve up to 400 rows a sample, and more rows can show finer misfit.
+    wanted = 8 * np.sqrt(problem.nobs / problem.samples / 400)
+    cosines = int(np.clip(min(wanted, 3000 / problem.samples), 8, 48))
+    weights = nodes.weights / nodes.weights.sum()
+    ranks, h = at_nodes(fit, nodes)
+    shapes = Shapes.of(ranks, h, weights, cosines, ["shape"])
+    form = fit.likelihood.linear_form(fit.z)
+    parts = [Part(samples, "tilt", np.where(form.own < 0, 0, 1 + len(shapes) + form.own), np.inf)]
+
+    # The prior is on what a sample's free terms leave of the shape.
+    own = form.own[problem.others[0]]
+    free = np.vstack([np.ones(len(nodes)), nodes.project(form.terms)[own[own >= 0]]])
+    left = shapes(ranks, h) - regression(shapes(ranks, h), free, weights) @ free
+    share = (left**2).sum(0) @ weights
+    if share > ROUNDING:
+        floor = SAMPLE_FLOOR * problem.samples / problem.nobs / share
+        functions = np.tile(1 + shapes.sets["shape"], (problem.samples, 1))
+        parts.append(Part(samples, "shape", functions, 2 * floor, floor))
+    return Remainder.of(fit, nodes, shapes, parts)
+
+
+class Regression:
+    """The parts for any design that is not saturated."""
+
+    def __init__(self, fit: Fit, terms: Sequence[DesignTerm]) -> None:
+        self.fit = fit
+        self.main = {term.name for term in terms if term.is_main}
+        self.effects, self.curves = effects_of(terms, fit.problem.sizes)
+
+    @cached_property
+    def sharpness(self) -> float:
+        """1 / (1 - R^2), for the response's normal scores on the formula's effects.
+
+        A row's distribution is that much narrower than the pooled one, in variance. The same shift
+        of it then takes a larger coefficient, and it needs narrower bins.
+        """
+        problem = self.fit.problem
+        rows = problem.rows
+        scores = special.ndtri(problem.mid_ranks(0))[rows.atom]
+        scores -= np.average(scores, weights=rows.weights)
+        columns = [effect.columns(problem.design) for effect in self.effects]
+        x = np.vstack([np.ones(problem.samples), *columns])
+        means = np.bincount(rows.sample, scores * rows.weights) / problem.sizes
+        fitted = regression(means[None], x, problem.sizes)[0] @ x
+        total = scores**2 @ rows.weights
+        residual = (scores - fitted[rows.sample]) ** 2 @ rows.weights
+        adjusted = residual * problem.nobs / max(problem.nobs - len(x), 1)
+        return float(np.clip(total / (adjusted + 1e-300), 1, problem.nobs))
+
+    def _part(self, effect: Effect, name: str, shapes: Shapes) -> Part:
+        typical = TYPICAL[effect.kind][name] * self.sharpness ** (2 if name == "location" else 1)
+        has_floor = effect.kind == "factor" and name == "shape"
+        floor = has_floor * FACTOR_FLOOR * effect.width / self.fit.problem.nobs
+        return Part(effect, name, 1 + shapes.sets[name], typical, floor)
+
+    def as_typed(self) -> Remainder:
+        """Each term of the formula, by location, spread and shape."""
+        fit = self.fit
+        count = 64 * self.sharpness**0.25 * len(fit.problem.values) ** 2
+        nodes = Nodes.bins(fit.problem, int(min(count, 256)))
+        weights = nodes.weights / nodes.weights.sum()
+        shapes = Shapes.of(*at_nodes(fit, nodes), weights, 8, list(TYPICAL["line"]))
+        factors = [effect for effect in self.effects if isinstance(effect, Factor)]
+        widest = max(factors, key=lambda factor: factor.width, default=None)
+        parts = []
+        for name in [name for name in shapes.sets if name != "tilt"]:
+            for effect in self.effects:
+                part = self._part(effect, name, shapes)
+                if effect is widest and widest.width > MAX_COLUMNS:
+                    functions = np.tile(part.functions, (widest.count, 1))
+                    parts.append(replace(part, functions=functions))
+                elif name != "shape" or part.shared_size * len(self.effects) <= 2 * MAX_ADDED:
+                    parts.append(part)  # many shapes are left to the screening
+        return Remainder.of(fit, nodes, shapes, parts)
+
+    def _interactions(self, remainder: Remainder) -> list[Effect]:
+        """Between the main effects that move the response most."""
+        strength = {
+            part.effect: np.square(remainder.entries(part, remainder.solution.z)).mean()
+            for part in remainder.layout.parts
+            if part.name == "location" and not part.is_block and part.effect.names[0] in self.main
+        }
+        strongest = sorted(strength, key=strength.__getitem__)[-MAX_INTERACTING:]
+        ordered = [effect for effect in strength if effect in strongest]
+        return [Interaction(*pair) for pair in combinations(ordered, 2)]
+
+    def _candidates(self, remainder: Remainder) -> Iterator[Part]:
+        parts = remainder.layout.parts
+        present = {(part.effect, part.name) for part in parts}
+        dense = dict.fromkeys(part.effect for part in parts if not part.is_block)
+        for effect in [*dense, *self.curves, *self._interactions(remainder)]:
+            for name in remainder.shapes.sets:
+                if name in TYPICAL[effect.kind] and (effect, name) not in present:
+                    yield self._part(effect, name, remainder.shapes)
+
+    def screened(self, remainder: Remainder) -> Remainder:
+        """With the further parts that the data favour, the most favoured first."""
+        candidates = [each for each in self._candidates(remainder) if each.shared_size <= MAX_ADDED]
+        if not candidates:
+            return remainder
+        z = remainder.solution.z
+        odds = screening.log_bayes_factors(remainder.model, z, candidates, remainder.design_effect)
+        sizes = np.array([part.shared_size for part in candidates])
+        # A curve's location is cheap and often matters, so it needs no evidence.
+        bends = np.array([(p.effect.kind, p.name) == ("curve", "location") for p in candidates])
+        odds -= COST * sizes
+        order = np.lexsort([-odds, ~bends])
+        order = order[(bends | (odds > 0))[order]]
+        chosen = [candidates[j] for j in order[sizes[order].cumsum() <= MAX_ADDED]]
+        return remainder.extended(chosen, remainder.nodes, remainder.tied) if chosen else remainder
+
+
+def with_ties(remainder: Remainder) -> Remainder:
+    """Give a level a coefficient for each tied value whose count there the fit cannot explain."""
+    problem = remainder.fit.problem
+    effects = dict.fromkeys(part.effect for part in remainder.layout.parts)
+    factors = [effect for effect in effects if isinstance(effect, Factor)]
+    if len(problem.values) > 1 or not factors:
+        return remainder
+    model, z = remainder.model, remainder.solution.z
+    tied = screening.tied_values(model, max(factor.count for factor in factors))
+    if not tied.size:
+        return remainder
+    tests = {f: screening.own_ties(model, z, f, tied, remainder.design_effect) for f in factors}
+    evidence = {factor: ratios for factor, ratios in tests.items() if ratios.any()}
+    if not evidence:
+        return remainder
+    by_value = np.max([ratios.max(0) for ratios in evidence.values()], axis=0)
+    chosen = np.argsort(-by_value, kind="stable")[: min(np.count_nonzero(by_value), MAX_TIED)]
+    distinct, rank = problem.distinct[0]
+    apart = np.sort(tied[chosen])
+    nodes = remainder.nodes.split(apart.searchsorted(rank) + apart.searchsorted(rank, "right"))
+
+    first = len(model.terms.functions)
+    block = remainder.layout.block_factor or max(evidence, key=lambda factor: factor.width)
+    parts = []
+    for factor, ratios in evidence.items():
+        if factor is block:
+            ratios = ratios[:, chosen]
+            most = max(2 * 10**7 // (factor.count * len(nodes)), 4)
+        else:
+            ratios = ratios[:, chosen].max(0)
+            most = max(MAX_ADDED // factor.width, 1)
+        width = min(np.count_nonzero(ratios, axis=-1).max(), most)
+        order = np.argsort(-ratios, kind="stable")[..., :width]
+        functions = np.where(np.take_along_axis(ratios, order, -1) > 0, first + order, 0)
+        parts.append(Part(factor, "ties", functions, TYPICAL_TIE))
+    return remainder.extended(parts, nodes, distinct[tied[chosen]].tolist())

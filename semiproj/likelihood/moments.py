@@ -1,0 +1,181 @@
+"""Sums over rows of the log normaliser and its derivatives.
+
+In a log-linear model the gradient of a row's log normaliser is the mean of the statistics x u under
+the row's distribution, and its Hessian is their covariance. Rows are taken in chunks, so time is
+linear in their number and memory does not grow with it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import combinations_with_replacement, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ..blocks import Array, chunks, sum_in_parallel
+from .terms import Columns, Terms, normalise, pairs
+
+
+class Cells(NamedTuple):
+    """Weighted rows, with each level's together. Censoring confines a row to some of the nodes."""
+
+    x: Columns
+    weights: Array
+    log_allowed: Callable[[slice], Array] | None = None  # for a run of the rows: nodes x rows
+
+
+class Moments(NamedTuple):
+    """A value, its gradient, and a symmetric matrix in which no two levels meet."""
+
+    value: Array
+    gradient: Array
+    shared: Array  # shared x shared
+    cross: Array  # levels x width x shared
+    own: Array  # levels x width x width
+
+
+class Levels:
+    """The runs of one level in a chunk, with each level's functions centred on its fitted mean.
+
+    Centring changes no covariance, and keeps its digits where a level lies far from the rest.
+    """
+
+    def __init__(self, terms: Terms, level: Array, probabilities: Array, weights: Array) -> None:
+        starts = np.flatnonzero(np.append(True, level[1:] != level[:-1]))
+        self._runs = [slice(*ends) for ends in pairwise([*starts.tolist(), len(level)])]
+        self.present = level[starts]
+        self.fitted = np.add.reduceat(probabilities * weights, starts, axis=1).T  # levels x nodes
+        means = np.take_along_axis(terms.functions @ probabilities, terms.own[level].T, axis=0)
+        sizes = np.add.reduceat(np.abs(weights), starts) + 1e-300
+        centres = np.add.reduceat(means * np.abs(weights), starts, axis=1) / sizes
+        self.functions = terms.functions[terms.own[self.present]] - centres.T[:, :, None]
+        self.means = means - np.repeat(centres, np.diff(starts, append=len(level)), axis=1)
+
+    def products(self, first: Array, second: Array) -> Array:
+        """For each level, first @ second.T over its rows."""
+        return np.array([first[:, run] @ second[:, run].T for run in self._runs])
+
+
+def _triple(weights: Array, first: Array, second: Array) -> Array:
+    """The sums of weights[w] * first[a] * second[b], as w x a x b, by the smaller of two routes."""
+    shape = len(weights), len(first), len(second)
+    if len(weights) < len(second):
+        return (pairs(weights, first) @ second.T).reshape(shape)
+    return (weights @ pairs(first, second).T).reshape(shape)
+
+
+def _mean_products(terms: Terms, x: Array, probabilities: Array, weights: Array) -> Array:
+    """Shared x shared: the weighted sum over rows of E[(x u)(x u)'], between the terms."""
+    products = np.zeros((terms.n_shared, terms.n_shared))
+    placed = zip(terms.shared, terms.spans, strict=True)
+    for (first, rows), (second, columns) in combinations_with_replacement(placed, 2):
+        x1, x2 = x[first.columns] * weights, x[second.columns]
+        u1, u2 = terms.functions[first.functions], terms.functions[second.functions]
+        sides = len(x1), len(x2), len(u1), len(u2)
+        # The sum runs over rows and nodes. The side with fewer pairs is summed out first.
+        if len(x1) * len(x2) < len(u1) * len(u2):
+            block = _triple(pairs(x1, x2) @ probabilities.T, u1, u2)
+        else:
+            block = np.moveaxis(_triple(pairs(u1, u2) @ probabilities, x1, x2), 0, -1)
+        block = block.reshape(sides).swapaxes(1, 2)
+        products[rows, columns] = block.reshape(len(x1) * len(u1), len(x2) * len(u2))
+        products[columns, rows] = products[rows, columns].T
+    return products
+
+
+def _level_covariances(
+    terms: Terms, levels: Levels, x: Array, probabilities: Array, weights: Array, means: Array
+) -> tuple[Array, Array]:
+    """Of each level's functions: with the shared statistics, which have these means, and alone."""
+    weighted = levels.functions * levels.fitted[:, None]
+    weighted_means = levels.means * weights
+    own = weighted @ levels.functions.mT - levels.products(weighted_means, levels.means)
+    cross = -levels.products(weighted_means, means)
+    cross[..., : terms.baseline] += weighted[..., : terms.baseline]
+    by_column = levels.products(x * weights, probabilities)  # levels x columns x nodes
+    for term, span in zip(terms.shared, terms.spans, strict=True):
+        by_node = levels.functions[:, :, None] * by_column[:, None, term.columns]
+        block = by_node.reshape(-1, len(probabilities)) @ terms.functions[term.functions].T
+        cross[..., span] += block.reshape(*own.shape[:2], span.stop - span.start)
+    return cross, own
+
+
+def row_chunks(terms: Terms, count: int) -> list[slice]:
+    return chunks(count, terms.functions.shape[1] + len(terms.index.columns) // 2)
+
+
+def moments(terms: Terms, z: Array, cells: Cells) -> Moments:
+    """Of the weighted sum of the cells' log normalisers."""
+    nodes = terms.functions.shape[1]
+    size = terms.baseline
+
+    def work(parts: Sequence[slice]) -> list[Array]:
+        value = np.zeros(())
+        by_node = np.zeros(nodes)
+        by_column = np.zeros((len(cells.x.dense), nodes))
+        by_level = np.zeros((len(terms.own), nodes))
+        shared = np.zeros((terms.n_shared, terms.n_shared))
+        cross = np.zeros((*terms.own.shape, terms.n_shared))
+        own = np.zeros((*terms.own.shape, terms.own.shape[1]))
+        for part in parts:
+            x = cells.x.take(part)
+            weights = cells.weights[part]
+            eta = terms.log_weights(z, x)
+            if cells.log_allowed is not None:
+                eta += cells.log_allowed(part)
+            probabilities, logs = normalise(eta, 0)
+            value += logs @ weights
+            by_node += probabilities @ weights
+            by_column += x.dense * weights @ probabilities.T
+
+            # Covariance = E[s s'] - E[s] E[s]'. The baseline's statistics indicate the nodes.
+            means = np.vstack([probabilities[:size], terms.row_statistics(x, probabilities)])
+            for level in x.level:
+                levels = Levels(terms, level, probabilities, weights)
+                blocks = _level_covariances(terms, levels, x.dense, probabilities, weights, means)
+                by_level[levels.present] += levels.fitted
+                cross[levels.present] += blocks[0]
+                own[levels.present] += blocks[1]
+            means *= np.sqrt(weights)
+            shared += _mean_products(terms, x.dense, probabilities, weights)
+            shared -= means @ means.T
+        return [value, by_node, by_column, by_level, shared, cross, own]
+
+    totals = sum_in_parallel(work, row_chunks(terms, len(cells.weights)))
+    value, by_node, by_column, by_level, shared, cross, own = totals
+    # The baseline's part of E[s s'] needs only the margins.
+    with_baseline = terms.node_statistics(by_column)[:, :size]
+    shared[:size, :size] += np.diag(by_node[:size])
+    shared[size:, :size] += with_baseline
+    shared[:size, size:] += with_baseline.T
+    return Moments(value, terms.statistics(by_node, by_column, by_level), shared, cross, own)
+
+
+def mean_gradient(terms: Terms, z: Array, cells: Cells, features: Array) -> Array:
+    """Parameters x features: the derivative of the features' means in a mixture of the cells.
+
+    It is their covariance with the statistics, within rows.
+    """
+    size = terms.baseline
+
+    def work(parts: Sequence[slice]) -> list[Array]:
+        gradient = np.zeros((len(terms), len(features)))
+        of_baseline, of_terms, _ = np.split(gradient, [size, terms.n_shared])
+        for part in parts:
+            x = cells.x.take(part)
+            weights = cells.weights[part]
+            probabilities = normalise(terms.log_weights(z, x), 0)[0]
+            means = features @ probabilities * weights
+            of_baseline += (probabilities @ weights * features).T[:size]
+            of_baseline -= probabilities[:size] @ means.T
+            of_terms += terms.node_statistics(x.dense * weights @ probabilities.T) @ features.T
+            of_terms -= terms.row_statistics(x, probabilities) @ means.T
+            for level, share in zip(x.level, x.share, strict=True):
+                levels = Levels(terms, level, probabilities, weights * share)
+                products = levels.functions * levels.fitted[:, None] @ features.T
+                products -= levels.products(levels.means * share, means)
+                np.add.at(terms.own_part(gradient), levels.present, products)
+        return [gradient]
+
+    return sum_in_parallel(work, row_chunks(terms, len(cells.weights)))[0]

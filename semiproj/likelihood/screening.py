@@ -1,0 +1,109 @@
+"""Which further parts the data call for, judged from the residuals of a fit that lacks them.
+
+Fitting every curve and interaction would cost the square of their number, and most would be shrunk
+to nothing. A score costs one pass for all of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse, special
+
+from ..blocks import Array, chunks, sum_over_chunks
+from .covariates import Factor
+from .layout import Part
+from .table import NodeModel
+
+FALSE_DISCOVERIES = 0.25  # their rate is far lower, since Chernoff's bound is loose
+MAX_TIE_CELLS = 10**6
+
+
+def log_bayes_factors(
+    model: NodeModel, z: Array, candidates: Sequence[Part], design_effect: float
+) -> Array:
+    """For each candidate at its typical variance v, against its absence.
+
+    A coefficient with score s and information i gives (s^2 v / (1 + i v) - log(1 + i v)) / 2.
+    Coefficients are taken as independent, and i is the sum of the rows' squared scores.
+    """
+    problem = model.problem
+    effects = list(dict.fromkeys(part.effect for part in candidates))
+    functions = model.terms.functions
+
+    def of_chunk(part: slice) -> list[Array]:
+        rows = problem.rows.take(part)
+        residuals = functions @ model.residuals(z, rows)
+        design = problem.design[rows.sample]
+        sums = []
+        for effect in effects:
+            x = effect.columns(design)
+            score = x * rows.weights @ residuals.T
+            sums.append(np.array([score, x**2 * rows.weights @ (residuals**2).T]))
+        return sums
+
+    totals = sum_over_chunks(of_chunk, len(problem.rows), len(model.nodes), least=4096)
+    by_effect = dict(zip(effects, totals, strict=True))
+    factors = []
+    for part in candidates:
+        score, information = by_effect[part.effect][..., part.functions] / design_effect
+        ratio = information * part.typical
+        factors.append((score**2 * part.typical / (1 + ratio) - np.log1p(ratio)).sum() / 2)
+    return np.array(factors)
+
+
+def tied_values(model: NodeModel, levels: int) -> Array:
+    """The ranks of the most often repeated responses, as many as a factor can be tested at."""
+    distinct, rank = model.problem.distinct[0]
+    counts = model.problem.rows.ties(rank, len(distinct))
+    commonest = np.argsort(-counts, kind="stable")[: MAX_TIE_CELLS // levels]
+    return np.sort(commonest[counts[commonest] > 1])
+
+
+def _counts_at(model: NodeModel, z: Array, factor: Factor, tied: Array) -> tuple[Array, Array]:
+    """Levels x tied values: observed, with censored rows shared out, and expected."""
+    problem = model.problem
+    rows = problem.rows
+    distinct, rank = problem.distinct[0]
+    level = factor.of_samples[rows.sample]
+    shape = factor.count, len(distinct)
+    exact = sparse.csc_array((rows.weights * rows.exact, (level, rank[rows.atom])), shape)
+
+    expected = np.zeros((factor.count, len(model.nodes)))
+    for part in chunks(problem.samples, len(model.nodes)):
+        counts = model.probabilities(z, part) * problem.sizes[part]
+        np.add.at(expected, factor.of_samples[part], counts.T)
+    shared_out = np.zeros(expected.shape)
+    censored = rows.take(~rows.exact)
+    for part in chunks(len(censored), len(model.nodes)):
+        some = censored.take(part)
+        counts = model.nodes.observed(some, model.probabilities(z, some.sample)) * some.weights
+        np.add.at(shared_out, factor.of_samples[some.sample], counts.T)
+
+    # A value has the share of its bin that it has in the pooled data.
+    node = np.empty(len(distinct), int)
+    node[rank] = model.nodes.node_of
+    share = np.bincount(rank, problem.totals)[tied] / model.nodes.weights[node[tied]]
+    observed = exact[:, tied].toarray() + shared_out[:, node[tied]] * share
+    return observed, expected[:, node[tied]] * share
+
+
+def own_ties(
+    model: NodeModel, z: Array, factor: Factor, tied: Array, design_effect: float
+) -> Array:
+    """Levels x tied values: the log likelihood ratio of each cell that the fit misses; else zero.
+
+    Given a value's total, a level's count of it is binomial, and exp(-ratio) bounds its tail
+    (Chernoff). Cells are picked from those bounds by Benjamini and Hochberg's rule.
+    """
+    observed, expected = _counts_at(model, z, factor, tied)
+    total = observed.sum(0)
+    expected = (expected * total / expected.sum(0)).clip(1e-12 * total, (1 - 1e-12) * total)
+    ratios = special.rel_entr(observed, expected)
+    ratios += special.rel_entr(np.maximum(total - observed, 0), total - expected)
+    ratios /= design_effect
+    ordered = np.sort(ratios, axis=None)[::-1]
+    needed = np.log(ratios.size / FALSE_DISCOVERIES / np.arange(1, ratios.size + 1))
+    least = ordered[ordered > needed].min(initial=np.inf)
+    return np.where(ratios >= least * (1 - 1e-9), ratios, 0)
