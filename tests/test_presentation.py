@@ -127,7 +127,7 @@ def test_summary_leads_with_terms_and_differences(data):
 
 def test_the_summarys_tables_are_what_prints(res):
     summary = res.summary()
-    del summary.tables[-1]
+    del summary.tables[-2]
     summary.tables[0][0][1].data = "<renamed>"
     assert "<renamed>" in summary.as_text() and "(reference)" not in summary.as_text()
     assert "&lt;renamed&gt;" in summary.as_html() and "<renamed>" in summary.as_csv()

@@ -240,10 +240,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         _, _, on_differences = self._differences
         notes += on_differences
         if self._learnt:
-            notes.append(
-                "The remainder is what estimates of distributions add to the formula, as far as "
-                "the data call for it. A df or two arises by chance."
-            )
+            notes.append("Estimates add the remainder to the formula. A few df arise by chance.")
         if np.isnan(self._lack_of_fit.pvalue):
             notes.append(f"Lack of fit: {self._lack_of_fit.method}.")
         elif self._lack_of_fit.pvalue < 0.05:
