@@ -111,6 +111,7 @@ def density(
     log: bool,
     name: str,
     given: dict[str, Any],
+    usual_height: float,
 ) -> Axes:
     """`spikes` gives the description and the mass of each point mass."""
     ax = axes(ax)
@@ -124,11 +125,20 @@ def density(
         ax.set_xscale("log")
         curve = curve * curve.index * np.log(10)
         band = None if band is None else band.mul(band.index * np.log(10), axis=0)
-    (line,) = ax.plot(curve.index, curve, **style)
-    line.sticky_edges.y.append(0)
-    ax.update_datalim([(curve.index[-1], 0)])
+    ax.plot(curve.index, curve, **style)
+    # A needle, a bar or a band runs off the top rather than flatten all else.
+    top = 1.3 * min(curve.max(), 4 * usual_height)
     if band is not None:
         _band(ax, band.index, band.lower, band.upper, colour)
+        top = max(top, min(1.05 * band.upper.max(), 1.5 * top))
+    if ax.get_gid() == "densities":
+        top = max(top, ax.get_ylim()[1])
+    if top:
+        ax.set(ylim=(0, top), gid="densities")
+    else:  # there are only point masses, whose arrows are shares of the axis
+        ax.set_ylim(0, 1)
+    if not log:
+        ax.ticklabel_format(axis="x", scilimits=(-4, 5))  # long numbers would run together
     for at, (_, mass) in spikes.items():
         # A probability has no height on a density's axis, so it is drawn as a share of that axis.
         if at > 0 or not log:
@@ -141,6 +151,13 @@ def histogram(ax: Axes, edges: Array, heights: Array) -> None:
     """In the colour of the next curve."""
     colour = _next_style(ax)["color"]
     ax.stairs(heights, edges, fill=True, facecolor=(colour, 0.07), edgecolor=(colour, 0.6), lw=0.6)
+
+
+def rug(ax: Axes, values: Array) -> None:
+    """In the colour of the next curve, and a little above any earlier rug."""
+    level = 0.015 + 0.025 * sum(line.get_gid() == "rug" for line in ax.lines)
+    style = {"color": _next_style(ax)["color"], "gid": "rug", "transform": ax.get_xaxis_transform()}
+    ax.plot(values, np.full(len(values), level), "|", **style)
 
 
 def bars(ax: Axes, at: Array, heights: Array, width: float) -> None:
@@ -190,7 +207,11 @@ def _against_k(ax: Axes, last: int, floor: float) -> None:
 
 def _best_marked(ax: Axes, errors: pd.Series, label: str, **style: Any) -> None:
     best = int(errors.idxmin())
-    ax.plot(errors, marker="o", markevery=[best - 1], label=f"{label}, best k = {best}", **style)
+    if errors.iloc[best - 1 :].max() > 1.02 * errors.min():
+        style |= {"marker": "o", "markevery": [best - 1], "label": f"{label}, best k = {best}"}
+    else:  # it has not turned upward, so its least value is no minimum
+        style["label"] = f"{label}, still falling or level"
+    ax.plot(errors, **style)
 
 
 def mise(ax: Axes | None, table: pd.DataFrame, title: str) -> Axes:

@@ -154,3 +154,27 @@ def test_many_samples_get_panels_and_skewed_ones_a_log_axis():
     x, height = ax.lines[0].get_data()
     assert np.trapezoid(height, np.log10(x)) == pytest.approx(1, abs=0.02)
     assert res.plot_densities([0], log=False).get_xscale() == "linear"
+
+
+def test_density_plots_choose_what_can_be_read(data):
+    data["age"] = np.arange(150) % 8
+    levels = fit(data, "y ~ C(sex) + age").plot_densities()
+    assert levels.get_legend_handles_labels()[1] == ["sex=f", "sex=m"]
+    assert levels.get_ylim()[0] == 0
+    small = fit(data.groupby("group").head(12)).plot_densities()
+    assert sum(len(line.get_xdata()) for line in small.lines if line.get_gid() == "rug") == 36
+    assert (
+        len(
+            fit(data, "y ~ C(group) * C(sex)")
+            .plot_densities([("a", "f"), ("a", "m"), ("b", "f"), ("b", "m")], band="pointwise")
+            .figure.axes
+        )
+        == 4
+    )
+
+
+def test_a_falling_mise_has_no_best_k(res):
+    falling, turned = (
+        res.mise("a", "cosine", k).plot().get_legend_handles_labels()[1][0] for k in (3, 40)
+    )
+    assert "best k" not in falling and "best k" in turned

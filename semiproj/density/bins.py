@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+from scipy import interpolate
 
 from ..blocks import Array
 from .support import Support
@@ -20,6 +21,7 @@ class Bins:
     widths: Array  # less the rounding cells of any spikes
     data_ends: Array  # the outer edges of the first and last values' rounding cells
     edge_widths: Array  # at those two ends
+    discrete: bool = False
 
     def __len__(self) -> int:
         return len(self.centres)
@@ -27,6 +29,25 @@ class Bins:
     @property
     def used(self) -> Array:
         return self.widths > 0
+
+    @property
+    def extents(self) -> Array:
+        """What turns heights into masses."""
+        return np.ones(len(self)) if self.discrete else np.diff(self.edges)
+
+    @property
+    def drawn(self) -> Array:
+        """A curve bridges the cell of a spike, unless that lies at its end."""
+        if self.discrete:
+            return self.used
+        return (self.used.cumsum() > 0) & (self.used[::-1].cumsum()[::-1] > 0)
+
+    @cached_property
+    def bridging(self) -> Array:
+        """Bins in use x all bins: linear interpolation from those to these."""
+        centres = self.centres[self.used]
+        spline = interpolate.make_interp_spline(centres, np.eye(len(centres)), 1, axis=1)
+        return spline(self.centres.clip(centres[0], centres[-1]))
 
     def of(self, y: Array) -> Array:
         return np.clip(self.edges.searchsorted(y, "right") - 1, 0, len(self) - 1)
@@ -45,7 +66,7 @@ def _of_points(support: Support, points: Array) -> Bins:
     middles = (points[1:] + points[:-1]) / 2
     edges = np.concatenate([2 * points[:1] - middles[:1], middles, 2 * points[-1:] - middles[-1:]])
     widths = np.where(np.isin(points, support.spikes), 0, np.median(np.diff(edges)))
-    return Bins(edges, points, widths, edges[[0, -1]], np.ones(2))
+    return Bins(edges, points, widths, edges[[0, -1]], np.ones(2), True)
 
 
 def between_cells(edges: Array, values: Array, step: float) -> Array:
@@ -127,46 +148,19 @@ def make_bins(support: Support) -> Bins:
     return Bins(edges, centres, _widths(support, edges, cell), ends, edge_widths)
 
 
-def find_heaps(support: Support) -> tuple[Array, Array]:
-    """The values that hold far more than their neighbours, and how far off the next such value is.
+def tie_dispersion(support: Support, bins: Bins, counts: Array) -> float:
+    """How many times noisier than Poisson the pooled counts are, for heaps on round numbers.
 
-    That distance is the coarser step to which their observations were rounded.
+    Each bin is compared with its two neighbours, which no smooth shape can upset. Only ties can
+    cause such noise, so it is at most their mean size.
     """
-    values = support.values
-    counts = support.counts
-    comparable = (counts - np.sqrt(counts)) / 2.5
-    neighbours = np.maximum(np.append(counts[1:], 0), np.append(0, counts[:-1]))
-    heaps = np.flatnonzero(neighbours < comparable)
-    if support.discrete or len(heaps) < 3:  # a habit of rounding shows at several values
-        return np.zeros(0), np.zeros(0)
-    lower, upper = support.quantile([0.16, 0.84])
-    reach = np.full(len(heaps), (upper - lower) / 2)
-    level = np.floor(np.log2(comparable[heaps]) * 4) / 4
-    for each in np.unique(level):
-        rivals = np.r_[-np.inf, values[counts >= 2**each], np.inf]
-        at = values[heaps[level == each]]
-        position = rivals.searchsorted(at)
-        nearest = np.minimum(at - rivals[position - 1], rivals[position + 1] - at)
-        reach[level == each] = np.minimum(nearest, reach[level == each])
-    return values[heaps], reach
-
-
-def allocation(support: Support, bins: Bins, y: Array) -> sparse.csr_array:
-    """Values x bins: where each value's observations lie. Those of a spike lie in none.
-
-    A heap on a round number is shared among the bins around it, in the shape of a triangle.
-    """
-    inside = np.isin(y, support.spikes, invert=True)
-    pointers = np.arange(len(y) + 1)
-    shape = (len(y), len(bins))
-    heaps, reach = find_heaps(support)
-    heaped = np.isin(y, heaps)
-    own_bin = sparse.csr_array((1.0 * (inside & ~heaped), bins.of(y), pointers), shape)
-    if not heaped.any():
-        return own_bin
-    edges = bins.edges.clip(*bins.data_ends)
-    x = np.clip((edges - heaps[:, None]) / reach[:, None], -1, 1)
-    shares = np.diff(x - x * np.abs(x) / 2) * bins.widths / np.diff(bins.edges)
-    shares = sparse.csr_array(shares / shares.sum(1, keepdims=True))
-    which = (np.flatnonzero(heaped), heaps.searchsorted(y[heaped]))
-    return own_bin + sparse.csr_array((np.ones(heaped.sum()), which), (len(y), len(heaps))) @ shares
+    most = support.counts @ support.counts / support.counts.sum()
+    if support.discrete or len(counts) < 5 or most <= 1:  # on points, a heap is to be shown
+        return 1.0
+    widths = bins.widths[bins.used]
+    window = np.ones(3)
+    local = np.convolve(counts, window, "valid")
+    share = widths[1:-1] / np.convolve(widths, window, "valid")
+    variance = local * share * (1 - share)
+    # Given the total of three bins, the middle count is binomial.
+    return float(np.clip(np.square(counts[1:-1] - local * share).sum() / variance.sum(), 1, most))

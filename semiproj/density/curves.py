@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy import interpolate
 
 from ..bases import Basis
 from ..blocks import Array
@@ -25,6 +26,27 @@ class Curve:
     coef: Array | None = None
     bandwidth: float | None = None
     components: list[dict[str, Any]] = field(default_factory=list)
+    discrete: bool = False  # whether the response proved to be so, though it did not look it
+    size: float = np.inf  # of a plain sample that would know the point masses as well
+
+
+class Heights:
+    """Curves through heights at the bins' centres, which run along the last axis.
+
+    Their logs are joined by a cubic that never overshoots. They stay within a factor of two of each
+    bin's own height, so no bin is drawn with a mass that the fit did not give it.
+    """
+
+    def __init__(self, edges: Array, heights: Array) -> None:
+        self.edges = edges
+        self.heights = heights
+        drawn = heights.reshape(-1, heights.shape[-1]).any(0)
+        centres = (edges[1:] + edges[:-1])[drawn] / 2
+        self._logs = interpolate.PchipInterpolator(centres, np.log(heights[..., drawn]), -1)
+
+    def __call__(self, y: Array) -> Array:
+        own = self.heights[..., self.edges[1:-1].searchsorted(y, "right")]
+        return np.exp(self._logs(y).clip(None, 700)).clip(own / 2, 2 * own)
 
 
 def cells(nodes: Array, discrete: bool) -> tuple[Array, Array]:
@@ -56,7 +78,7 @@ def _certain(y: Array, diagonal: bool) -> Array:
     return np.zeros(len(y) if diagonal else (len(y), len(y)))
 
 
-def point_masses(spikes: dict[float, float]) -> Curve:
+def point_masses(spikes: dict[float, float], size: float) -> Curve:
     """For a distribution with no continuous part."""
     nodes = np.array([min(spikes), max(spikes)])
-    return Curve(_nothing, _certain, nodes, spikes, "point masses", "none")
+    return Curve(_nothing, _certain, nodes, spikes, "point masses", "none", size=size)

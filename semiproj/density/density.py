@@ -417,7 +417,12 @@ class Density:
         heights = self.pdf(at)
         variances = [self._curve.covariance(at[part], True) for part in chunks(len(at), 512)]
         inside = (at >= self.support[0]) & (at <= self.support[1])
-        errors = np.sqrt(np.maximum(np.concatenate(variances), 0)) * inside
+        variance = np.maximum(np.concatenate(variances), 0)
+        if self.discrete:  # a spike's share is binomial
+            variance += (
+                np.isin(at, list(self._curve.spikes)) * heights * (1 - heights) / self._curve.size
+            )
+        errors = np.sqrt(variance) * inside
         if simultaneous and errors.max() > 0:
             varying = np.unique(at[errors > 1e-3 * errors.max()])
             covariance = self._curve.covariance(varying[:: len(varying) // 200 + 1], False)
@@ -439,8 +444,19 @@ class Density:
         low, middle, high = self._support.quantile([0.02, 0.5, 0.98])
         return bool(low > 0 and high - middle > 6 * (middle - low) and high > 40 * low)
 
+    def _usual_height(self, log: bool) -> float:
+        """The height that a third of the curve's mass exceeds. A narrow peak does not move it."""
+        masses = self._cells[0]
+        if self.discrete or not masses.any():
+            return 0.0
+        x = np.log10(self._nodes.clip(1e-300)) if log else self._nodes
+        heights = masses / np.diff(x).clip(1e-300)
+        return float(np.quantile(heights, 2 / 3, weights=masses, method="inverted_cdf"))
+
     def _spike_names(self) -> dict[str, float]:
-        return {f"{self._regions.get(at, 'at')} {at:g}": m for at, m in self._curve.spikes.items()}
+        return {
+            f"{self._regions.get(at, 'at')} {at:.5g}": m for at, m in self._curve.spikes.items()
+        }
 
     def plot(
         self,
@@ -490,7 +506,9 @@ class Density:
             return plots.probabilities(ax, y, heights, limits, self._name, self._categories, style)
         curve = pd.Series(heights, y)
         spikes = dict(zip(self._curve.spikes, self._spike_names().items(), strict=True))
-        return plots.density(ax, curve, limits, spikes, log, self._name, style)
+        return plots.density(
+            ax, curve, limits, spikes, log, self._name, style, self._usual_height(log)
+        )
 
     def __repr__(self) -> str:
         kind = "Probability mass function" if self.discrete else "Density"
@@ -500,6 +518,8 @@ class Density:
             f"  pooling:  {self.pooling}",
             f"  support:  {self.support[0]:.6g} to {self.support[1]:.6g}",
         ]
-        for where, mass in self._spike_names().items():
-            lines.append(f"  point mass: {mass:.3g} {where}")
+        spikes = sorted(self._spike_names().items(), key=lambda spike: -spike[1])
+        lines += [f"  point mass: {mass:.3g} {where}" for where, mass in spikes[:5]]
+        if spikes[5:]:
+            lines.append(f"  and {len(spikes) - 5} more: see atoms")
         return "\n".join(lines)

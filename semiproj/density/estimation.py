@@ -10,15 +10,18 @@ import numpy as np
 
 from ..blocks import Array
 from ..exceptions import InputError, check_choice, check_count, listing
-from ..inference.adaptive import Poolings
+from ..inference.adaptive import PenalisedPooling, Poolings
+from ..inference.pooling import SmoothPooling
+from .counts import Counts
 from .curves import Curve
-from .default import JointTable, curve_of_masses
 from .density import Density
 from .fitted_bases import AUTO_BASES, resolve
 from .kernel import kernel_estimate
 from .masses import Masses
 from .mise import MiseCurve, error_table
 from .projection import MAX_K, RULES, Series, default_length, longest, pilot_projection
+from .relative import relative_curve
+from .smoothing import Smoothing, own_curve, settled
 from .support import Support
 
 
@@ -63,8 +66,8 @@ class Densities:
         self.support = support
         self.name = name
         self.categories = categories
-        self._tables: dict[str, JointTable] = {}
-        self._curves: dict[tuple[bytes, str], Curve] = {}
+        self._tables: dict[str, Smoothing] = {}
+        self._pooled: dict[str, tuple[Masses, Curve]] = {}
 
     @cached_property
     def _binned(self) -> Poolings:
@@ -85,26 +88,37 @@ class Densities:
         """On a set of points a series can follow a spike, so none is set apart."""
         return replace(self.support, spikes=()) if self.support.discrete else self.support
 
-    def _log_series(self, rows: Array, pooling: str) -> Curve:
-        key = rows.tobytes(), pooling
-        if key in self._curves:
-            return self._curves[key]
+    def _of_sample(self, rows: Array, pooling: str) -> Curve:
+        """In a one-way layout, from the table of all samples."""
         fit = self.fit
-        problem = fit.problem
-        one_way = problem.saturated and fit.likelihood.log_linear and len(problem.values) == 1
-        if one_way and not problem.censored and len(rows) == 1 and pooling != "none":
-            if pooling not in self._tables:
-                remainder = pooling == "adaptive"
-                self._tables[pooling] = JointTable(
-                    fit, self.support, remainder, self._design_effect()
-                )
-            factor = 1.0 if fit.exchangeable else self.poolings.full.correction(rows[0]).factor
-            curve = self._tables[pooling].curve(int(problem.sample_at(rows)[0]), factor)
-        else:
-            curve = curve_of_masses(self._masses(rows, pooling, self.support))
-        if len(rows) == 1:
-            self._curves[key] = curve
-        return curve
+        if pooling not in self._tables:
+            counts = Counts.of_samples(fit, self.support, self._design_effect())
+            self._tables[pooling] = settled(counts, self.support, pooling == "adaptive")
+        factor = 1.0 if fit.exchangeable else self.poolings.full.correction(rows[0]).factor
+        return own_curve(
+            self._tables[pooling], int(fit.problem.sample_at(rows)[0]), pooling, factor
+        )
+
+    def _of_masses(self, masses: Masses) -> Curve:
+        if not masses.has_spread:
+            return masses.as_points()
+        return settled(Counts.of_masses(masses), self.support).curve(0, masses.pooling, 1.0)
+
+    def _log_series(self, rows: Array, pooling: str) -> Curve:
+        problem = self.fit.problem
+        one_way = problem.saturated and self.fit.likelihood.log_linear and not problem.censored
+        single = len(problem.values) == 1
+        if one_way and single and len(rows) == 1 and pooling != "none":
+            return self._of_sample(rows, pooling)
+        masses = self._masses(rows, pooling, self.support)
+        source = self._binned[pooling]
+        if not (single and isinstance(source, SmoothPooling)):  # no smooth ratio is fitted
+            return self._of_masses(masses)
+        if pooling not in self._pooled:
+            pooled = self._masses(problem.design, pooling, self.support)
+            self._pooled[pooling] = pooled, self._of_masses(pooled)
+        by_rank = isinstance(source, PenalisedPooling) and not problem.saturated
+        return relative_curve(masses, *self._pooled[pooling], source.bins.node_of, by_rank)
 
     def _pilot(self, rows: Array) -> Curve:
         """The default density, with its spikes in the curve if the response is discrete."""
@@ -163,10 +177,11 @@ class Densities:
             raise InputError(f"k must be a whole number or one of {listing(RULES)}, not {k!r}.")
         if _is_auto(basis) and _is_auto(k):
             pilot = self._log_series(rows, pooling)
-            masses = self._masses(rows, pooling, self.support)
+            spikes = np.array(list(pilot.spikes))
+            masses = self._masses(rows, pooling, self.support.with_spikes(spikes))
             if not pilot.components or not masses.has_spread:  # it has point masses only
                 return pilot
-            return replace(pilot_projection(masses, pilot), spikes=pilot.spikes)
+            return replace(pilot_projection(masses, pilot), spikes=pilot.spikes, size=pilot.size)
         curve = self._mise(rows, "", None, pooling, basis)
         if _is_auto(k):
             return curve._series.curve(np.ones(curve.k, bool), " (by the MISE curve)")
@@ -177,9 +192,10 @@ class Densities:
         values = self.fit.problem.values[self.response]
         ends = zip(values[[0, -1]], "<>", self.fit.problem.open_ends, strict=True)
         regions = {float(at): sign for at, sign, is_open in ends if is_open}
-        return Density(
-            curve, self.support, nonnegative, df, label, self.name, self.categories, regions
-        )
+        support = self.support
+        if curve.discrete and not support.discrete:
+            support = replace(support, points=np.union1d(support.values, support.spikes))
+        return Density(curve, support, nonnegative, df, label, self.name, self.categories, regions)
 
     def density(
         self,

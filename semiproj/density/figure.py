@@ -17,17 +17,17 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_OVERLAID = 5  # more samples get a panel each
+MAX_BANDS = 3  # the same, with bands
+MAX_BARS = 60  # the same, in bars
+MAX_CONTRAST = 8  # and so do curves whose heights differ by more than this
+MIN_HISTOGRAM = 25  # fewer rows get a rug
 Observed = tuple[Array, Array, float]  # a sample's own values, their masses, and its size
 
 
 def _histogram_edges(support: Support, grid: Array, size: float, log: bool) -> Array:
     """Over the curve's grid, such that rounded values fall evenly into the bins."""
     count = int(np.clip(2.5 * size ** (1 / 3), 6, 60))
-    # Where most values are rounded coarsely and a few finely, the coarse step is what shows.
-    counts = support.counts
-    usual = np.quantile(counts, 0.5, weights=counts, method="inverted_cdf")
-    common = support.values[counts > usual / 20 + 1]
-    cell = np.median(np.diff(common)) if usual > 2 and len(common) > 1 else 0.0
+    cell = support.step
     if log:
         edges = np.geomspace(grid[0], grid[-1], count + 1)
     else:
@@ -35,24 +35,26 @@ def _histogram_edges(support: Support, grid: Array, size: float, log: bool) -> A
         start = grid[0]
         if cell:
             width = max(round(width / cell), 1) * cell
-            start -= (start - support.values[counts.argmax()] + cell / 2) % cell
+            start -= (start - support.values[support.counts.argmax()] + cell / 2) % cell
         edges = np.arange(start, grid[-1] + width, width)
     if cell:
-        inside = (edges > common[0]) & (edges < common[-1])
-        edges[inside] = between_cells(edges[inside], common, cell)
+        inside = (edges > support.values[0]) & (edges < support.values[-1])
+        edges[inside] = between_cells(edges[inside], support.values, cell)
     return np.unique(edges.clip(max(support.low, grid[0] / 2 if log else -np.inf), support.high))
 
 
 def _draw(
     ax: Axes, density: Density, observed: Observed | None, band: str | None, log: bool
 ) -> None:
-    grid = density._grid(log)
     if observed is not None and density._cells[0].any():
         values, masses, size = observed
-        edges = _histogram_edges(density._support, grid, size, log)
         smooth = ~np.isin(values, density.atoms.index)
-        totals = np.histogram(values[smooth], edges, weights=masses[smooth])[0]
-        plots.histogram(ax, edges, totals / np.diff(np.log10(edges) if log else edges))
+        if size * masses[smooth].sum() < MIN_HISTOGRAM:
+            plots.rug(ax, values[smooth])
+        else:
+            edges = _histogram_edges(density._support, density._grid(log), size, log)
+            totals = np.histogram(values[smooth], edges, weights=masses[smooth])[0]
+            plots.histogram(ax, edges, totals / np.diff(np.log10(edges) if log else edges))
     density.plot(ax, band=band, log=log)
 
 
@@ -68,7 +70,8 @@ def _draw_bars(
     if few and not categories:  # they may be codes, however unevenly spaced
         places = np.arange(len(points)) + 1.0
         categories = [f"{point:g}" for point in points]
-    width = 0.8 * (np.diff(places).min() if len(places) > 1 else 1) / len(densities)
+    width = 0.8 * (np.median(np.diff(places)) if len(places) > 1 else 1) / len(densities)
+    even = np.ptp(np.diff(places, append=2 * places[-1] - places[-2:][0])) < 1e-9
     for index, (density, own) in enumerate(zip(densities, observed, strict=True)):
         at = places + width * (index - (len(densities) - 1) / 2)
         if own is not None:
@@ -77,7 +80,7 @@ def _draw_bars(
         limits = None
         if band is not None:
             limits = density.conf_int(points, simultaneous=band == "simultaneous")
-        style = {"label": density._label, "linestyle": "none" if few else ":"}
+        style = {"label": density._label, "linestyle": ":" if even and not few else "none"}
         plots.probabilities(ax, at, density(points), limits, first._name, categories, style)
     plots.label_points(ax, places, categories)
 
@@ -92,7 +95,12 @@ def plot_densities(
     first = densities[0]
     if log is None:
         log = first._wants_log_axis() or (ax is not None and ax.get_xscale() == "log")
-    if ax is None and len(densities) > MAX_OVERLAID:
+    heights = [height for each in densities if (height := each._usual_height(log))] or [1.0]
+    crowded = len(densities) > (MAX_OVERLAID if band is None else MAX_BANDS)
+    crowded |= (
+        first.discrete and len(densities) > 2 and len(densities) * len(first._grid()) > MAX_BARS
+    )
+    if ax is None and (crowded or max(heights) > MAX_CONTRAST * min(heights)):
         axes = plots.grid(len(densities))
         groups = [[index] for index in range(len(densities))]
     else:
@@ -100,7 +108,7 @@ def plot_densities(
         groups = [list(range(len(densities)))]
     for panel, group in zip(axes, groups, strict=True):
         own = [observed[index] if len(group) <= MAX_OVERLAID else None for index in group]
-        if first.discrete:
+        if all(densities[index].discrete for index in group):
             _draw_bars(panel, [densities[index] for index in group], own, band)
             continue
         for index, each in zip(group, own, strict=True):

@@ -12,7 +12,6 @@ from scipy import signal, special
 from ..blocks import Array, chunks
 from ..exceptions import InputError
 from ..likelihood.binning import BINS
-from .bins import find_heaps
 from .curves import Curve
 from .masses import Masses
 
@@ -65,8 +64,7 @@ def _bandwidth(masses: Masses, bandwidth: str | float) -> float:
         masses.require_spread()
         scale = min(masses.moments()[1], masses.spread)
         # Below 0.6 rounding steps the kernels no longer merge, and the curve turns into a comb.
-        between_heaps = find_heaps(masses.support)[1]
-        step = max(masses.support.step, np.median(between_heaps) if between_heaps.size else 0)
+        step = masses.support.step
         return max(selectors[bandwidth](masses, _Pairs(masses), scale), 0.6 * step)
     if isinstance(bandwidth, Real) and 0 < float(bandwidth) < np.inf:
         return float(bandwidth)

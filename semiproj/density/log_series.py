@@ -25,8 +25,9 @@ from ..blocks import Array, one_blas_thread, progress
 from ..likelihood.penalty import FIXED, PenalisedFit, Prior, select
 from ..likelihood.table import Table
 from ..likelihood.terms import Term, Terms, normalise
-from .bins import Bins
-from .scales import Scale
+from .bins import Bins, tie_dispersion
+from .scales import Scale, candidate_scales
+from .support import Support
 
 # The groups of coefficients, and the prior variances that are typical of real data.
 SHAPE, TILT, SHIFT, REMAINDER = range(4)
@@ -39,6 +40,8 @@ SCALE_COST = 1.0  # for each parameter of the scale
 SERIES_COST = 1.0  # against the parametric candidate
 TEMPER = 0.5  # no candidate is true, so the weights are flatter than posterior probabilities
 NEGLIGIBLE = 0.02  # a weight
+CONVERGED = 1.0  # the squared distance from the maximum, in standard errors
+EDGE_NAMES = ("none", "lower", "upper", "lower and upper")
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Candidate:
     tilt: Callable[[Array], Array]  # h at any responses
     common_waves: int  # the highest order of cosine in f; zero if parametric
     own_waves: int  # the same in r; zero for no remainder
+    dispersion: float  # of the pooled counts
     edges: tuple[bool, bool] = (False, False)
 
     @property
@@ -74,16 +78,17 @@ class Candidate:
         own = np.vstack([tilt, z, z * z / 4, waves[: self.own_waves - 2]])
         return offset, common, own
 
-    def terms(self, y: Array, samples: int, log_widths: Array | float = 0.0) -> Terms:
-        offset, common, own = self._functions(y)
+    def _terms(self, samples: int) -> Terms:
+        bins = self.bins
+        offset, common, own = self._functions(bins.centres[bins.used])
+        log_widths = np.log(bins.widths[bins.used])
         shared = Term(np.zeros(1, int), np.arange(len(common)))
         positions = np.tile(len(common) + np.arange(len(own)), (samples, 1))
         return Terms(np.vstack([common, own]), [shared], 0, positions, offset + log_widths)
 
     def fit(self, counts: Array, variances: Array) -> Member:
         """`counts` is samples x the bins that have a width."""
-        bins = self.bins
-        terms = self.terms(bins.centres[bins.used], len(counts), np.log(bins.widths[bins.used]))
+        terms = self._terms(len(counts))
         group = np.full(len(terms), SHAPE if self.common_waves else FIXED)
         group[:2] = FIXED
         own = terms.own_part(group)
@@ -92,10 +97,19 @@ class Candidate:
             own[:, -self.own_waves :] = [SHIFT] * 2 + [REMAINDER] * (self.own_waves - 2)
         standard_normal = np.zeros(len(group))
         standard_normal[1] = -1
-        prior = Prior(group, TYPICAL, VAGUE)
+        # Heaps are noise to the waves. They must not pool samples that differ in place or spread.
+        inflation = np.where(np.isin(range(len(TYPICAL)), [SHAPE, REMAINDER]), self.dispersion, 1)
+        prior = Prior(group, TYPICAL, VAGUE, inflation=inflation)
         fit = select(Table.of_counts(terms, counts), prior, standard_normal, variances)
-        # The table's likelihood leaves out the offsets, in which the candidates differ.
-        return Member(self, fit, fit.log_evidence + (counts * terms.offset).sum() - self.cost)
+        member = Member(self, fit, 0.0)
+
+        # The table's likelihood leaves out the offsets, in which the candidates differ. The part
+        # of it that the pooled counts give is worth less by their dispersion.
+        evidence = fit.log_evidence + (counts * terms.offset).sum()
+        pooled = counts.sum(0) @ np.log(counts.sum(1) @ member.probabilities)
+        pooled -= (fit.curvature.precision * fit.z**2)[group == SHAPE].sum() / 2
+        log_odds = evidence - (1 - 1 / self.dispersion) * pooled - self.cost
+        return replace(member, log_odds=log_odds if fit.decrement < CONVERGED else -np.inf)
 
 
 @dataclass(frozen=True)
@@ -116,6 +130,35 @@ class Member:
         """Samples x bins."""
         table = self.fit.table
         return normalise(table.terms.log_weights(self.z, table.cells.x), 0)[0].T
+
+    @property
+    def description(self) -> dict[str, object]:
+        candidate = self.candidate
+        return {
+            "scale": candidate.scale.name,
+            "shape": "series" if candidate.common_waves else "parametric",
+            "edges": EDGE_NAMES[candidate.edges[0] + 2 * candidate.edges[1]],
+            "weight": self.weight,
+        }
+
+    def with_own_variances(self) -> Member:
+        """Each sample's variances vary about the common ones, so that its prior has heavy tails.
+
+        A normal prior would pull in a sample that truly differs from the rest.
+        """
+        fit = self.fit
+        terms = fit.table.terms
+        group = fit.prior.group.copy()
+        terms.own_part(group)[:] += (len(TYPICAL) - 1) * np.arange(len(terms.own))[:, None]
+
+        def spread(by_group: Array) -> Array:
+            return np.append(by_group[SHAPE], np.tile(by_group[1:], len(terms.own)))
+
+        typical = spread(np.append(TYPICAL[SHAPE], fit.variances[1:]))
+        inflation = spread(np.asarray(fit.prior.inflation))
+        prior = Prior(group, typical, VAGUE, inflation=inflation)
+        refit = select(fit.table, prior, fit.z, spread(fit.variances))
+        return replace(self, fit=refit) if refit.decrement < CONVERGED else self
 
     def remainder_degrees(self, sample: int) -> float:
         """The effective degrees of freedom of one sample's remainder."""
@@ -140,18 +183,25 @@ def _with_variants(smooth: Candidate, counts: Array) -> Iterator[Member]:
 
 @one_blas_thread()
 def fit_log_series(
-    bins: Bins, counts: Array, scales: list[Scale], tilt: Callable[[Array], Array], remainder: bool
+    support: Support, bins: Bins, counts: Array, tilt: Callable[[Array], Array], remainder: bool
 ) -> list[Member]:
-    """The candidates that matter, heaviest first. Without `remainder`, the tilt is trusted."""
+    """The candidates that converge and matter, heaviest first. `counts` is samples x bins."""
+    low = bins.edges[0] if support.discrete else support.low
+    high = np.inf if support.discrete else support.high
+    scales = candidate_scales(bins.centres, counts, low, high)
+    dispersion = tie_dispersion(support, bins, counts.sum(0)[bins.used])
     # More rows can show finer detail.
     n = counts.sum()
     common_waves = int(np.clip(48 * (n / 2000) ** 0.3, 48, 160))
     own_waves = int(np.clip(16 * (n / len(counts) / 400) ** 0.3, 16, 48)) * remainder
     fitted: list[Member] = []
     for scale in progress(scales, "scale"):
-        smooth = Candidate(bins, scale, tilt, common_waves, own_waves)
+        smooth = Candidate(bins, scale, tilt, common_waves, own_waves, dispersion)
         fitted += _with_variants(smooth, counts[:, bins.used])
-    scores = np.array([member.log_odds for member in fitted])
-    weights = special.softmax(TEMPER * np.nan_to_num(scores, nan=-np.inf))
+    fitted = [member for member in fitted if member.log_odds > -np.inf]
+    if not fitted:
+        return []
+    weights = special.softmax([TEMPER * member.log_odds for member in fitted])
     kept = [j for j in np.argsort(-weights) if weights[j] > NEGLIGIBLE * weights.max()]
-    return [replace(fitted[j], weight=weights[j] / weights[kept].sum()) for j in kept]
+    members = [replace(fitted[j], weight=weights[j] / weights[kept].sum()) for j in kept]
+    return [member.with_own_variances() for member in members] if remainder else members

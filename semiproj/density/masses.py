@@ -13,6 +13,7 @@ from ..exceptions import InputError
 from ..inference.distribution import MAX_TABULATED, FittedDistribution, applied, tabulated
 from ..inference.influence import Influence
 from ..likelihood.problem import mid_shares
+from .curves import Curve, point_masses
 from .support import Support
 
 
@@ -85,6 +86,12 @@ class Masses:
     @property
     def has_spread(self) -> bool:
         return self.masses.sum() > 1e-9 and len(self._reached[0]) > 1
+
+    def as_points(self) -> Curve:
+        """For a distribution without spread."""
+        values, masses = self._reached
+        rest = dict(zip(values.tolist(), masses.tolist(), strict=True))
+        return point_masses(self.spikes | rest, self.size)
 
     def require_spread(self) -> None:
         if not self.has_spread:

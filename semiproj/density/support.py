@@ -36,6 +36,26 @@ class Support:
     def discrete(self) -> bool:
         return self.points is not None
 
+    @property
+    def has_curve(self) -> bool:
+        """Whether two or more values are left beside the spikes."""
+        return np.isin(self.values, self.spikes, invert=True).sum() > 1
+
+    def within(self, values: Array, counts: Array) -> Support:
+        """For a sample that has only these values."""
+        if self.discrete:
+            return self
+        kept = np.isin(values, self.values)
+        ties = np.minimum(counts[kept].round(), self.counts[np.isin(self.values, values)]).clip(1)
+        return replace(
+            self, values=values[kept], counts=ties, step=_rounding_step(values[kept], ties)
+        )
+
+    def with_spikes(self, more: Array) -> Support:
+        spiked = replace(self, spikes=tuple(np.union1d(self.spikes, more)))
+        kept = np.isin(self.values, more, invert=True)
+        return spiked.within(self.values[kept], self.counts[kept])
+
     def quantile(self, q: Any) -> Array:
         return np.interp(q, mid_shares(self.counts), self.values)
 
@@ -100,20 +120,13 @@ def _far_outliers(values: Array, counts: Array) -> Array:
 
 
 def _rounding_step(values: Array, counts: Array) -> float:
-    """The chance of a tie is the step times the integral of the squared density.
-
-    So heaping on round numbers counts as coarser rounding.
-    """
-    ties = counts @ (counts - 1)
-    if not ties or len(values) < 3:
+    """The usual distance between the commonest values. So heaps count as coarser rounding."""
+    if len(values) < 3 or counts.max() <= 1:
         return 0.0
-    reach = max(1, len(values) // 12)
-    index = np.arange(len(values))
-    start = np.maximum(index - reach, 0)
-    stop = np.minimum(index + reach, len(values) - 1)
-    middle = counts.cumsum() - counts / 2
-    crowding = (middle[stop] - middle[start]) / (values[stop] - values[start])
-    return float(ties / (counts @ crowding))
+    high = np.quantile(counts, 0.9, weights=counts, method="inverted_cdf")
+    high = min(high, np.sort(counts)[-3])
+    common = values[counts >= high - 2 * np.sqrt(high)]  # as common, but for chance
+    return float(np.quantile(np.diff(common), 0.5, method="lower"))
 
 
 def _given(support: Any, values: Array, counts: Array) -> tuple[Array, bool]:

@@ -19,6 +19,11 @@ def at_most(limits: Array, values: Array) -> Array:
     return values <= limits[:, None]
 
 
+def among(count: int, numbers: Array) -> Array:
+    """An indicator of each number from 0 to `count` - 1."""
+    return numbers == np.arange(count)[:, None]
+
+
 @dataclass(frozen=True)
 class Marginal:
     """The quantity takes the sorted values `distinct`, and each atom has the one at its `rank`."""

@@ -12,6 +12,7 @@ from ..blocks import Array, chunks
 from ..exceptions import InputError
 from ..likelihood.base import DualLikelihood
 from ..likelihood.fit import Fit
+from ..likelihood.nodes import Nodes
 from ..likelihood.quadrature import TableLikelihood
 from ..likelihood.table import NodeModel
 from ..likelihood.terms import normalise
@@ -72,6 +73,11 @@ class SmoothPooling(Pooling):
     """One under which each distribution is a smooth tilt of the others."""
 
     parameters: Parameters
+
+    @cached_property
+    def bins(self) -> Nodes:
+        """On which the ratio of two distributions is all but level."""
+        return Nodes.bins(self.fit.problem, 256)
 
     @abstractmethod
     def log_normaliser(self, row: Array) -> tuple[Array, Influence]:

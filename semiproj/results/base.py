@@ -349,12 +349,15 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
     def _natural_samples(self, most: int) -> list[Any]:
         """What to show if none are named: the samples, or beside covariates a factor's levels."""
         design = self._data.design
-        if self._fit.problem.grouped and len(design) <= most:
+        has_covariate = len(design.levels) < len(design.variables)
+        if self._fit.problem.grouped and len(design) <= (5 if has_covariate else most):
             return design.labels
         for variable, levels in design.levels.items():
             if len(levels) <= most and len(design.variables) > 1:
                 return [{variable: level} for level in levels]
         variable, values = next(iter(design.variables.items()))
+        if design.saturated and len(design) <= most:
+            return design.labels
         if design.levels or not isinstance(values, np.ndarray):
             raise InputError(
                 f"A plot shows up to {most} samples, not {len(design):,}. "
@@ -362,6 +365,8 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
             )
         sizes = self._data.sizes
         deciles = np.quantile(values, [0.1, 0.5, 0.9], weights=sizes, method="inverted_cdf")
+        if deciles.dtype.kind == "f" and np.ptp(deciles):
+            deciles = deciles.round(2 - int(np.floor(np.log10(np.ptp(deciles)))))  # for the legend
         return [{variable: value} for value in dict.fromkeys(deciles.tolist())]
 
     def _chosen(self, samples: Any, most: int) -> list[Any]:

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_PANELS = 64
-MIN_HISTOGRAM = 10  # rows
 
 
 class DensityMethods(FitResults):
@@ -143,8 +142,6 @@ class DensityMethods(FitResults):
         if len(rows) > 1 or not self._poolings.has_own(rows):
             return None
         size = problem.sizes[problem.sample_at(rows)[0]]
-        if size < MIN_HISTOGRAM:
-            return None
         masses = self._poolings.empirical.distribution(rows).masses
         reached = masses > 0
         return problem.values[column, reached], masses[reached], size
@@ -159,14 +156,15 @@ class DensityMethods(FitResults):
         response: str | None = None,
         **options: Any,
     ) -> Axes:
-        """Draw densities over their histograms, or probabilities over bars.
+        """Draw densities over their histograms or rugs, or probabilities over bars.
 
         Parameters
         ----------
         samples : list, optional
             Up to 64. By default all samples, or beside covariates the levels of a factor.
         ax : Axes, optional
-            Without it, more than five samples get a panel each.
+            Without it, samples get a panel each if they are more than five, more than three with
+            bands, or very unlike in height.
         band : {None, "pointwise", "simultaneous"}
         log : bool, optional
             Use a log axis. By default, if the response is positive and very skewed.

@@ -63,11 +63,59 @@ def test_one_value_very_near_a_bound_gets_no_spike(rng, law, bound, method):
 def test_rounding_and_heaping_leave_no_comb(rng, method):
     group = np.repeat([0, 1], 3000)
     y = rng.normal(120 + 5 * group, 15)
-    for rounded in (5 * (y / 5).round(), np.where(rng.random(6000) < 0.5, y.round(-1), y.round())):
+    for rounded in (5 * (y / 5).round(), np.where(rng.random(6000) < 0.2, y.round(-1), y.round())):
         density = DensityRatio(rounded, group).fit().density(0, method=method)
-        assert (
-            peaks(density, 85, 155) == 1 and distance(density, stats.norm(120, 15), 60, 180) < 0.1
-        )
+        assert peaks(density, 85, 155) == 1
+        assert distance(density, stats.norm(120, 15), 60, 180) < 0.1
+
+
+def test_heaps_too_large_to_smooth_away_are_shown(rng):
+    y = rng.normal(120, 15, 6000)
+    y = np.where(rng.random(6000) < 0.5, y.round(-1), y.round())
+    density = DensityRatio(y, np.arange(6000) % 2).fit().density(0)
+    assert density.atoms[120] == pytest.approx(np.mean(y[::2] == 120))
+    assert (density.atoms.index % 10 == 0).all() and peaks(density, 85, 155) == 1
+
+
+def test_a_price_list_is_discrete(rng):
+    prices = rng.uniform(10, 30, (2, 12)).round(2)
+    group = np.arange(8000) % 2
+    y = prices[group, rng.integers(12, size=8000)]
+    density = DensityRatio(y, group).fit().density(0)
+    assert density.discrete
+    assert_allclose(density(prices[0]), [np.mean(y[::2] == each) for each in prices[0]])
+    assert density.conf_int(prices[0, :1]).se.item() == pytest.approx((11 / 144 / 4000) ** 0.5, 0.1)
+
+
+def test_a_bump_in_one_sample_stays_there(rng):
+    group = np.arange(2000) % 4
+    y = np.where(
+        (group == 3) & (rng.random(2000) < 0.15), rng.normal(2.5, 0.25, 2000), rng.normal(size=2000)
+    )
+    res = DensityRatio(y, group).fit()
+    assert res.density(3)(2.5) > 0.15 and res.density(0)(2.5) < 0.04
+
+
+def test_beside_a_covariate_one_fit_gives_every_row(rng):
+    x = rng.normal(size=1500)
+    res = DensityRatio(rng.normal(x), x[:, None]).fit()
+    here, near = (res.density(at) for at in (0.5, 0.5 + 4e-7))
+    y = np.linspace(-1, 2, 7)
+    assert_allclose(here(y), near(y), rtol=1e-5)
+    assert distance(here, stats.norm(0.5), -4, 5) < 0.08
+    assert_allclose(here.cdf(y), res.cdf(0.5, y).value, atol=0.015)
+
+
+def test_a_conditional_band_is_as_wide_as_the_estimates_vary():
+    heights, errors = [], []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=300)
+        band = DensityRatio(rng.normal(x), x[:, None]).fit().density(1.0).conf_int([0, 1, 2])
+        heights.append(band.density)
+        errors.append(band.se)
+    ratios = np.mean(errors, 0) / np.std(heights, 0)
+    assert ratios.min() > 0.85 and ratios.max() < 1.8
 
 
 @pytest.mark.parametrize("method", METHODS[:2])

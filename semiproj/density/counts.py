@@ -1,0 +1,131 @@
+"""What the log-series is fitted to: a table of samples by distinct values.
+
+In the paper's one-way layout it holds every sample's own counts. Any other distribution makes a
+table of one row from its fitted masses.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import interpolate, sparse
+
+from ..blocks import Array
+from ..inference.distribution import applied
+from ..inference.marginal import among
+from ..likelihood.fit import Fit
+from .masses import Masses
+from .support import Support
+
+# From each value's bin, and the number of bins, to the covariance of the table's cells. That is a
+# function of how each cell moves some quantities, as samples x bins x quantities.
+Sampling = Callable[[Array, int], Callable[[Array], Array]]
+
+
+def _no_terms(y: Array) -> Array:
+    return np.zeros((0, len(y)))
+
+
+def tilt_terms(fit: Fit, support: Support) -> Callable[[Array], Array]:
+    """h at any response, interpolated from the atoms, so that the user's code is not needed."""
+    problem = fit.problem
+    if len(problem.values) > 1 or len(problem.terms) == 1 or len(support.values) < 2:
+        return _no_terms
+    distinct, rank = problem.distinct[0]
+    atom = np.empty(len(distinct), int)
+    atom[rank] = np.arange(len(rank))
+    last = len(support.values) - 1
+    near_an_end = np.geomspace(1, last, 30)
+    positions = np.concatenate([np.linspace(0, last, 400), near_an_end, last - near_an_end])
+    knots = support.values[np.unique(positions.round().astype(int))]
+    terms = problem.terms[1:, atom[distinct.searchsorted(knots)]]
+
+    # Orthonormal over the bulk of the data, so that one prior variance suits them all.
+    percentiles = support.quantile(np.linspace(0.01, 0.99, 99))
+    bulk = interpolate.make_interp_spline(knots, terms.T, k=1)(percentiles)
+    _, lengths, directions = np.linalg.svd(bulk - bulk.mean(0), full_matrices=False)
+    varying = lengths > 1e-8 * lengths[0]
+    whitening = directions[varying] * (np.sqrt(len(bulk)) / lengths[varying, None])
+    terms = whitening @ (terms - bulk.mean(0)[:, None])
+    return interpolate.make_interp_spline(knots, terms, k=1, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    values: Array  # distinct and sorted
+    table: sparse.csr_array  # samples x values, in effective observations
+    lone: Array  # whether each sample is a single row, for which the others can speak
+    tilt: Callable[[Array], Array]
+    sampling: Sampling | None  # None for plain multinomial counts
+
+    @classmethod
+    def of_samples(cls, fit: Fit, support: Support, design_effect: float) -> Counts:
+        problem = fit.problem
+        rows = fit.rows
+        distinct, rank = problem.distinct[0]
+        cells = rows.sample, rows.at_atoms(rank)
+        table = sparse.csr_array((rows.weights / design_effect, cells))
+        lone = (np.bincount(rows.sample, rows.freq) == 1) & (not fit.solution.recession.size)
+        sampling = None if fit.exchangeable else partial(_of_units, fit, design_effect)
+        return cls(distinct, table, lone, tilt_terms(fit, support), sampling)
+
+    @classmethod
+    def of_masses(cls, masses: Masses) -> Counts:
+        fit = masses.distribution.fit
+        distinct, rank = fit.problem.distinct[masses.response]
+        size = masses.size / masses.masses.sum()
+        table = np.bincount(rank, masses.distribution.masses) * size
+        table[table < 1e-9] = 0
+        tilt = tilt_terms(fit, masses.support)
+        sampling = partial(_of_masses, masses, size)
+        return cls(distinct, sparse.csr_array(table[None]), np.zeros(1, bool), tilt, sampling)
+
+    def alone(self, sample: int) -> Counts:
+        """One sample's row, which borrows nothing."""
+        sampling = self.sampling and partial(_of_one, self.sampling, sample, len(self.lone))
+        return replace(
+            self, table=self.table[[sample]], lone=self.lone[[sample]], sampling=sampling
+        )
+
+
+def _of_units(fit: Fit, design_effect: float, bin_of: Array, bins: int) -> Callable[[Array], Array]:
+    """The sandwich, from the table of independent units by cells."""
+    rows = fit.rows
+    column = rows.at_atoms(bin_of[fit.problem.distinct[0][1]])
+    cell = rows.sample * bins + column.clip(0)
+    cells = fit.problem.samples * bins
+    scale = (column >= 0) / design_effect  # a spike lies in no bin
+    if rows.cluster is None:
+        roots = np.sqrt(np.bincount(cell, rows.squared_weights * scale**2, cells))
+        return partial(_square, sparse.diags_array(roots))
+    shape = rows.cluster.max() + 1, cells
+    return partial(_square, sparse.csr_array((rows.weights * scale, (rows.cluster, cell)), shape))
+
+
+def _square(units: sparse.sparray, by_cell: Array) -> Array:
+    sums = units @ by_cell.reshape(-1, by_cell.shape[2])
+    return sums.T @ sums
+
+
+def _of_masses(masses: Masses, size: float, bin_of: Array, bins: int) -> Callable[[Array], Array]:
+    distribution = masses.distribution
+    rank = distribution.fit.problem.distinct[masses.response][1]
+    influence = distribution.expect(applied(partial(among, bins), bin_of[rank]), False)[1]
+    return partial(_quadratic, size**2 * influence.covariance())
+
+
+def _quadratic(covariance: Array, by_cell: Array) -> Array:
+    return by_cell[0].T @ covariance @ by_cell[0]
+
+
+def _of_one(
+    sampling: Sampling, sample: int, samples: int, bin_of: Array, bins: int
+) -> Callable[[Array], Array]:
+    return partial(_padded, sampling(bin_of, bins), (sample, samples - sample - 1))
+
+
+def _padded(covariance: Callable[[Array], Array], pad: tuple[int, int], by_cell: Array) -> Array:
+    return covariance(np.pad(by_cell, (pad, (0, 0), (0, 0))))
