@@ -154,6 +154,7 @@ def tie_dispersion(support: Support, bins: Bins, counts: Array) -> float:
     Each bin is compared with its two neighbours, which no smooth shape can upset. Only ties can
     cause such noise, so it is at most their mean size.
     """
+    counts = counts[bins.used]
     most = support.counts @ support.counts / support.counts.sum()
     if support.discrete or len(counts) < 5 or most <= 1:  # on points, a heap is to be shown
         return 1.0

@@ -178,7 +178,8 @@ class Densities:
         if _is_auto(basis) and _is_auto(k):
             pilot = self._log_series(rows, pooling)
             spikes = np.array(list(pilot.spikes))
-            masses = self._masses(rows, pooling, self.support.with_spikes(spikes))
+            inside_bins = not np.isin(spikes, self.support.spikes).all()
+            masses = self._masses(rows, pooling, self.support.with_spikes(spikes), inside_bins)
             if not pilot.components or not masses.has_spread:  # it has point masses only
                 return pilot
             return replace(pilot_projection(masses, pilot), spikes=pilot.spikes, size=pilot.size)

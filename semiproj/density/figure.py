@@ -27,7 +27,7 @@ Observed = tuple[Array, Array, float]  # a sample's own values, their masses, an
 def _histogram_edges(support: Support, grid: Array, size: float, log: bool) -> Array:
     """Over the curve's grid, such that rounded values fall evenly into the bins."""
     count = int(np.clip(2.5 * size ** (1 / 3), 6, 60))
-    cell = support.step
+    cell = support.coarse_step
     if log:
         edges = np.geomspace(grid[0], grid[-1], count + 1)
     else:

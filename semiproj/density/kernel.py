@@ -64,7 +64,7 @@ def _bandwidth(masses: Masses, bandwidth: str | float) -> float:
         masses.require_spread()
         scale = min(masses.moments()[1], masses.spread)
         # Below 0.6 rounding steps the kernels no longer merge, and the curve turns into a comb.
-        step = masses.support.step
+        step = masses.support.coarse_step
         return max(selectors[bandwidth](masses, _Pairs(masses), scale), 0.6 * step)
     if isinstance(bandwidth, Real) and 0 < float(bandwidth) < np.inf:
         return float(bandwidth)

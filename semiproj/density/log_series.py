@@ -25,9 +25,8 @@ from ..blocks import Array, one_blas_thread, progress
 from ..likelihood.penalty import FIXED, PenalisedFit, Prior, select
 from ..likelihood.table import Table
 from ..likelihood.terms import Term, Terms, normalise
-from .bins import Bins, tie_dispersion
-from .scales import Scale, candidate_scales
-from .support import Support
+from .bins import Bins
+from .scales import Scale
 
 # The groups of coefficients, and the prior variances that are typical of real data.
 SHAPE, TILT, SHIFT, REMAINDER = range(4)
@@ -183,13 +182,14 @@ def _with_variants(smooth: Candidate, counts: Array) -> Iterator[Member]:
 
 @one_blas_thread()
 def fit_log_series(
-    support: Support, bins: Bins, counts: Array, tilt: Callable[[Array], Array], remainder: bool
+    bins: Bins,
+    counts: Array,
+    scales: list[Scale],
+    tilt: Callable[[Array], Array],
+    remainder: bool,
+    dispersion: float,
 ) -> list[Member]:
     """The candidates that converge and matter, heaviest first. `counts` is samples x bins."""
-    low = bins.edges[0] if support.discrete else support.low
-    high = np.inf if support.discrete else support.high
-    scales = candidate_scales(bins.centres, counts, low, high)
-    dispersion = tie_dispersion(support, bins, counts.sum(0)[bins.used])
     # More rows can show finer detail.
     n = counts.sum()
     common_waves = int(np.clip(48 * (n / 2000) ** 0.3, 48, 160))

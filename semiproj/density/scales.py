@@ -11,6 +11,8 @@ from scipy import special
 
 from ..blocks import Array
 from ..likelihood.problem import mid_shares
+from .bins import Bins
+from .support import Support
 
 # From y and the parameters to z and log z'(y). Parameters broadcast, so a grid is tried at once.
 Transform = Callable[..., tuple[Array, Array]]
@@ -81,8 +83,11 @@ def _fitted(name: str, transform: Transform, grid: list[Array], y: Array, counts
     return Scale(name, transform, chosen, mean[best], deviation, loglike[best], steepest)
 
 
-def candidate_scales(y: Array, counts: Array, low: float, high: float) -> list[Scale]:
-    """`counts` is samples x values `y`, all strictly between `low` and `high`."""
+def candidate_scales(bins: Bins, counts: Array, support: Support) -> list[Scale]:
+    """`counts` is samples x bins."""
+    y = bins.centres
+    low = bins.edges[0] if support.discrete else support.low
+    high = np.inf if support.discrete else support.high
     below = mid_shares(counts.sum(0))
     lower, median, upper = np.interp([0.16, 0.5, 0.84], below, y)
     unit = max((upper - lower) / 2, np.diff(y).min())

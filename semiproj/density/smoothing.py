@@ -15,10 +15,11 @@ from scipy import sparse, special
 
 from ..blocks import Array
 from ..likelihood.terms import Columns
-from .bins import make_bins
+from .bins import make_bins, tie_dispersion
 from .counts import Counts
 from .curves import Curve, Heights, cells, point_masses
 from .log_series import TEMPER, Member, fit_log_series
+from .scales import candidate_scales
 from .support import Support
 
 REFINEMENT = 4  # nodes of the curve in each bin
@@ -29,7 +30,7 @@ SHARED_BIAS = 3.0
 
 def _allowance(size: Array) -> Array:
     """For the gap between two CDFs: Kolmogorov's 99% point, and what would not be seen."""
-    return 1.63 / np.sqrt(size) + 0.01
+    return 1.63 / np.sqrt(size) + 0.015
 
 
 def _at_points(points: Array, heights: Array, y: Array) -> Array:
@@ -37,9 +38,12 @@ def _at_points(points: Array, heights: Array, y: Array) -> Array:
 
 
 class Smoothing:
-    """One fit of the log-series. Without `remainder`, the tilt is trusted."""
+    """One fit of the log-series. Without `remainder`, the tilt is trusted.
 
-    def __init__(self, counts: Counts, support: Support, remainder: bool) -> None:
+    Heaps count as noise, by their dispersion to the power `stiffness`.
+    """
+
+    def __init__(self, counts: Counts, support: Support, remainder: bool, stiffness: float) -> None:
         self.counts = counts
         self.support = support
         self.remainder = remainder
@@ -51,6 +55,7 @@ class Smoothing:
         self._has_curve &= support.has_curve
         self._row = self._has_curve.cumsum() - 1
         self.members: list[Member] = []
+        self.dispersion = 1.0
         if self._has_curve.any():
             self.bins = make_bins(support)
             self._bin_of = np.where(self._smooth, self.bins.of(counts.values), -1)
@@ -58,7 +63,11 @@ class Smoothing:
             grouping = sparse.csr_array(entries, (len(self._smooth), len(self.bins)))
             self._binned = (counts.table @ grouping).toarray()[self._has_curve]
             several = remainder and len(self._binned) > 1
-            self.members = fit_log_series(support, self.bins, self._binned, counts.tilt, several)
+            self.dispersion = tie_dispersion(support, self.bins, self._binned.sum(0)) ** stiffness
+            scales = candidate_scales(self.bins, self._binned, support)
+            self.members = fit_log_series(
+                self.bins, self._binned, scales, counts.tilt, several, self.dispersion
+            )
 
     # The fitted bins
 
@@ -100,7 +109,7 @@ class Smoothing:
         return at, masses * (self._binned.sum(1) / masses.sum(1))[:, None]
 
     @cached_property
-    def _beyond_band(self) -> Array:
+    def beyond_band(self) -> Array:
         """Curves x bins: whether the CDFs are too far apart, at either edge of a bin."""
         if not self.members:
             return np.ones(self._binned.shape, bool)
@@ -123,7 +132,7 @@ class Smoothing:
     def contradicts(self, sample: int) -> bool:
         if not self._has_curve[sample]:
             return False
-        return self._beyond_band[self._row[sample]].any() or self._moves_the_mean(sample)
+        return self.beyond_band[self._row[sample]].any() or self._moves_the_mean(sample)
 
     def uncarried(self) -> Array:
         """The ties that take a curve out of its sample's band, and any others of their order.
@@ -135,12 +144,12 @@ class Smoothing:
         totals = table.sum(0) * self._smooth
         least = np.inf
         for sample in np.flatnonzero(self._has_curve):
-            beyond = self._beyond_band[self._row[sample]]
+            beyond = self.beyond_band[self._row[sample]]
             if beyond.any():
                 shares = table[[sample]].toarray()[0] * self._smooth / self.sizes[sample]
                 culprit = (shares * (beyond[self._bin_of] + 1e-9)).argmax()
                 if len(self.sizes) == 1 or shares[culprit] > _allowance(self.sizes[sample]) / 2:
-                    least = min(least, totals[culprit] / 4)
+                    least = min(least, totals[culprit] / 2)
         uncarried = totals >= least
         if uncarried.any() and totals @ ~uncarried < self.sizes.sum() / 3:
             return self.counts.values[totals > 0]  # the response is mostly ties, and so discrete
@@ -215,7 +224,11 @@ class Smoothing:
 def settled(counts: Counts, support: Support, remainder: bool = True) -> Smoothing:
     """A fit in which each tie that the curves cannot carry is a point mass."""
     while True:
-        smoothing = Smoothing(counts, support, remainder)
+        # Rounding moves no mass far, so heaps may hide less of the shape than noise of their size.
+        for stiffness in 1, 0.75, 0.5:
+            smoothing = Smoothing(counts, support, remainder, stiffness)
+            if smoothing.dispersion == 1 or not smoothing.beyond_band.any():
+                break
         uncarried = smoothing.uncarried() if remainder else np.zeros(0)
         if not uncarried.size:
             return smoothing

@@ -41,6 +41,17 @@ class Support:
         """Whether two or more values are left beside the spikes."""
         return np.isin(self.values, self.spikes, invert=True).sum() > 1
 
+    @property
+    def coarse_step(self) -> float:
+        """The usual distance between the commonest values: that of the heaps, if there are any."""
+        counts = self.counts
+        if len(counts) < 3 or counts.max() <= 1:
+            return 0.0
+        high = np.quantile(counts, 0.9, weights=counts, method="inverted_cdf")
+        high = min(high, np.sort(counts)[-3])
+        common = self.values[counts >= high - 2 * np.sqrt(high)]  # as common, but for chance
+        return float(np.quantile(np.diff(common), 0.5, method="lower"))
+
     def within(self, values: Array, counts: Array) -> Support:
         """For a sample that has only these values."""
         if self.discrete:
@@ -120,13 +131,20 @@ def _far_outliers(values: Array, counts: Array) -> Array:
 
 
 def _rounding_step(values: Array, counts: Array) -> float:
-    """The usual distance between the commonest values. So heaps count as coarser rounding."""
-    if len(values) < 3 or counts.max() <= 1:
+    """The chance of a tie is the step times the integral of the squared density.
+
+    So heaping on round numbers counts as coarser rounding.
+    """
+    ties = counts @ (counts - 1)
+    if not ties or len(values) < 3:
         return 0.0
-    high = np.quantile(counts, 0.9, weights=counts, method="inverted_cdf")
-    high = min(high, np.sort(counts)[-3])
-    common = values[counts >= high - 2 * np.sqrt(high)]  # as common, but for chance
-    return float(np.quantile(np.diff(common), 0.5, method="lower"))
+    reach = max(1, len(values) // 12)
+    index = np.arange(len(values))
+    start = np.maximum(index - reach, 0)
+    stop = np.minimum(index + reach, len(values) - 1)
+    middle = counts.cumsum() - counts / 2
+    crowding = (middle[stop] - middle[start]) / (values[stop] - values[start])
+    return float(ties / (counts @ crowding))
 
 
 def _given(support: Any, values: Array, counts: Array) -> tuple[Array, bool]:
