@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -35,22 +36,39 @@ def _blas_libraries() -> list[LibController]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-@cache
-def _cores() -> int:
-    return joblib.cpu_count()
+class _BlasLimit:
+    """BLAS's thread count belongs to the process: the first fit sets it, and the last resets it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._before: list[int] = []
+
+    @contextmanager
+    def held(self) -> Iterator[int]:
+        """BLAS threads cost more than they save on many small products and solves.
+
+        It yields the number of threads that the user allows.
+        """
+        libraries = _blas_libraries()
+        with self._lock:
+            if not self._holders:
+                self._before = [library.get_num_threads() for library in libraries]
+                for library in libraries:
+                    library.set_num_threads(1)
+            self._holders += 1
+        try:
+            yield min([_cores(), *self._before])
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    for library, count in zip(libraries, self._before, strict=True):
+                        library.set_num_threads(count)
 
 
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """BLAS threads cost more than they save on many small products and solves."""
-    threads = {library: library.get_num_threads() for library in _blas_libraries()}
-    for library in threads:
-        library.set_num_threads(1)
-    try:
-        yield
-    finally:
-        for library, count in threads.items():
-            library.set_num_threads(count)
+_cores = cache(joblib.cpu_count)
+one_blas_thread = _BlasLimit().held
 
 
 def in_parallel(
@@ -67,7 +85,7 @@ def in_parallel(
         return
     starts = range(0, len(blocks), per_task)
     runs = [blocks[start : start + per_task] for start in starts]
-    with one_blas_thread(), ThreadPoolExecutor(_cores()) as pool:
+    with one_blas_thread() as threads, ThreadPoolExecutor(threads) as pool:
         yield from progress(pool.map(work, runs), "block", total=len(runs))
 
 

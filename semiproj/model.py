@@ -302,7 +302,9 @@ class DensityRatio(LikelihoodModel):
         maxiter : int
             The most Newton steps.
         cov_type : {"nonrobust", "HC0", "cluster"}, optional
-            By default "nonrobust", or "HC0" with sampling weights.
+            By default the covariance is "nonrobust", or "HC0" with sampling weights. Unless the
+            design is saturated, the default also guards each test by a sandwich, so that it holds
+            if the rest of the model is wrong. Name "nonrobust" to trust the model.
         cov_kwds : dict, optional
             ``{"groups": column}`` for clusters, by name or by value.
         use_t : bool, optional

@@ -139,7 +139,10 @@ SAVED = Path(__file__).parent / "reference" / "saved"
 def test_format_1_still_loads():
     res = semiproj.load(SAVED / "format_1.pkl")
     fresh = fit(
-        semiproj.datasets.load_penguins(), "body_mass_g ~ C(sex) + C(island)", tilt="y + np.log(y)"
+        semiproj.datasets.load_penguins(),
+        "body_mass_g ~ C(sex) + C(island)",
+        tilt="y + np.log(y)",
+        cov_type="nonrobust",
     )
     assert_allclose([res.params, res.bse], [fresh.params, fresh.bse], rtol=1e-6)
     assert_allclose(res.masses, fresh.masses, rtol=1e-6)

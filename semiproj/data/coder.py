@@ -83,6 +83,11 @@ class Factor:
     def keys(self) -> list[Array]:
         return [self.values] if self.levels is not None else list(self.values.T)
 
+    @property
+    def holds_constant(self) -> bool:
+        is_basis = self.levels is None and self.values.shape[1] > 1
+        return is_basis and np.allclose(self.values.sum(1), 1)
+
     def take(self, rows: Array) -> Factor:
         return Factor(self.values.take(rows, axis=0), self.levels, self.contrast)
 
@@ -264,6 +269,9 @@ class FormulaCoder:
         terms = {term.name(): factor_codes([term]) for term in by_degree}
         columns = zip(names, term_of, categorical, strict=True)
         cells = [name for name, term, is_cell in columns if is_cell and len(terms[term]) > 1]
+        # A basis that holds the constant, as cr() does, repeats the intercept.
+        full = {code for code, factor in factors.items() if factor.holds_constant}
+        cells += [name for name, term in zip(names, term_of, strict=True) if full & {*terms[term]}]
         whole = self._matrix(factors)
         kept = independent_columns(whole[:, 1:], names, droppable=cells)
         used = np.append(True, kept)

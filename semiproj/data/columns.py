@@ -22,6 +22,9 @@ def as_series(values: Any) -> pd.Series:
     """From pandas, polars, NumPy or a list."""
     if isinstance(values, pd.Series):
         return values
+    if type(getattr(values, "dtype", None)).__name__ == "Enum":  # polars' ordered categorical
+        order = values.dtype.categories.to_list()
+        return pd.Series(pd.Categorical(values.to_list(), order, ordered=True))
     if hasattr(values, "to_numpy") and not isinstance(values, pd.Index):
         values = values.to_numpy()
     return pd.Series(values, copy=False)
@@ -31,12 +34,25 @@ def plain(column: pd.Series) -> pd.Series:
     """With NumPy's widest dtypes in place of nullable, Arrow and narrow ones. A gap becomes NaN."""
     if column.dtype == object:
         column = column.infer_objects()
+    if column.dtype.kind == "O" and pd.api.types.infer_dtype(column) == "decimal":
+        column = column.astype(float)
     widest = WIDEST.get(column.dtype.kind)
     if widest is None or column.dtype == widest:
         return column
-    if column.hasnans:
-        return pd.Series(column.to_numpy(float, na_value=np.nan), column.index)
+    if column.hasnans or widest is np.float64:
+        return pd.Series(as_floats(column, ""), column.index, name=column.name)
     return column.astype(widest)
+
+
+def _widened(values: Array, dtype: Any) -> Array:
+    """Single precision holds 3.7 as 3.70000005. If all values are such decimals, restore them."""
+    if dtype.kind == "f" and dtype.itemsize < 8:
+        narrow = values.astype(f"f{dtype.itemsize}")
+        for decimals in range(8):
+            rounded = values.round(decimals)
+            if np.array_equal(rounded.astype(narrow.dtype), narrow, equal_nan=True):
+                return rounded
+    return values
 
 
 def some_rows(bad: Array, values: Any) -> str:
@@ -50,7 +66,7 @@ def some_rows(bad: Array, values: Any) -> str:
 def numbers(values: Any, what: str) -> Array:
     """A new array of finite floats, or an error that shows the offender."""
     if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
-        result = values.astype(float)
+        result = _widened(values.astype(float), values.dtype)
     else:
         result = as_floats(as_series(values), what)
     if not np.isfinite(result).all():
@@ -64,7 +80,7 @@ def numbers(values: Any, what: str) -> Array:
 def as_floats(column: pd.Series, what: str) -> Array:
     """A new array, with NaN for each gap."""
     if column.dtype.kind in "biuf":
-        return column.to_numpy(float, na_value=np.nan, copy=True)
+        return _widened(column.to_numpy(float, na_value=np.nan, copy=True), column.dtype)
     if column.dtype.kind in "mMc":
         raise InputError(
             f"{what} holds values of type {column.dtype}, such as {str(column.iloc[0])!r}. Convert "

@@ -42,7 +42,7 @@ def check_several(samples: Sequence[Any]) -> None:
 
 
 def independent_columns(matrix: Array, names: list[str], droppable: Sequence[str] = ()) -> Array:
-    """Which columns to keep. Only the `droppable` ones, which empty cells explain, may be left."""
+    """Which columns to keep. Only the `droppable` ones, whose dependence is no mistake, may go."""
     kept = np.ones(len(names), bool)
     while True:
         try:

@@ -59,7 +59,9 @@ def _select(frame: Frame, gaps: dict[Any, Array], weights: dict[str, Array], mis
 def _ordered_categories(column: Any) -> list[Any] | None:
     dtype = getattr(column, "dtype", None)
     if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
-        return None if dtype.categories.dtype.kind in "biuf" else dtype.categories.tolist()
+        labels = dtype.categories
+        are_values = labels.dtype.kind in "biuf" and labels.is_monotonic_increasing
+        return None if are_values else labels.tolist()
     return None
 
 

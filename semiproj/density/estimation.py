@@ -12,6 +12,7 @@ from ..blocks import Array
 from ..exceptions import InputError, check_choice, check_count, listing
 from ..inference.adaptive import PenalisedPooling, Poolings
 from ..inference.pooling import SmoothPooling
+from ..likelihood.small_sample import Correction
 from .counts import Counts
 from .curves import Curve
 from .density import Density
@@ -88,13 +89,16 @@ class Densities:
         """On a set of points a series can follow a spike, so none is set apart."""
         return replace(self.support, spikes=()) if self.support.discrete else self.support
 
+    def _correction(self, rows: Array) -> Correction:
+        return self.fit.working_model.correction(np.append(1, rows.mean(0)))
+
     def _of_sample(self, rows: Array, pooling: str) -> Curve:
         """In a one-way layout, from the table of all samples."""
         fit = self.fit
         if pooling not in self._tables:
             counts = Counts.of_samples(fit, self.support, self._design_effect())
             self._tables[pooling] = settled(counts, self.support, pooling == "adaptive")
-        factor = 1.0 if fit.exchangeable else self.poolings.full.correction(rows[0]).factor
+        factor = 1.0 if fit.exchangeable else self._correction(rows).factor
         return own_curve(
             self._tables[pooling], int(fit.problem.sample_at(rows)[0]), pooling, factor
         )
@@ -189,7 +193,7 @@ class Densities:
         return curve._series.curve(curve._series.kept(k), f" (by the {k} rule)")
 
     def _density(self, curve: Curve, rows: Array, label: str, nonnegative: bool = True) -> Density:
-        df = np.inf if self.fit.clusters is None else self.poolings.full.correction(rows.mean(0)).df
+        df = np.inf if self.fit.clusters is None else self._correction(rows).df
         values = self.fit.problem.values[self.response]
         ends = zip(values[[0, -1]], "<>", self.fit.problem.open_ends, strict=True)
         regions = {float(at): sign for at, sign, is_open in ends if is_open}

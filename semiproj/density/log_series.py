@@ -30,13 +30,13 @@ from .scales import Scale
 
 # The groups of coefficients, and the prior variances that are typical of real data.
 SHAPE, TILT, SHIFT, REMAINDER = range(4)
-TYPICAL = np.array([0.15, 0.04, 0.035, 0.07])
+TYPICAL = np.array([0.15, 0.1, 0.03, 0.06])
 VAGUE = 0.1  # the precision of the quadratic, and of a parametric shape
 
 # Prior costs, in log-odds.
 EDGE_COST = 4.0
 SCALE_COST = 1.0  # for each parameter of the scale
-SERIES_COST = 1.0  # against the parametric candidate
+SERIES_COST = 1.25  # against the parametric candidate
 TEMPER = 0.5  # no candidate is true, so the weights are flatter than posterior probabilities
 NEGLIGIBLE = 0.02  # a weight
 CONVERGED = 1.0  # the squared distance from the maximum, in standard errors

@@ -59,7 +59,7 @@ class PenalisedPooling(NodePooling):
         value = gradient @ self.parameters.z[-len(terms) :]
         if self.model.terms.own_offset is not None:
             value += tilt.log_weight(fit.slopes, row, y)[0]
-        return value, self.of_slopes(gradient)
+        return value, self.of_slopes(gradient, np.append(0, row))
 
 
 class Poolings:

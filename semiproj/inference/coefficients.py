@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,7 @@ from ..exceptions import InputError, check_alpha
 from ..likelihood.fit import Fit
 from ..likelihood.separation import determined
 from ..tilts.base import Tilt
-from .influence import Influence
-from .pooling import SmoothPooling, full_pooling
-from .small_sample import Correction
+from .pooling import full_pooling
 
 
 def critical_value(alpha: float, df: Any = np.inf) -> Any:
@@ -60,20 +57,28 @@ class Coefficients:
     to_params: Array
     clusters: int | None = None
     df: Array | None = None  # under clusters, for each coefficient; NaN where too few inform it
+    sandwich: Array | None = None  # a second covariance, which counts wherever it is the larger
 
     @classmethod
     def of(cls, fit: Fit, tilt: Tilt) -> Coefficients:
         covariance = fit.solution.covariance
         df = None
         if fit.robust:
-            full = full_pooling(fit)
-            inflation = np.eye(len(covariance))
-            if fit.clusters is not None:
-                inflation, df = _cluster_inflation(full, tilt)
-            covariance = full.of_slopes(inflation).covariance()
+            # Clusters are corrected for by contrast, so the slopes go by the user's columns.
+            column = np.array(tilt.labels.column_of, int)
+            term = np.arange(len(column)) - column.searchsorted(column)
+            by_column = tilt.design_map[np.ix_(column, column)] * (term[:, None] == term)
+            influence = full_pooling(fit).of_coefficients(tilt, by_column)
+            back = np.linalg.inv(by_column)
+            covariance = back @ influence.unmasked_covariance() @ back.T
+            df = None if fit.clusters is None else influence.df
         if not fit.solution.converged:  # standard errors would make it look like an estimate
             covariance = covariance * np.nan
         return cls(fit.slopes, covariance, fit.solution.recession, tilt.to_params, fit.clusters, df)
+
+    def _variances(self, rows: Array) -> Array:
+        found = [each for each in (self.covariance, self.sandwich) if each is not None]
+        return np.max([np.vecdot(rows @ each, rows) for each in found], axis=0)
 
     def _exist(self, rows: Array) -> Array:
         """One for each function of the slopes that has an estimate, and NaN for the others."""
@@ -87,8 +92,7 @@ class Coefficients:
 
     @property
     def errors(self) -> Array:
-        variances = np.vecdot(self.to_params @ self.covariance, self.to_params)
-        variances = variances * self._exist(self.to_params)
+        variances = self._variances(self.to_params) * self._exist(self.to_params)
         if self.df is not None:
             variances[np.isnan(self.df)] = np.nan
         return np.sqrt(np.where(variances < 0, np.nan, variances))
@@ -104,12 +108,18 @@ class Coefficients:
         rows = matrix @ self.to_params
         exist = self._exist(rows)
         testable = np.where(np.isnan(self.df_of(matrix)), np.nan, exist)
-        return rows @ self.slopes * exist, rows @ self.covariance @ rows.T * np.outer(
-            testable, testable
-        )
+        covariance = rows @ self.covariance @ rows.T
+        if self.sandwich is not None:
+            testable *= np.sqrt(self._variances(rows) / covariance.diagonal().clip(1e-300))
+        return rows @ self.slopes * exist, covariance * np.outer(testable, testable)
 
     def wald(self, matrix: Array, right: Array) -> tuple[float, int]:
         """The chi-square statistic and its df; NaN if the hypothesis cannot be tested this way."""
+        if self.sandwich is not None:
+            plain = replace(self, sandwich=None)
+            statistic, df = plain.wald(matrix, right)
+            robust = replace(plain, covariance=self.sandwich).wald(matrix, right)[0]
+            return float(np.fmin(statistic, robust)), df
         matrix, right = independent_equations(matrix, right)
         rows = matrix @ self.to_params
         too_few_clusters = self.clusters is not None and len(rows) >= self.clusters
@@ -125,28 +135,3 @@ class Coefficients:
         values, vectors = np.linalg.eigh(basis.T @ self.covariance @ basis)
         statistic = ((gap @ vectors) ** 2 / values).sum() if values[0] > 0 else np.nan
         return float(statistic), len(rows)
-
-
-def _cluster_inflation(full: SmoothPooling, tilt: Tilt) -> tuple[Array, Array]:
-    """The map that inflates each column's slopes by what its clusters cannot show, and their df."""
-    to_columns = tilt.design_map
-    corrections = [full.working_model.correction(row, level=False) for row in to_columns]
-    factor, df = np.transpose(corrections)
-    root = np.sqrt(np.nan_to_num(factor, nan=1))
-    inflation = np.linalg.solve(to_columns, root[:, None] * to_columns)
-    column = np.array(tilt.labels.column_of, int)
-    term = np.arange(len(column)) - column.searchsorted(column)
-    return inflation[np.ix_(column, column)] * (term[:, None] == term), df[column]
-
-
-def influence_of_slopes(full: SmoothPooling, tilt: Tilt, matrix: Array) -> Influence:
-    """Of `matrix @ slopes`, with the same allowance for few clusters as the coefficients have."""
-    if full.fit.clusters is None:
-        return full.of_slopes(matrix)
-    inflation, df = _cluster_inflation(full, tilt)
-    on_params = np.linalg.solve(tilt.to_params.T, matrix.T).T
-    in_params = np.abs(on_params) * np.linalg.norm(tilt.to_params, axis=1)
-    least = df[(in_params > 1e-6 * in_params.max(initial=0)).any(0)].min(initial=np.inf)
-    (part,) = full.of_slopes(matrix @ inflation).parts
-    correction = partial(Correction, np.nan if np.isnan(least) else 1.0, least)
-    return Influence.of(full.fit, replace(part, correction=correction))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TypeAlias
 
@@ -18,9 +18,9 @@ from scipy import special
 from ..blocks import Array, Index, chunks, sum_over_chunks
 from ..likelihood.base import DualLikelihood
 from ..likelihood.fit import Fit
+from ..likelihood.small_sample import Correction
 from ..likelihood.table import NodeModel
 from .influence import Influence, Linearisation, Parameters
-from .small_sample import Correction
 
 Features: TypeAlias = Callable[[Index], Array]  # atoms -> functions x atoms
 NEGLIGIBLE = 1e-6  # a mass
@@ -50,7 +50,7 @@ class FittedDistribution(ABC):
     fit: Fit
     rows: Array
     shares: Array
-    correct: Callable[[Array], Correction]  # gives the small-sample correction at a row
+    inflation: float = field(default=1.0, kw_only=True)  # of the variances of its means
 
     @abstractmethod
     def unit(self, atoms: Index = slice(None)) -> Array:
@@ -79,8 +79,13 @@ class FittedDistribution(ABC):
         return low, high
 
     @cached_property
+    def contrast(self) -> Array:
+        """The fitted value of a linear model that this distribution is like."""
+        return np.append(1, self.shares @ self.rows)
+
+    @cached_property
     def _correction(self) -> Correction:
-        return self.correct(self.shares @ self.rows)
+        return self.fit.working_model.correction(self.contrast)
 
     def correction(self) -> Correction:
         return self._correction
@@ -89,9 +94,10 @@ class FittedDistribution(ABC):
         """The means of the features, and their influence. Clusters are always corrected for."""
         size = len(features(slice(0, 1)))
         value, linearisation = self._linearise(features, size)
-        if small_sample or self.fit.cluster is not None:
-            linearisation = replace(linearisation, correction=self.correction)
-        return value, Influence.of(self.fit, linearisation)
+        correction = self.correction if small_sample else None
+        linearisation = replace(linearisation, contrasts=self.contrast, correction=correction)
+        influence = Influence.of(self.fit, linearisation)
+        return value, influence if self.inflation == 1 else influence.scale(self.inflation**0.5)
 
     def _sum_over_atoms(self, of_chunk: Callable[[slice], list[Array]], height: int) -> list[Array]:
         return sum_over_chunks(of_chunk, self.fit.problem.atoms, height)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,31 @@ def _summaries(
     return found
 
 
+def _moments(distribution: FittedDistribution, response: int) -> tuple[float, float, float]:
+    """The second and fourth central moments, and the effective number of rows."""
+    y = distribution.fit.problem.values[response]
+    masses = distribution.masses
+    squares = (y - y @ masses) ** 2
+    return squares @ masses, squares**2 @ masses, distribution.correction().df + 1
+
+
+def _sd_ratio(sds: list[Estimate], pair: list[FittedDistribution], response: int) -> Estimate:
+    """Each deviation is at least as uncertain as the pair's joint kurtosis makes it (Bonett 2006).
+
+    A sample that happens to lack the tail has too small a deviation, and too small an error too.
+    """
+    second, fourth, sizes = np.transpose([_moments(each, response) for each in pair])
+    shares = sizes / sizes.sum()
+    with np.errstate(all="ignore"):
+        joint = shares @ fourth / (shares @ second) ** 2
+        inflation = np.fmax((joint - 1) / (fourth / second**2 - 1), 1) * sizes / (sizes - 2).clip(1)
+    first, base = (
+        replace(sd, _influence=sd._influence.scale(np.sqrt(factor)))
+        for sd, factor in zip(sds, inflation, strict=True)
+    )
+    return first / base
+
+
 def effects(
     distributions: dict[Any, FittedDistribution],
     pairs: dict[Any, tuple[Any, Any]],
@@ -68,7 +94,11 @@ def effects(
     for name, (level, base) in pairs.items():
         for measure, own in summaries[level].items():
             other = summaries[base][measure]
-            estimates[name, measure] = own / other if measure == "sd ratio" else own - other
+            pair = [distributions[level], distributions[base]]
+            is_ratio = measure == "sd ratio"
+            estimates[name, measure] = (
+                _sd_ratio([own, other], pair, response) if is_ratio else own - other
+            )
         estimates[name, "superiority"] = superiority(marginals[level], marginals[base])
 
     index = pd.MultiIndex.from_tuples(list(estimates), names=["level", "measure"])

@@ -14,7 +14,6 @@ from ..likelihood.fit import Fit, maximise
 from ..likelihood.problem import Problem, Rows
 from .distribution import Features, FittedDistribution, NodeDistribution, tabulated
 from .influence import Linearisation, Parameters, RowValues
-from .small_sample import NO_CORRECTION, Correction
 
 
 class OwnSample:
@@ -63,7 +62,7 @@ class OwnCensoredSample(OwnSample):
         fit = maximise(likelihood)
         self.size = problem.nobs
         self._distribution = NodeDistribution(
-            fit, problem.design, np.ones(1), _uncorrected, likelihood.model, parameters_of(fit)
+            fit, problem.design, np.ones(1), likelihood.model, parameters_of(fit)
         )
         self.masses = self._distribution.masses
 
@@ -84,10 +83,6 @@ class OwnCensoredSample(OwnSample):
 def own_sample(problem: Problem, rows: Rows) -> OwnSample:
     """The distribution of these rows alone."""
     return OwnCensoredSample(problem, rows) if problem.censored else OwnSample(problem, rows)
-
-
-def _uncorrected(row: Array) -> Correction:
-    return NO_CORRECTION
 
 
 def parameters_of(fit: Fit) -> Parameters:

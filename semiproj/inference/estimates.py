@@ -25,12 +25,19 @@ ARITHMETIC: dict[np.ufunc, str] = {np.add: "+", np.subtract: "-", np.multiply: "
 MAX_PAIRED = 200
 
 
+def unseen_mass(influence: Influence, critical: Array) -> Array:
+    """Wilson's upper limit for a count of none."""
+    df = np.minimum(influence.df, 1e9)
+    z = special.ndtri(special.stdtr(df, -critical))  # no variance is estimated, so t does not apply
+    return 1 - 1 / (1 + z**2 * influence.largest_mass)
+
+
 def probability_limits(value: Array, influence: Influence, critical: Array) -> Array:
     """Symmetric on the logit scale. At zero or one, they are Wilson's for a count of none."""
     inside = np.clip(value, 1e-9, 1 - 1e-9)
     half = critical * influence.errors / (inside * (1 - inside))
     limits = special.expit(special.logit(inside)[:, None] + half[:, None] * SIGNS)
-    room = 1 - 1 / (1 + critical**2 * influence.largest_mass)
+    room = unseen_mass(influence, critical)
     limits = np.where((value < inside)[:, None], room[:, None] * [0, 1], limits)
     return np.where((value > inside)[:, None], 1 - room[:, None] * [1, 0], limits)
 
@@ -121,8 +128,10 @@ class Estimate:
     def _pvalues(self) -> Array:
         """Of each value against its natural null."""
         tested, null = self._linked(self._nulls)
-        errors = np.where(tested._errors > 0, tested._errors, np.nan)
-        return two_sided_pvalue((tested._values - null) / errors, tested._influence.df)
+        gaps = tested._values - null
+        # Equal ties are no evidence against the null. Unequal ones have no error to judge them by.
+        errors = np.where(tested._errors == 0, np.where(gaps == 0, 1, np.nan), tested._errors)
+        return two_sided_pvalue(gaps / errors, tested._influence.df)
 
     def _linked(self, null: Array) -> tuple[Estimate, Array]:
         """These estimates and a null value on the scale of their intervals, if it has both."""

@@ -17,9 +17,11 @@ from ..blocks import Array
 from ..exceptions import InputError
 from ..likelihood.problem import mid_distribution
 from .distribution import FittedDistribution, applied, tabulated
-from .estimates import SIGNS, Estimate, join, log_limits, logit, probability_limits
+from .estimates import SIGNS, Estimate, join, log_limits, logit, probability_limits, unseen_mass
 from .influence import Influence
 from .marginal import Marginal, SpreadMarginal, at_most
+
+NO_SPREAD = 1e-6  # a standard error, in pooled standard deviations, that is only rounding
 
 
 def points(values: ArrayLike, name: str, probabilities: bool = False) -> Array:
@@ -47,12 +49,35 @@ def probability(value: Array, influence: Influence, labels: list[str], scalar: b
     return Estimate(value, influence, labels, scalar, _limits=limits, _positive=True, _link=logit)
 
 
+def _mean_limits(value: Array, influence: Influence, table: Array, critical: Array) -> Array:
+    """Student's, but those of a probability if there are two values, and Wilson's if there is one.
+
+    Rows that are all alike leave room for some mass on any other value.
+    """
+    ends = np.column_stack([table.min(1), table.max(1)])
+    width = np.ptp(ends, axis=1) + 1e-300
+    limits = value[:, None] + (critical * influence.errors)[:, None] * SIGNS
+    binary = ((table == ends[:, :1]) | (table == ends[:, 1:])).all(1)
+    if binary.any():
+        shares = probability_limits(
+            (value - ends[:, 0]) / width, influence.scale(1 / width), critical
+        )
+        limits[binary] = (ends[:, :1] + width[:, None] * shares)[binary]
+    alike = influence.errors < NO_SPREAD * table.std(1)
+    if alike.any():
+        room = unseen_mass(influence, critical)[:, None]
+        limits[alike] = ((1 - room) * value[:, None] + room * ends)[alike]
+    return limits
+
+
 def _means(distribution: FittedDistribution, table: Array, labels: list[str]) -> Estimate:
     """Of the rows of `table`, which has a column for each atom."""
     value, influence = distribution.expect(tabulated(table))
     if table.dtype == bool:
         return probability(value, influence, labels, len(table) == 1)
-    return Estimate(value, influence, labels, len(table) == 1, _positive=bool(table.min() >= 0))
+    limits = partial(_mean_limits, value, influence, table)
+    positive = bool(table.min() >= 0)
+    return Estimate(value, influence, labels, len(table) == 1, _limits=limits, _positive=positive)
 
 
 def _require_known(low: float, high: float, what: str) -> None:
@@ -133,6 +158,16 @@ def cdf(
     return probability(value, influence, [f"cdf({name}, {each})" for each in shown], not np.ndim(y))
 
 
+def _crossing(marginal: Marginal, q: float, side: int, critical: float) -> float:
+    """Where the CDF's own band leaves the level q, below or above the quantile; if it ever does."""
+    y = marginal.quantile(side + (q - side) * np.geomspace(0.7, 1e-3, 16))
+    # The least value is a lower limit if the CDF just below it is surely short of q.
+    at = y if side else np.nextafter(y, -np.inf)
+    band = probability_limits(marginal.cdf(at), marginal.cdf_influence(at), np.array(critical))
+    clear = band[:, 0] >= q if side else band[:, 1] <= q
+    return y[clear.argmax()] if clear.any() else SIGNS[side] * np.inf
+
+
 def _quantile_limits(
     kind: type[Marginal],
     distribution: FittedDistribution,
@@ -143,8 +178,10 @@ def _quantile_limits(
 ) -> Array:
     """Woodruff's: the quantiles at the ends of the CDF's interval."""
     levels = q[:, None] + (critical * errors)[:, None] * SIGNS
-    limits = kind.of(distribution, response).quantile(levels)
-    limits = np.where(levels <= 0, -np.inf, np.where(levels >= 1, np.inf, limits))
+    marginal = kind.of(distribution, response)
+    limits = marginal.quantile(levels)
+    for j, side in np.argwhere((levels <= 0) | (levels >= 1)):
+        limits[j, side] = _crossing(marginal, q[j], side, critical[j])
     low, high = distribution.limits
     limits = np.where(limits < low, [-np.inf, low], np.where(limits > high, [high, np.inf], limits))
     return np.where(np.isnan(levels), SIGNS * np.inf, limits)
@@ -209,7 +246,12 @@ def _with_log_limits(estimate: Estimate, labels: list[str]) -> Estimate:
 def variance(distribution: FittedDistribution, name: str, response: int) -> Estimate:
     y = _response(distribution, response, "The variance")
     squares = (y - y @ distribution.masses) ** 2
-    return _with_log_limits(_means(distribution, squares[None], [""]), [f"var({name})"])
+    estimate = _means(distribution, squares[None], [""])
+    if estimate.value < NO_SPREAD**2 * len(y) * y.var():  # nothing shows how far it is from zero
+        estimate = replace(
+            estimate, _values=np.zeros(1), _influence=estimate._influence.scale(np.nan)
+        )
+    return _with_log_limits(estimate, [f"var({name})"])
 
 
 def standard_deviation(distribution: FittedDistribution, name: str, response: int) -> Estimate:

@@ -13,11 +13,12 @@ from ..exceptions import IRREGULAR, InputError, check_choice
 from ..likelihood.curvature import Curvature
 from ..likelihood.fit import Fit
 from ..likelihood.problem import Rows
-from ..likelihood.solver import Restriction
+from ..likelihood.solver import Restriction, Solution
 from .hypothesis_test import HypothesisTest, chi_square_test, no_test, quadratic_form
 from .influence import RowValues, sandwich
 from .pooling import full_pooling
 
+GUARDED = ", scaled down to the robust score test"
 UNSETTLED = "the restricted fit did not converge"
 NO_NULL = f"No such test: {IRREGULAR}. Use wald_test or lr_test on the values of theta that matter."
 
@@ -79,8 +80,9 @@ def _span(fit: Fit, restriction: Restriction | None) -> Array:
     return np.eye(len(fit.slopes)) if restriction is None else restriction.free
 
 
-def score_test(fit: Fit, null: Restriction, within: Restriction | None = None) -> HypothesisTest:
-    solution = fit.restricted(null)
+def _score_test(
+    fit: Fit, null: Restriction, within: Restriction | None, solution: Solution
+) -> HypothesisTest:
     if not fit.likelihood.regular_at(solution.point.z):
         return no_test(IRREGULAR)
     if not solution.converged:
@@ -92,29 +94,52 @@ def score_test(fit: Fit, null: Restriction, within: Restriction | None = None) -
     return score_test_at(replace(fit, solution=solution), tested)
 
 
-def lr_test(
-    fit: Fit, null: Restriction, within: Restriction | None = None, method: str = "bartlett"
+def score_test(fit: Fit, null: Restriction, within: Restriction | None = None) -> HypothesisTest:
+    return _score_test(fit, null, within, fit.restricted(null))
+
+
+def _lr_test(
+    fit: Fit, null: Restriction, within: Restriction | None, small: Solution, corrected: bool
 ) -> HypothesisTest:
-    check_choice("method", method, ("bartlett", "chi2"))
-    refuse_if_robust(fit, "A likelihood ratio test", "score_test or wald_test")
-    small = fit.restricted(null)
     large = fit.solution if within is None else fit.restricted(within)
     if not fit.likelihood.regular_at(small.point.z):
         return no_test(IRREGULAR)
     if not (small.converged and large.converged):
         return no_test(UNSETTLED)
     larger = _span(fit, within)
-    factor = 1.0
-    if method == "bartlett":
-        factor = fit.likelihood.bartlett_factor(small.point.z, larger, null.free)
+    factor = fit.likelihood.bartlett_factor(small.point.z, larger, null.free) if corrected else 1.0
     statistic = 2 * (large.point.value - small.point.value)
     df = larger.shape[1] - null.free.shape[1]
     return chi_square_test(statistic, df, "Likelihood ratio test", factor)
 
 
+def lr_test(fit: Fit, null: Restriction, method: str = "bartlett") -> HypothesisTest:
+    check_choice("method", method, ("bartlett", "chi2"))
+    refuse_if_robust(fit, "A likelihood ratio test", "score_test or wald_test")
+    return _lr_test(fit, null, None, fit.restricted(null), method == "bartlett")
+
+
+def _guarded(test: HypothesisTest, robust: HypothesisTest) -> HypothesisTest:
+    """Scale a likelihood ratio down to the robust score statistic, if that is the smaller.
+
+    The ratio is chi-square only if the rest of the model is right. If it is, the two agree near the
+    null, so the guard costs little power.
+    """
+    factor = test.statistic / max(robust.statistic, 1e-300)
+    if not factor > test.correction:
+        return test
+    return chi_square_test(test.statistic, int(test.df), f"{test.method}{GUARDED}", factor)
+
+
 def best_test(fit: Fit, null: Restriction, within: Restriction | None = None) -> HypothesisTest:
     """The corrected likelihood ratio where it is valid, and the robust score test elsewhere."""
-    return score_test(fit, null, within) if fit.robust else lr_test(fit, null, within)
+    small = fit.restricted(null)
+    if fit.robust:
+        return _score_test(fit, null, within, small)
+    test = _lr_test(fit, null, within, small, corrected=True)
+    if not fit.guarded:
+        return test
+    return _guarded(test, _score_test(replace(fit, robust=True), null, within, small))
 
 
 def homogeneity(fit: Fit, corrected: bool = True) -> HypothesisTest:
@@ -127,4 +152,7 @@ def homogeneity(fit: Fit, corrected: bool = True) -> HypothesisTest:
     if not fit.solution.converged:
         return no_test("the fit did not converge", fit.llr, df)
     factor = fit.likelihood.homogeneity_factor() if corrected else 1.0
-    return chi_square_test(fit.llr, df, "Likelihood ratio test of homogeneity", factor)
+    test = chi_square_test(fit.llr, df, "Likelihood ratio test of homogeneity", factor)
+    if not (fit.guarded and corrected):
+        return test
+    return _guarded(test, score_test(replace(fit, robust=True), Restriction.fixed(null)))

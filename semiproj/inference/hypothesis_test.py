@@ -28,7 +28,8 @@ class HypothesisTest:
         NaN where the test is not defined; `method` then says why.
     method : str
     correction : float
-        The Bartlett factor that divides the statistic before it is referred to chi-square.
+        It divides the statistic before that is referred to chi-square: Bartlett's factor, unless
+        `method` says that the statistic is scaled down.
     n_resamples, n_separated, n_failed : int
         Separated resamples count with their limiting statistic. Failed ones count against
         rejection.
@@ -57,7 +58,7 @@ class HypothesisTest:
         if np.isfinite(self.df):
             parts.insert(1, f"df = {self.df:g}")
         if self.correction != 1:
-            parts.append(f"Bartlett factor = {self.correction:.3f}")
+            parts.append(f"correction = {self.correction:.3f}")
         if self.n_resamples:
             counts = f"{self.n_separated} separated, {self.n_failed} failed"
             parts.append(f"{self.n_resamples} resamples ({counts})")

@@ -22,7 +22,7 @@ from scipy import sparse, special
 from ..blocks import Array, Index, chunks, sum_over_chunks
 from ..likelihood.fit import Fit
 from ..likelihood.problem import Rows
-from .small_sample import NO_CORRECTION, Correction
+from ..likelihood.small_sample import Correction
 
 RowValues: TypeAlias = Callable[[Rows], Array]  # quantities x rows
 
@@ -50,6 +50,9 @@ class Linearisation:
     by_sample: Callable[[Index], Array] | None = None
     by_row: RowValues | None = None  # a whole influence, which has no model-based variance
     noise: Array | None = None  # the root of a covariance that is independent of all else
+    # For small samples: the functions of a linear model's coefficients that the quantities are
+    # like, as one row for all or a row for each; and a distribution's own correction.
+    contrasts: Array | None = None
     correction: Callable[[], Correction] | None = None
     largest_mass: float = 0.0  # that one observation carries
 
@@ -128,13 +131,38 @@ class Influence:
         largest = np.zeros(self.size)
         quantity = np.repeat(np.arange(self.size), np.diff(self.mix.indptr))
         np.maximum.at(largest, quantity, masses[self.mix.indices])
-        return largest
+        return np.fmax(largest, 1 / (self.df + 1))  # pooling adds atoms, but no rows
 
     # Small samples
 
     @cached_property
-    def _corrections(self) -> list[Correction]:
-        return [part.correction() if part.correction else NO_CORRECTION for part in self.parts]
+    def _of_contrasts(self) -> list[Correction]:
+        """With clusters, each quantity has the correction of the contrast that it amounts to."""
+        width = 1 + self.fit.problem.design.shape[1]
+        rows = np.zeros((self.mix.shape[1], width))
+        for number, part in enumerate(self.parts):
+            rows[self._part_of == number] = 0 if part.contrasts is None else part.contrasts
+        mix = self.mix.copy()
+        mix.data = np.nan_to_num(mix.data, nan=1, posinf=1, neginf=-1) + 1e-100
+        contrasts = mix @ rows
+        # Two figures of one distribution can cancel in the contrast, though not in their errors.
+        uncancelled = abs(mix) @ rows
+        size = np.abs(uncancelled).max(1, keepdims=True)
+        cancelled = np.abs(contrasts).max(1, keepdims=True) < 1e-9 * size
+        contrasts = np.where(cancelled, uncancelled, contrasts)
+        contrasts /= np.abs(contrasts).max(1, keepdims=True) + 1e-300
+        distinct, which = np.unique(contrasts.round(9), axis=0, return_inverse=True)
+        corrections = [self.fit.working_model.correction(contrast) for contrast in distinct]
+        return [corrections[j] for j in which]
+
+    @cached_property
+    def _of_parts(self) -> Array:
+        """Without clusters, each distribution has its own factor and df: 2 x parts."""
+        corrected = self.fit.clusters is None
+        found = [
+            p.correction()[:2] if p.correction and corrected else (1, np.inf) for p in self.parts
+        ]
+        return np.reshape(found, (-1, 2)).T
 
     @cached_property
     def _unmixed(self) -> Influence:
@@ -143,16 +171,16 @@ class Influence:
     def _rough_variances(self) -> Array:
         """Of the parts' own quantities, sparing a pass over the atoms where that adds little."""
         parts = tuple(replace(p, by_atom=None) if p.mostly_resolved else p for p in self.parts)
-        return replace(self._unmixed, parts=parts).covariance(diagonal=True)
+        return replace(self._unmixed, parts=parts).unmasked_covariance(diagonal=True)
 
     @cached_property
     def df(self) -> Array:
-        """Welch and Satterthwaite's degrees of freedom, over the distributions involved."""
+        """Satterthwaite's. Without clusters they are Welch's, over the distributions involved."""
         if not self.parts:
             return np.full(self.size, np.inf)
-        keys = {
-            part.correction: df for part, (_, df) in zip(self.parts, self._corrections, strict=True)
-        }
+        if self.fit.clusters is not None:
+            return np.array([correction.df for correction in self._of_contrasts])
+        keys = dict(zip((part.correction for part in self.parts), self._of_parts[1], strict=True))
         number = {key: j for j, key in enumerate(keys)}
         group = np.array([number[part.correction] for part in self.parts])[self._part_of]
         by_group = _identity(len(keys))[group]
@@ -163,15 +191,14 @@ class Influence:
             variances = np.nan_to_num(self._rough_variances()) + 1e-150
             shares = squares @ sparse.diags_array(variances) @ by_group
         shares = sparse.diags_array(1 / (shares.sum(1) + 1e-300)) @ shares
-        df = 1 / (shares.power(2) @ (1 / np.array(list(keys.values()))) + 1e-12)
-        return df if self.fit.clusters is None else np.minimum(df, self.fit.clusters - 1)
+        return 1 / (shares.power(2) @ (1 / np.array(list(keys.values()))) + 1e-12)
 
     # Variances
 
     @cached_property
     def _corrected_mix(self) -> sparse.csr_array:
         mix = self.mix.copy()
-        mix.data *= np.sqrt([factor for factor, _ in self._corrections])[self._part_of[mix.indices]]
+        mix.data *= np.sqrt(self._of_parts[0])[self._part_of[mix.indices]]
         return mix
 
     def _mixed(self, get: Callable[[Linearisation], Array | None], width: int) -> Array:
@@ -252,7 +279,10 @@ class Influence:
 
     def _robust_terms(self, diagonal: bool) -> Iterator[Array]:
         by_sample = self._by_sample if self._has("by_sample") else None
-        yield sandwich(self.fit, self._within_samples, self.size, diagonal, by_sample)
+        by_cluster = None
+        if self.fit.clusters is not None:
+            by_cluster = np.array([correction.by_unit for correction in self._of_contrasts])
+        yield sandwich(self.fit, self._within_samples, self.size, diagonal, by_sample, by_cluster)
         for parameters, _, response in self._responses:
             if parameters.prior_precision is not None:  # the bias that the prior expects
                 yield _product(response.T * parameters.prior_precision, response.T, diagonal)
@@ -264,11 +294,19 @@ class Influence:
                 yield _product(root, root, diagonal)
 
     def covariance(self, diagonal: bool = False) -> Array:
-        """The covariance matrix, or its diagonal alone."""
+        """The covariance matrix, or its diagonal. NaN where too few rows or clusters inform it."""
+        if self.fit.clusters is None:
+            uninformed = abs(self.mix) @ np.isnan(self._of_parts[1])[self._part_of] > 0
+        else:
+            uninformed = np.isnan(self.df)
+        mask = np.where(uninformed, np.nan, 1)
+        return self.unmasked_covariance(diagonal) * (mask if diagonal else np.outer(mask, mask))
+
+    def unmasked_covariance(self, diagonal: bool = False) -> Array:
         if not self.parts:
             return np.zeros(self.size if diagonal else (self.size, self.size))
-        if self.size > self.mix.shape[1]:  # many contrasts of a few estimates
-            half = self.mix @ self._unmixed.covariance()
+        if self.size > self.mix.shape[1] and self.fit.clusters is None:  # many contrasts of a few
+            half = self.mix @ self._unmixed.unmasked_covariance()
             total = self.mix.multiply(half).sum(1) if diagonal else self.mix @ half.T
         else:
             by_rows = self.fit.robust or self._has("by_row") or len(self._responses) > 1
@@ -306,12 +344,14 @@ def sandwich(
     size: int,
     diagonal: bool = False,
     by_sample: Callable[[Index], Array] | None = None,
+    by_cluster: Array | None = None,
     at_null: bool = False,
 ) -> Array:
     """The sum of squares and products of the rows' weighted influences, totalled by cluster.
 
     Where each sample is a stratum of fixed size, they are centred within samples. That is left out
-    `at_null`, where their totals are what is being tested.
+    `at_null`, where their totals are what is being tested. `by_cluster` is quantities x clusters:
+    factors on the squares.
     """
     rows = fit.rows
     problem = fit.problem
@@ -338,6 +378,8 @@ def sandwich(
 
     if rows.cluster is not None:
         sums = totals(influence, rows.cluster, rows.cluster.max() + 1)
+        if by_cluster is not None:
+            sums *= np.sqrt(by_cluster)
         return _product(sums, sums, diagonal)
     total = np.zeros(())
     for part in parts:

@@ -85,7 +85,11 @@ class Marginal:
         at = self.quantile(q)
         below = np.nextafter(at, -np.inf)
         # Of the two ends of the jump, the one nearer the median is never stuck at zero or one.
-        influence = self.cdf_influence(np.where((q > 0.5) & (self.cdf(below) > 1e-9), below, at))
+        end = np.where((q > 0.5) & (self.cdf(below) > 1e-9), below, at)
+        # A tie takes that end away from q, where a probability has another variance.
+        height = self.cdf(end).clip(1e-9, 1 - 1e-9)
+        to_level = np.sqrt(q * (1 - q) / (height * (1 - height)))
+        influence = self.cdf_influence(end).scale(to_level)
         errors = influence.errors
         low = np.maximum(q - 1.96 * errors, 0)
         high = np.minimum(q + 1.96 * errors, 1)
@@ -110,7 +114,7 @@ class SpreadMarginal(Marginal):
         tied = problem.rows.ties(self.rank, len(self.distinct)) > 1
         gaps = np.diff(self.distinct)
         width = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps)) * tied
-        width[[0, -1]] *= np.logical_not(problem.open_ends)
+        width[[0, -1]] = 0  # a pile at an end is a bound, and no rounding
         return self.distinct - width / 2, width
 
     def _share_below(self, y: Array, position: Index) -> Array:

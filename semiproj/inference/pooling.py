@@ -21,7 +21,6 @@ from .distribution import DualDistribution, FittedDistribution, NodeDistribution
 from .empirical import EmpiricalDistribution, OwnSample, own_sample, parameters_of
 from .influence import Influence, Linearisation, Parameters
 from .marginal import SLACK, Marginal
-from .small_sample import Correction, WorkingModel
 
 
 class Pooling(ABC):
@@ -34,13 +33,6 @@ class Pooling(ABC):
 
     def __str__(self) -> str:
         return self.description
-
-    @cached_property
-    def working_model(self) -> WorkingModel:
-        return WorkingModel(self.fit)
-
-    def correction(self, row: Array) -> Correction:
-        return self.working_model.correction(row, level=True)
 
     def distribution(self, rows: Array, shares: Array | None = None) -> FittedDistribution:
         """Several rows with no `shares` are one for each sample, and weighted by its size."""
@@ -85,12 +77,22 @@ class SmoothPooling(Pooling):
 
     def log_weight(self, tilt: Tilt, row: Array, y: Array) -> tuple[Array, Influence]:
         value, gradient = tilt.log_weight(self.fit.slopes, row, y)
-        return value, self.of_slopes(gradient)
+        return value, self.of_slopes(gradient, np.append(0, row))
 
-    def of_slopes(self, matrix: Array) -> Influence:
+    def of_slopes(self, matrix: Array, contrasts: Array) -> Influence:
         """The influence of `matrix @ slopes`, which are the last of the parameters."""
         gradient = np.pad(matrix.T, ((len(self.parameters.z) - matrix.shape[1], 0), (0, 0)))
-        return Influence.of(self.fit, Linearisation(len(matrix), self.parameters, gradient))
+        part = Linearisation(len(matrix), self.parameters, gradient, contrasts=contrasts)
+        return Influence.of(self.fit, part)
+
+    def of_coefficients(self, tilt: Tilt, matrix: Array) -> Influence:
+        """The same for the tilt's slopes, each of which belongs to a column of the design."""
+        column = np.array(tilt.labels.column_of, int)
+        by_column = np.equal.outer(1 + column, range(1 + self.fit.problem.design.shape[1]))
+        # Each quantity is taken to be like the term of the tilt that it draws on most.
+        term = np.arange(len(column)) - column.searchsorted(column)
+        chief = term[np.abs(matrix).argmax(1)] if matrix.size else np.zeros(len(matrix))
+        return self.of_slopes(matrix, matrix * (term == chief[:, None]) @ by_column)
 
     def _log_density(self, tilt: Tilt, row: Array, y: Array) -> tuple[Array, Influence]:
         """Less that of the baseline."""
@@ -121,7 +123,6 @@ class DualPooling(SmoothPooling):
             self.fit,
             rows,
             shares,
-            self.correction,
             self.likelihood,
             self.parameters,
             self._log_denominator,
@@ -140,6 +141,7 @@ class DualPooling(SmoothPooling):
         distribution = self._distribution(row[None], np.ones(1))
         ones = tabulated(np.broadcast_to(1.0, self.fit.problem.atoms))
         linearisation = distribution.linearised_sum(ones, np.zeros((1, 1)))
+        linearisation = replace(linearisation, contrasts=np.append(0, row))
         return distribution.log_normalisers, Influence.of(self.fit, linearisation)
 
 
@@ -152,9 +154,7 @@ class NodePooling(SmoothPooling):
         self.parameters = parameters
 
     def _distribution(self, rows: Array, shares: Array) -> NodeDistribution:
-        return NodeDistribution(
-            self.fit, rows, shares, self.correction, self.model, self.parameters
-        )
+        return NodeDistribution(self.fit, rows, shares, self.model, self.parameters)
 
     def means(self, rows: Array, features: Array) -> Array:
         return self.model.means(self.parameters.z, rows, self.model.nodes.project(features))
@@ -185,7 +185,7 @@ class NodePooling(SmoothPooling):
         x = model.code(row[None])
         probabilities, logs = normalise(model.terms.log_weights(self.parameters.z, x), 0)
         gradient = model.terms.jacobian(x) @ probabilities
-        return logs, Influence.of(self.fit, Linearisation(1, self.parameters, gradient))
+        return logs, self.of_slopes(gradient.T, np.append(0, row))
 
 
 class NoPooling(Pooling):
@@ -209,7 +209,7 @@ class NoPooling(Pooling):
             observations = self.fit.rows.take(self._rows_by_sample[sample])
             self._own[sample] = own_sample(problem, observations)
         own = {sample: self._own[sample] for sample in np.unique(samples)}
-        return EmpiricalDistribution(self.fit, rows, shares, self.correction, samples, own)
+        return EmpiricalDistribution(self.fit, rows, shares, samples, own)
 
 
 def full_pooling(fit: Fit) -> SmoothPooling:

@@ -49,16 +49,11 @@ def _of_alphas(pooling: SmoothPooling, tilt: Tilt) -> Influence:
     identity = np.eye(len(design))
     constants = tilt.constant_gradient(_contrasts(fit, tilt)[design.others])
     by_normalisers = normalisers.map(identity[design.reference] - identity[design.others])
-    return pooling.of_slopes(constants) + by_normalisers
-
-
-def _cluster_factor(fit: Fit) -> float:
-    return 1.0 if fit.clusters is None else fit.clusters / (fit.clusters - 1)
+    return pooling.of_coefficients(tilt, constants) + by_normalisers
 
 
 def alpha_errors(fit: Fit, tilt: Tilt) -> Array:
-    errors = _of_alphas(full_pooling(fit.binned()), tilt).errors
-    return errors * np.sqrt(_cluster_factor(fit))
+    return _of_alphas(full_pooling(fit.binned()), tilt).errors
 
 
 def cov_theta(fit: Fit, tilt: Tilt, values: Array) -> Array:
@@ -69,14 +64,14 @@ def cov_theta(fit: Fit, tilt: Tilt, values: Array) -> Array:
         )
     pooling = full_pooling(fit)
     gradients = [tilt.slope_gradient(k) for k in tilt.data.design.others]
-    influence = pooling.of_slopes(np.vstack(gradients))
+    influence = pooling.of_coefficients(tilt, np.vstack(gradients))
     if tilt.labels.has_alpha:
         count = len(values)
         slopes = count + np.arange(influence.size).reshape(count, influence.size // count)
         order = np.column_stack([np.arange(count), slopes]).ravel()
         influence = Influence.stack([_of_alphas(pooling, tilt), influence])[order]
     exists = np.where(np.isnan(values.ravel()), np.nan, 1)
-    return influence.covariance() * np.outer(exists, exists) * _cluster_factor(fit)
+    return influence.covariance() * np.outer(exists, exists)
 
 
 def drift_together(fit: Fit, tilt: Tilt, rows: Array, others: Array) -> Array:

@@ -32,7 +32,6 @@ class Likelihood(ABC):
     n_slopes: int
     concave = False
     log_linear = False  # whether the log-weights are linear in the slopes
-    takes_firth_penalty = False
     reach: float = 1.0  # the largest change in a log-weight for a unit change in a slope
 
     @property

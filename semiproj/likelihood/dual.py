@@ -84,8 +84,6 @@ def _all_products(q: Array, pi: Array, totals: Array, scratch: Array) -> Array:
 class ExponentialDual(LogLinear, DualLikelihood):
     """For a modest number of samples, with a dense Hessian. Replicates may be stacked."""
 
-    takes_firth_penalty = True
-
     def __init__(self, problem: Problem, floor: float = 0.0) -> None:
         super().__init__(problem)
         self.floor = floor  # probabilities below this count as zero

@@ -13,6 +13,7 @@ from .base import Likelihood
 from .newton import MAX_ITERATIONS
 from .nodes import Nodes
 from .problem import Problem, Rows
+from .small_sample import WorkingModel
 from .solver import Restriction, Solution, solve
 from .terms import normalise
 
@@ -27,12 +28,16 @@ OPTIMISERS = {
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """With `robust`, covariances come from the rows' influences and not from the model."""
+    """With `robust`, covariances come from the rows' influences and not from the model.
+
+    With `guarded` they are the model's, but no test may say more than its robust form does.
+    """
 
     likelihood: Likelihood
     solution: Solution
     robust: bool = False
     cluster: Array | None = None
+    guarded: bool = False
     _binned: dict[tuple[float, ...], Fit] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -58,6 +63,10 @@ class Fit:
     @cached_property
     def clusters(self) -> int | None:
         return None if self.cluster is None else int(np.count_nonzero(np.bincount(self.cluster)))
+
+    @cached_property
+    def working_model(self) -> WorkingModel:
+        return WorkingModel(self.problem, self.rows)
 
     @property
     def exchangeable(self) -> bool:

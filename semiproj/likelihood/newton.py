@@ -1,4 +1,4 @@
-"""The one optimiser: damped Newton iteration, for a single problem or a stack of replicates."""
+"""Damped Newton iteration, for a single problem or a stack of replicates."""
 
 from __future__ import annotations
 

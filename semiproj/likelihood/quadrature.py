@@ -120,10 +120,23 @@ class Quadrature(TableLikelihood):
         return np.linspace(0, samples - 1, min(samples, PILOT_ROWS)).astype(int)
 
     def warm_starts(self) -> list[Array]:
-        """The maximum with the constants summed over a few rows, moved to the design's moments."""
-        problem = self.problem
-        if problem.samples < 4 * PILOT_ROWS:
+        """Some Newton steps, which show whether the rule is too coarse to have a maximum at all."""
+        if not self.panels:
             return []
+        table = self.model.table
+        if self.problem.samples >= 4 * PILOT_ROWS:
+            table = replace(table, cells=self._pilot_cells())
+
+        def evaluate(z: Array) -> Point:
+            return self._point(table.evaluate(z))
+
+        noise = 1e-12 * self.problem.nobs
+        found = newton(evaluate, evaluate(self.start()), tolerance=1e-2, noise=noise, maxiter=20)
+        return [found.point.z + found.step * found.converged]
+
+    def _pilot_cells(self) -> Cells:
+        """A few rows that stand for all, moved to the design's moments."""
+        problem = self.problem
         mean, root = _mean_and_root(problem.design, problem.sizes)
         # Far rows decide the masses in the tails, so they are taken more often and weigh less.
         leverage = np.square((problem.design - mean) @ np.linalg.pinv(root)).mean(1)
@@ -136,14 +149,7 @@ class Quadrature(TableLikelihood):
         rows = problem.design[chosen]
         pilot_mean, pilot_root = _mean_and_root(rows, sizes)
         rows = (rows - pilot_mean) @ np.linalg.pinv(pilot_root, rtol=1e-6) @ root + mean
-        pilot = replace(self.model.table, cells=Cells(_design_columns(rows), sizes))
-
-        def evaluate(z: Array) -> Point:
-            return self._point(pilot.evaluate(z))
-
-        noise = 1e-12 * problem.nobs
-        found = newton(evaluate, evaluate(self.start()), tolerance=1e-2, noise=noise, maxiter=20)
-        return [found.point.z + found.step] if found.converged else []
+        return Cells(_design_columns(rows), sizes)
 
     def refined(self, z: Array) -> Quadrature | None:
         """Halve each panel on which polynomials do not follow the fitted distributions."""

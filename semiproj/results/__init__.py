@@ -24,7 +24,9 @@ class DensityRatioResults(DensityMethods, DiagnosticMethods, PredictionMethods, 
     Attributes
     ----------
     params, bse, tvalues, pvalues : Series
-        The coefficients B. Those that separation leaves without an estimate are NaN.
+        The coefficients B. Those that separation leaves without an estimate are NaN. By default in
+        a design that is not saturated, tests and intervals use the larger of ``bse`` and a
+        sandwich error.
     theta : DataFrame
         The paper's theta: alpha and the slopes, for each sample but the reference.
     multipliers : Series

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -95,6 +96,14 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
         return Coefficients.of(self._estimate, self._tilt)
 
     @cached_property
+    def _tested(self) -> Coefficients:
+        """The coefficients as tests and intervals see them."""
+        if not self._options.guarded:
+            return self._coefficients
+        robust = Coefficients.of(replace(self._estimate, robust=True), self._tilt)
+        return replace(self._coefficients, sandwich=robust.covariance)
+
+    @cached_property
     def mle_retvals(self) -> dict[str, Any]:
         solution = self._estimate.solution
         return {"converged": solution.converged, "iterations": solution.iterations}
@@ -115,7 +124,7 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
 
     @property
     def tvalues(self) -> pd.Series:
-        return self.params / self.bse
+        return self.params / self._tested.errors
 
     @property
     def _df(self) -> Any:
@@ -302,7 +311,7 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
         (4, 2)
         """
         check_choice("method", method, (None, "wald", "profile"))
-        half = critical_value(alpha, self._df) * self.bse
+        half = critical_value(alpha, self._df) * self._tested.errors
         if method is None and self._default_limits is not None:
             if alpha == 0.05:
                 return pd.DataFrame(self._default_limits, self._names, [0, 1], copy=True)

@@ -17,7 +17,7 @@ from ..blocks import Array
 from ..exceptions import InputError, check_alpha
 from ..inference import bootstrap, effects
 from ..inference.bootstrap import Bootstrap
-from ..inference.coefficients import Coefficients, influence_of_slopes
+from ..inference.coefficients import Coefficients
 from ..inference.estimates import Estimate
 from ..inference.pooling import full_pooling
 from ..inference.resampling import Seed
@@ -198,7 +198,7 @@ class ComparisonMethods(EstimateMethods):
         if isinstance(value, pd.Series):
             labels = [str(label) for label in value.index]
         full = self._poolings.full if fit is self._fit else full_pooling(fit)
-        influence = influence_of_slopes(full, self._tilt, np.nan_to_num(jacobian))
+        influence = full.of_coefficients(self._tilt, np.nan_to_num(jacobian))
         return Estimate(at(origin), influence, labels, not np.ndim(value))
 
     def bootstrap(

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from ..blocks import Array, progress
 from ..data.design import short_name
 from ..exceptions import InputError, check_choice
-from ..inference import functionals, theta
+from ..inference import functionals, markers, theta
 from ..inference.adaptive import Poolings
 from ..inference.distribution import FittedDistribution
 from ..inference.estimates import Estimate, join, log_limits
@@ -404,6 +404,17 @@ class EstimateMethods(FitResults):
 
         return self._for_each(l, estimate)
 
+    def _combined_marker(self, case: Array, control: Array) -> Array:
+        fit = self._fit
+        overfitted = fit.solution.recession.size and self.nobs < 5 * self.df_model
+        has_own = all(len(rows) == 1 and self._poolings.has_own(rows) for rows in (case, control))
+        if overfitted or not (has_own and fit.likelihood.log_linear):
+            raise InputError(
+                "A combination of markers is checked on left-out rows, which takes an exponential "
+                "tilt and two samples with rows enough of their own. Pass response= for one marker."
+            )
+        return markers.left_out_marker(fit, case[0], control[0])
+
     def roc(
         self,
         case: Any,
@@ -422,7 +433,8 @@ class EstimateMethods(FitResults):
             Which way the cases lie.
         response : str, optional
             With several responses and none named, the marker is the combination that the tilt
-            finds best: the log density ratio.
+            finds best: the log density ratio. Each row is then scored by a fit that leaves it out,
+            and the curve is that of the two samples' own rows.
         pooling : {"adaptive", "full", "none"}
             As in `mean`.
 
@@ -438,19 +450,22 @@ class EstimateMethods(FitResults):
         check_choice("direction", direction, ("higher", "lower"))
         poolings = self._poolings
         rows = self._rows(case), self._rows(control)
+        check_choice("pooling", pooling, ("adaptive", "full", "none"))
+        inflation = 1.0
         if response is None and len(self._data.responses) > 1:
             name = "the log density ratio"
-            smooth = _smooth_pair(poolings, "full", rows)
-            cases, controls = (each.unit() + 1e-300 for each in smooth)
-            marker = np.unique(np.log(cases / controls).round(10), return_inverse=True)
+            marker = np.unique(self._combined_marker(*rows).round(10), return_inverse=True)
+            pooling = "none"  # the others' masses were fitted to the very rows that are scored
+            inflation = markers.instability(self._fit)
         else:
             column = self._data.response(response)
             name = self._data.responses[column]
             marker = self._fit.problem.distinct[column]
         caption = self._data.design.caption
         source = poolings[pooling]
+        first, second = (replace(source.distribution(each), inflation=inflation) for each in rows)
         return Roc(
-            (source.distribution(rows[0]), source.distribution(rows[1])),
+            (first, second),
             marker,
             1 if direction == "higher" else -1,
             f"{name}, {caption(case)} against {caption(control)}",

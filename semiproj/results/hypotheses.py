@@ -58,7 +58,7 @@ class TestMethods(FitResults):
         >>> res.t_test("C(species)[T.Gentoo]:y = C(species)[T.Chinstrap]:y").effect.shape
         (1,)
         """
-        return wald.t_test(self._coefficients, *self._equations(r_matrix), self._df_if(use_t))
+        return wald.t_test(self._tested, *self._equations(r_matrix), self._df_if(use_t))
 
     def wald_test(
         self, r_matrix: Any, *, use_f: bool | None = None, scalar: bool = True
@@ -89,7 +89,7 @@ class TestMethods(FitResults):
         4
         """
         equations = self._equations(r_matrix)
-        return wald.wald_test(self._coefficients, *equations, self._df_if(use_f), scalar)
+        return wald.wald_test(self._tested, *equations, self._df_if(use_f), scalar)
 
     def f_test(self, r_matrix: Any) -> ContrastResults:
         """`wald_test`, referred to the F distribution.
@@ -142,7 +142,7 @@ class TestMethods(FitResults):
         if self._null_params is None:
             raise InputError(hypotheses.NO_NULL)
         return wald.wald_test_terms(
-            self._coefficients,
+            self._tested,
             self._tilt.labels,
             self._null_params,
             self._df_if(None),
@@ -185,7 +185,7 @@ class TestMethods(FitResults):
         ['Chinstrap-Adelie:y', 'Chinstrap-Adelie:I(y ** 2)']
         """
         methods = [method] if isinstance(method, str) else method
-        model = self._coefficients, self._tilt.labels, self._data.design, self._df_if(None)
+        model = self._tested, self._tilt.labels, self._data.design, self._df_if(None)
         return wald.t_test_pairwise(*model, term_name, methods, alpha, factor_labels)
 
     def lr_test(self, hypothesis: Any, *, method: str = "bartlett") -> HypothesisTest:
@@ -207,7 +207,7 @@ class TestMethods(FitResults):
         >>> res.lr_test("C(species)[T.Chinstrap]:I(y**2) = 0, C(species)[T.Gentoo]:I(y**2) = 0").df
         2
         """
-        return hypotheses.lr_test(self._fit, self._restriction(hypothesis), None, method)
+        return hypotheses.lr_test(self._fit, self._restriction(hypothesis), method)
 
     def score_test(self, hypothesis: Any) -> HypothesisTest:
         """The score test of a linear hypothesis. It is robust if the covariance is.
@@ -273,8 +273,10 @@ class TestMethods(FitResults):
         Returns
         -------
         DataFrame
-            Bartlett-corrected likelihood ratio tests, or robust score tests if the covariance is
-            robust. The name of its columns gives the type.
+            Likelihood ratio tests, or robust score tests if the covariance is robust. The name of
+            its columns gives the type. ``correction`` divides the statistic. It is Bartlett's
+            factor; or, by default in a design that is not saturated, whatever more brings the
+            statistic down to the robust score test's.
 
         Examples
         --------

@@ -10,8 +10,11 @@ import numpy as np
 
 from ..blocks import Array
 from ..exceptions import InputError, check_choice, check_count
+from ..likelihood.dual import ExponentialDual
 from ..likelihood.fit import OPTIMISERS, Fit, maximise, search
 from ..tilts.base import Tilt
+
+MAX_FIRTH = 400  # samples, unless the design is saturated
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class FitOptions:
     cov_type: str
     cluster: Array | None
     penalty: str | None
+    guarded: bool = False  # as in `Fit`
 
     @classmethod
     def checked(
@@ -42,31 +46,38 @@ class FitOptions:
                 "Leave cov_type out, or use freq_weights."
             )
         clustered = cov_type == "cluster"
-        keywords = set(cov_kwds) if isinstance(cov_kwds, Mapping) else {cov_kwds is None} - {True}
-        if keywords != ({"groups"} if clustered else set()):
+        names_groups = isinstance(cov_kwds, Mapping) and set(cov_kwds) == {"groups"}
+        if not names_groups if clustered else cov_kwds:
             raise InputError(
                 "cov_type='cluster' and cov_kwds={'groups': column} go together, "
                 "and take nothing else."
             )
-        if penalty and not tilt.likelihood.takes_firth_penalty:
+        problem = tilt.likelihood.problem
+        if penalty and (problem.censored or not tilt.likelihood.log_linear):
+            raise InputError("penalty='firth' needs an exponential tilt and uncensored responses.")
+        if penalty and not problem.saturated and problem.samples > MAX_FIRTH:
             raise InputError(
-                "penalty='firth' needs an exponential tilt, uncensored responses and a design "
-                "without continuous covariates."
+                f"penalty='firth' takes up to {MAX_FIRTH} distinct rows of the design, not "
+                f"{problem.samples:,}. Round the covariates, or merge levels."
             )
         cluster = tilt.data.clusters(cov_kwds["groups"]) if clustered else None
+        guarded = cov_type is None and not (weighted or penalty or problem.saturated)
         cov_type = cov_type or ("HC0" if weighted else "nonrobust")
-        return cls(method, check_count("maxiter", maxiter, 10**6), cov_type, cluster, penalty)
+        maxiter = check_count("maxiter", maxiter, 10**6)
+        return cls(method, maxiter, cov_type, cluster, penalty, guarded)
 
     def maximum(self, tilt: Tilt, slopes: Array | None = None) -> Fit:
         """The unpenalised one. Newton steps finish any method, and the score alone judges it."""
         likelihood = tilt.likelihood
+        if self.penalty and not isinstance(likelihood, ExponentialDual):  # it is the dual's
+            likelihood = ExponentialDual(likelihood.problem)
         if self.cluster is not None and likelihood.problem.saturated:
             _check_clusters(tilt, self.cluster)
         if self.method != "newton" and likelihood.n_slopes:
             slopes = search(likelihood, self.method, slopes)
         fit = maximise(likelihood, slopes=slopes, maxiter=self.maxiter)
         if self.cov_type == "nonrobust":
-            return fit
+            return replace(fit, guarded=self.guarded)
         return replace(fit, robust=True, cluster=self.cluster)
 
 

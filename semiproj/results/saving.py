@@ -19,6 +19,7 @@ FIGURES = (
     "llr",
     "llnull",
     "_coefficients",
+    "_tested",
     "_separation",
     "_null_params",
     "_homogeneity",

@@ -16,6 +16,7 @@ from ..inference import theta, wald
 from ..inference.adaptive import LEARNT, PenalisedPooling
 from ..inference.coefficients import critical_value, two_sided_pvalue
 from ..inference.estimates import Estimate
+from ..inference.hypotheses import GUARDED
 from ..inference.hypothesis_test import HypothesisTest
 from ..tables import Summary, coefficient_header, coefficient_row, number, p_value, text_table
 from .comparisons import ComparisonMethods
@@ -178,15 +179,18 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             if exists[own].any() and not self.separated:
                 tested = own[exists[own]]
             matrix = (tested[:, None] == np.arange(len(column_of))).astype(float)
-            test = wald.wald_test(self._coefficients, matrix, null[tested], self._df_if(None))
+            test = wald.wald_test(self._tested, matrix, null[tested], self._df_if(None))
             cells[own[0]] = p_value(float(test.pvalue))
         return cells
 
     def _coefficient_table(self, alpha: float) -> SimpleTable | None:
         limits = self.conf_int(alpha).to_numpy()
-        figures = np.column_stack([self.params, self.bse, self.tvalues, self.pvalues, limits])
+        errors = self._tested.errors
+        figures = np.column_stack([self.params, errors, self.tvalues, self.pvalues, limits])
         rows = [coefficient_row(name, row) for name, row in zip(self._names, figures, strict=True)]
         header = coefficient_header(self.use_t, alpha)
+        if self._options.guarded:
+            header[2] = "robust se"
         column_of = np.array(self._tilt.labels.column_of)
         if len(set(column_of)) < len(column_of) and self._null_params is not None:
             # A column's terms are often nearly collinear, so that each alone looks like nothing.
@@ -225,16 +229,23 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         if self._separation:
             notes.append(self._separation)
         if data.design.aliased:
-            notes.append(f"Empty cells leave these columns out: {listing(data.design.aliased)}.")
+            notes.append(
+                f"Empty cells or a basis's constant leave out {listing(data.design.aliased)}."
+            )
         if self._options.penalty:
             notes.append("The coefficients carry Firth's penalty; tests and distributions do not.")
         if self._coefficients.df is not None and np.isnan(self._coefficients.df).any():
             notes.append("A coefficient with no error has too few clusters to estimate it from.")
+        if self._options.guarded:
+            notes.append(
+                "Tests hold if the rest of the model is wrong: each takes the more cautious of the "
+                "model's variance, which bse gives, and a sandwich."
+            )
         if self._default_limits is not None:
             notes.append("The coefficients' intervals are from the profile likelihood.")
         test = self._homogeneity
-        method = test.method.removesuffix(" of homogeneity")
-        if test.correction != 1:
+        method = test.method.replace(" of homogeneity", "")
+        if test.correction != 1 and not method.endswith(GUARDED):
             method += f", p-value with Bartlett factor {test.correction:.3f}"
         notes.append(f"Homogeneity: {method}.")
         _, _, on_differences = self._differences

@@ -152,3 +152,38 @@ def test_impossible_models_name_the_cause(data, call, message):
 def test_unknown_label_lists_the_labels(res, label):
     with pytest.raises(UnknownSampleError, match="'a', 'b', 'c'"):
         res.density(label)
+
+
+def test_ordered_numbers_keep_their_declared_order(data):
+    codes = (data.y - 3).astype(int).clip(0, 3)
+    fits = (
+        fit(data.assign(y=pd.Categorical.from_codes(codes, labels, ordered=True)))
+        for labels in ([4, 3, 2, 99], list("dcbz"))
+    )
+    assert_allclose(*(res.params for res in fits))
+
+
+def test_a_polars_enum_keeps_its_order(data):
+    import polars as pl
+
+    frame = pl.DataFrame({"y": data.y.to_numpy(), "group": data.group.tolist()})
+    res = fit(frame.with_columns(pl.col("group").cast(pl.Enum(["c", "a", "b"]))))
+    assert res.samples == ["c", "a", "b"]
+
+
+def test_decimals_and_single_precision_are_the_numbers_typed(data):
+    from decimal import Decimal
+
+    data = data.round({"y": 1, "x": 2})
+    typed = data.assign(y=data.y.astype("float32"), x=[Decimal(str(each)) for each in data.x])
+    clean, res = (fit(each, "y ~ x") for each in (data, typed))
+    assert_allclose(res.params, clean.params, rtol=1e-10)
+    assert res.cdf(0.0, 5.3).value == pytest.approx(clean.cdf(0.0, 5.3).value)
+
+
+def test_a_natural_spline_needs_no_constraint(data):
+    typed, centred = (
+        fit(data, f"y ~ cr(x, {args})") for args in ("df=4", "df=3, constraints='center'")
+    )
+    assert typed.df_model == 6 and typed.llr == pytest.approx(centred.llr)
+    assert typed.predict({"x": [0.1]}).notna().all()

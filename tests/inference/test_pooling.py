@@ -83,18 +83,23 @@ def test_a_coefficient_inside_one_cluster_has_no_test(data):
     assert 6 < res.df_resid_inference <= 9
 
 
-def test_cluster_degrees_of_freedom_are_satterthwaites(data):
-    """From the n x n matrices of Bell and McCaffrey's definition."""
+def test_cluster_corrections_are_bell_and_mccaffreys(data):
+    """From the n x n matrices of CR2's definition, for a difference of two means."""
     data["treated"] = data.school < 4
-    res = fit(
-        data, "y ~ treated + x", tilt="linear", cov_type="cluster", cov_kwds={"groups": "school"}
-    )
-    design = np.column_stack([np.ones(150), res.model.exog])
+    res = fit(data, "y ~ treated", tilt="linear", cov_type="cluster", cov_kwds={"groups": "school"})
+    design = np.column_stack([np.ones(150), data.treated])
+    weights = np.linalg.pinv(design)[1]
     residual = np.eye(150) - design @ np.linalg.pinv(design)
-    sums = pd.get_dummies(data.school).to_numpy().T * np.linalg.pinv(design)[1] @ residual
-    eigenvalues = np.linalg.eigvalsh(sums @ sums.T)
+    sums = []
+    for rows in data.groupby("school").indices.values():
+        values, vectors = np.linalg.eigh(residual[np.ix_(rows, rows)])
+        sums.append(weights[rows] @ (vectors / np.sqrt(values)) @ vectors.T @ residual[rows])
+    eigenvalues = np.linalg.eigvalsh(np.inner(sums, sums))
     df = eigenvalues.sum() ** 2 / (eigenvalues**2).sum()
+    gap = res.mean(True, pooling="none") - res.mean(False, pooling="none")
+    assert_allclose([gap.se, gap.df], [np.linalg.norm(sums @ data.y.to_numpy()), df])
     assert res.pvalues.iloc[0] == pytest.approx(2 * stats.t.sf(abs(res.tvalues.iloc[0]), df))
+    assert res.cov_theta().iloc[-1, -1] == pytest.approx(res.bse.iloc[0] ** 2)
 
 
 def test_tied_quantiles_are_tested_as_for_grouped_data():
