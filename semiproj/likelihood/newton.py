@@ -10,6 +10,7 @@ import numpy as np
 from ..blocks import Array
 
 MAX_ITERATIONS = 200
+ROUNDING = 1e-9  # a decrement that rounding can hold above a tighter tolerance, at the maximum
 
 
 class Point(NamedTuple):
@@ -51,8 +52,7 @@ def newton(
             break
         point = trial
     if exhausted:
-        # Rounding can hold the decrement above a very tight tolerance at what is the maximum.
-        tolerance = max(tolerance, 1e-9)
+        tolerance = max(tolerance, ROUNDING)
     return NewtonResult(point, step, decrement, decrement < tolerance, iteration)
 
 
@@ -66,6 +66,8 @@ def _backtrack(
         accepted = trial.value >= point.value + required_gain - noise
         if accepted.all():
             return trial
+        if attempt == 3 and (decrement < ROUNDING).all():
+            break  # the value cannot show so small a gain
         factor = np.where(accepted, 1, 0.5 if attempt < 6 else 0.1)
         step = step * factor[..., None]
         required_gain = required_gain * factor

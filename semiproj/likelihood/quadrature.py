@@ -27,6 +27,7 @@ from .terms import Columns, Term, Terms, normalise
 MAX_NODES = 1024
 MAX_EXACT_NODES = 4000  # with several responses, which have no Gauss rule
 PILOT_ROWS = 2048
+PILOT_STEPS = 6
 # On the coefficient of the highest polynomial in a panel; the rule's error is about its square.
 ROW_TOLERANCE = 1e-4  # of a row's density against the pooled distribution
 LOG_TOLERANCE = 1e-5  # of the log of the masses, which are interpolated
@@ -83,6 +84,7 @@ class Quadrature(TableLikelihood):
 
     def __init__(self, problem: Problem, pieces: list[Panel]) -> None:
         self.panels = pieces
+        self._from_coarser: Array | None = None  # where the fit on a coarser rule got to
         if pieces:
             nodes, self.panels = gauss_nodes(problem, pieces)
         else:
@@ -131,7 +133,12 @@ class Quadrature(TableLikelihood):
             return self._point(table.evaluate(z))
 
         noise = 1e-12 * self.problem.nobs
-        found = newton(evaluate, evaluate(self.start()), tolerance=1e-2, noise=noise, maxiter=20)
+        z = self.start() if self._from_coarser is None else self._from_coarser
+        found = newton(evaluate, evaluate(z), tolerance=1e-2, noise=noise, maxiter=PILOT_STEPS)
+        for _ in range(10):
+            if found.converged or self._coarse_panels(found.point.z).any():
+                break
+            found = newton(evaluate, found.point, tolerance=1e-2, noise=noise, maxiter=2)
         return [found.point.z + found.step * found.converged]
 
     def _pilot_cells(self) -> Cells:
@@ -151,31 +158,44 @@ class Quadrature(TableLikelihood):
         rows = (rows - pilot_mean) @ np.linalg.pinv(pilot_root, rtol=1e-6) @ root + mean
         return Cells(_design_columns(rows), sizes)
 
-    def refined(self, z: Array) -> Quadrature | None:
-        """Halve each panel on which polynomials do not follow the fitted distributions."""
-        if not self.panels:
-            return None
-        problem = self.problem
+    def _log_units(self, z: Array) -> Array:
+        return z[: self.n_nuisance] - np.log(self.nodes.weights)
+
+    def _coarse_panels(self, z: Array) -> Array:
+        """On which of them polynomials do not follow the fitted distributions."""
         weights = self.nodes.weights
-        log_units = z[: self.n_nuisance] - np.log(weights)
+        log_units = self._log_units(z)
         probe = self.model.columns.take(self._probe)
         units = normalise(self.model.terms.log_weights(z, probe), 0)[0].T / weights
-        finer: list[Panel] = []
+        coarse = []
         stop = 0
         for panel in self.panels:
             own = slice(stop, stop := stop + len(panel.last_coefficient))
             total = weights[own].sum()
             row_error = total * np.abs(units[:, own] @ panel.last_coefficient).mean()
-            log_error = np.sqrt(total / problem.nobs) * abs(log_units[own] @ panel.last_coefficient)
-            coarse = row_error > ROW_TOLERANCE or log_error > LOG_TOLERANCE
-            finer += panel.halves(problem) if coarse else [panel]
-        if sum(len(panel.last_coefficient) for panel in finer) > MAX_NODES:
+            log_error = abs(log_units[own] @ panel.last_coefficient)
+            log_error *= np.sqrt(total / self.problem.nobs)
+            coarse.append(row_error > ROW_TOLERANCE or log_error > LOG_TOLERANCE)
+        return np.array(coarse)
+
+    def refined(self, z: Array) -> Quadrature | None:
+        """Halve each panel that is too coarse."""
+        if not self.panels or not (coarse := self._coarse_panels(z)).any():
+            return None
+        pieces: list[Panel] = []
+        for panel, is_coarse in zip(self.panels, coarse, strict=True):
+            pieces += panel.halves(self.problem) if is_coarse else [panel]
+        if sum(len(panel.last_coefficient) for panel in pieces) > MAX_NODES:
             raise InputError(
                 "The covariates determine the response almost exactly, which leaves no "
                 "distribution to estimate. Drop the covariate that repeats the response, or model "
                 "the residuals."
             )
-        return Quadrature(problem, finer) if len(finer) > len(self.panels) else None
+        finer = Quadrature(self.problem, pieces)
+        log_units = finer.nodes.project(self.nodes.interpolate(self._log_units(z)[None]))[0]
+        log_masses = log_units + np.log(finer.nodes.weights)
+        finer._from_coarser = np.append(log_masses, z[self.n_nuisance :])
+        return finer
 
 
 def _mean_and_root(rows: Array, sizes: Array) -> tuple[Array, Array]:
