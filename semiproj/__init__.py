@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from . import bases, datasets, storage, tilts
 from .comparison import compare_tilts
+from .data.over import over
 from .data.surv import Surv
 from .density.density import Density
 from .density.mise import MiseCurve
@@ -20,6 +21,7 @@ from .inference.hypothesis_test import HypothesisTest
 from .inference.roc import Roc
 from .model import DensityRatio
 from .results import DensityRatioResults
+from .results.predictions import Prediction
 
 storage.register()
 load = DensityRatioResults.load
@@ -35,6 +37,7 @@ __all__ = [
     "HypothesisTest",
     "InputError",
     "MiseCurve",
+    "Prediction",
     "Roc",
     "SeparationWarning",
     "Surv",
@@ -43,5 +46,6 @@ __all__ = [
     "compare_tilts",
     "datasets",
     "load",
+    "over",
     "tilts",
 ]

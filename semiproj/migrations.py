@@ -143,5 +143,6 @@ def from_format_1(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def from_format_2(contents: dict[str, Any]) -> dict[str, Any]:
-    """Its summary stays as it was saved, without the table of what the remainder learnt."""
-    return contents | {"figures": contents["figures"] | {"_learnt": {}}}
+    """Its summary stays as it was saved, and its end terms begin at the pooled limits."""
+    tilt = contents["tilt"] | {"horizons": [-np.inf, np.inf]}
+    return contents | {"tilt": tilt, "figures": contents["figures"] | {"_learnt": {}}}

@@ -25,7 +25,7 @@ from .likelihood.newton import MAX_ITERATIONS
 from .likelihood.solver import Restriction
 from .results import DensityRatioResults
 from .results.options import FitOptions
-from .results.predictions import predictions
+from .results.predictions import NewRows
 from .tilts import TiltLike, bind
 from .tilts.base import Tilt
 from .tilts.terms import is_formula
@@ -113,8 +113,8 @@ class DensityRatio(LikelihoodModel):
         ----------
         formula : str
             Responses on the left, and a design on the right: ``"y ~ C(group)"``,
-            ``"y ~ C(a) * C(b)"``, ``"y ~ C(arm) + age"``, ``"y1 + y2 ~ C(group)"`` or
-            ``"Surv(time, event) ~ C(arm)"``.
+            ``"y ~ C(a) * C(b)"``, ``"y ~ C(arm) + age"``, ``"y1 + y2 ~ C(group)"``,
+            ``"Surv(time, event) ~ C(arm)"``, ``"y ~ x + (1 | site)"`` or ``"y ~ 1"``.
         data : DataFrame or dict
             From pandas or polars.
         tilt : str, callable or tilts.Weight, default "normal"
@@ -278,7 +278,7 @@ class DensityRatio(LikelihoodModel):
             rows = exog.astype(float)
         elif exog is not None:
             rows = data.code(exog)
-        return predictions(Poolings(self._at(params), self._tilt), "full", exog, rows)
+        return NewRows(Poolings(self._at(params), self._tilt), "full", exog, rows).means()
 
     def fit(
         self,

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", ":", "-.")
+OWN: dict[str, Any] = {"linewidth": 0.7, "linestyle": "--"}  # a curve from a sample's own rows
+MAX_INSIDE = 8  # entries of a legend; more go beside the plot
 SHOWN_SPIKE = 0.005  # the least mass that is drawn
 
 
@@ -91,7 +93,11 @@ def _finish(ax: Axes, x: str, y: str, title: str = "") -> Axes:
     ax.set(xlabel=_text(x), ylabel=_text(y))
     if title:
         ax.set_title(_text(title), fontsize="medium")
-    if ax.get_legend_handles_labels()[0]:
+    entries = len(ax.get_legend_handles_labels()[0])
+    if entries > MAX_INSIDE:
+        beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+        ax.legend(frameon=False, fontsize="x-small", ncols=math.ceil(entries / 24), **beside)
+    elif entries:
         ax.legend(frameon=False, fontsize="small")
     return ax
 
@@ -252,16 +258,25 @@ def coefficients(ax: Axes | None, table: pd.DataFrame, k: int, title: str) -> Ax
 
 
 def roc(
-    ax: Axes | None, fitted: pd.DataFrame, band: pd.DataFrame, own: pd.DataFrame | None, title: str
+    ax: Axes | None,
+    fitted: pd.DataFrame,
+    band: pd.DataFrame,
+    own: pd.DataFrame | None,
+    label: str,
 ) -> Axes:
+    """Each further curve on the same Axes gets a colour of its own."""
     ax = axes(ax)
+    style = _curve_style(ax, {"label": label}, {})
     ax.plot([0, 1], [0, 1], color="lightgrey", linewidth=1)
+    ax.plot(1 - fitted.specificity, fitted.sensitivity, **style)
+    _band(ax, band.index, band.lower, band.upper, style["color"])
     if own is not None:
-        ax.plot(1 - own.specificity, own.sensitivity, color=COLOURS[1], lw=1, label="empirical")
-    ax.plot(1 - fitted.specificity, fitted.sensitivity, color=COLOURS[0], label="fitted")
-    _band(ax, band.index, band.lower, band.upper, COLOURS[0])
+        ax.plot(1 - own.specificity, own.sensitivity, color=style["color"], **OWN)
     ax.set(aspect="equal", xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
-    return _finish(ax, "1 - specificity", "sensitivity", title)
+    title = "Fitted ROC" + ", and empirical (dashed)" * (own is not None)
+    _finish(ax, "1 - specificity", "sensitivity", title)
+    ax.legend(frameon=False, fontsize="small", loc="lower right")
+    return ax
 
 
 def curves_with_bands(
@@ -270,32 +285,87 @@ def curves_with_bands(
     x: str,
     y: str,
     title: str = "",
-    first: int = 0,
 ) -> Axes:
     """Each table has columns estimate, lower and upper. A line marks zero."""
     ax = axes(ax)
     ax.axhline(0, color="grey", linewidth=1)
-    for index, (label, table) in enumerate(curves.items(), first):
+    for index, (label, table) in enumerate(curves.items()):
         ax.plot(table.estimate, label=_text(label), **_style(index))
-        _band(ax, table.index, table.lower, table.upper, _style(index)["color"])
+        if len(curves) <= MAX_INSIDE:  # more bands would be one blur
+            _band(ax, table.index, table.lower, table.upper, _style(index)["color"])
     return _finish(ax, x, y, title)
 
 
 def survival(
-    ax: Axes | None, curves: Mapping[str, tuple[pd.DataFrame, pd.Series | None]], name: str
+    ax: Axes | None,
+    curves: Mapping[str, tuple[pd.Series, pd.DataFrame | None, pd.Series | None]],
+    name: str,
 ) -> Axes:
-    """For each label, the fitted curve with its band, and the sample's own."""
+    """For each label: the fitted curve, its band, and the sample's own curve."""
     ax = axes(ax)
-    for index, (label, (table, own)) in enumerate(curves.items()):
+    for index, (label, (curve, band, own)) in enumerate(curves.items()):
         colour = _style(index)["color"]
-        ax.step(table.index, table.estimate, where="post", label=_text(label), **_style(index))
-        _band(ax, table.index, table.lower, table.upper, colour, step="post")
+        ax.step(curve.index, curve, where="post", label=_text(label), **_style(index))
+        if band is not None:
+            _band(ax, band.index, band.lower, band.upper, colour, step="post")
         if own is not None:
-            ax.step(own.index, own, where="post", color=colour, linewidth=0.7, linestyle="--")
-    if any(own is not None for _, own in curves.values()):
-        ax.plot([], [], color="grey", linewidth=0.7, linestyle="--", label="each sample alone")
+            ax.step(own.index, own, where="post", color=colour, **OWN)
+    if any(own is not None for _, _, own in curves.values()):
+        ax.plot([], [], color="grey", label="each sample alone", **OWN)
     ax.set_ylim(0, 1.01)
     return _finish(ax, name, "probability of a larger value")
+
+
+def visible_ticks(ax: Axes) -> Array:
+    low, high = ax.get_xlim()
+    ticks = ax.get_xticks()
+    return ticks[(ticks >= low) & (ticks <= high)]
+
+
+def numbers_at_risk(ax: Axes, times: Array, counts: Sequence[Array]) -> None:
+    """Under the axis, a line for each curve in its colour."""
+    style: dict[str, Any] = {"textcoords": "offset points", "fontsize": "small", "va": "top"}
+    ax.annotate("Number at risk", (0, 0), (0, -34), xycoords="axes fraction", **style)
+    for index, line in enumerate(counts):
+        style |= {"xycoords": ax.get_xaxis_transform(), "ha": "center"}
+        for time, count in zip(times, line, strict=True):
+            offset = 0, -46 - 11 * index
+            ax.annotate(f"{count:.0f}", (time, 0), offset, color=_style(index)["color"], **style)
+
+
+def partial(
+    ax: Axes | None,
+    groups: Mapping[str, tuple[Mapping[str, pd.DataFrame], Array, Array]],
+    x: str,
+    y: str,
+    title: str,
+) -> Axes:
+    """For each group: its named curves with their bands, and its data. Each name has a dash."""
+    ax = axes(ax)
+    for index, (label, (curves, data_x, data_y)) in enumerate(groups.items()):
+        colour = COLOURS[index]
+        faint = np.clip(10 / np.sqrt(len(data_x) + 1), 0.15, 0.6)
+        ax.plot(data_x, data_y, ".", color=colour, markersize=5, alpha=faint, markeredgewidth=0)
+        for position, (name, table) in enumerate(curves.items()):
+            dash = DASHES[min(int(abs(position - (len(curves) - 1) / 2) + 0.5), 2)]
+            ax.plot(table.estimate, color=colour, linestyle=dash if len(curves) > 2 else "-")
+            _band(ax, table.index, table.lower, table.upper, colour)
+            ends = table.estimate.dropna().iloc[-1:]
+            for end in ends.items() if len(curves) > 1 and index == len(groups) - 1 else ():
+                beside: dict[str, Any] = {"textcoords": "offset points", "va": "center"}
+                ax.annotate(name, end, (3, 0), fontsize="x-small", **beside)
+        if label:
+            ax.plot([], [], color=colour, label=_text(label))
+    # A few far values must not flatten the curves.
+    fitted = np.concatenate(
+        [t.estimate for curves, _, _ in groups.values() for t in curves.values()]
+    )
+    shown = np.concatenate(
+        [np.quantile(each, [0.01, 0.99]) for _, _, each in groups.values() if len(each)] + [fitted]
+    )
+    low, high = np.nanmin(shown), np.nanmax(shown)
+    ax.set_ylim(*np.clip(ax.get_ylim(), low - 0.3 * (high - low), high + 0.3 * (high - low)))
+    return _finish(ax, x, y, title)
 
 
 # Diagnostics

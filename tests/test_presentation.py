@@ -159,7 +159,7 @@ def test_many_samples_get_panels_and_skewed_ones_a_log_axis():
 def test_density_plots_choose_what_can_be_read(data):
     data["age"] = np.arange(150) % 8
     levels = fit(data, "y ~ C(sex) + age").plot_densities()
-    assert levels.get_legend_handles_labels()[1] == ["sex=f", "sex=m"]
+    assert levels.get_legend_handles_labels()[1] == ["sex=f, standardised", "sex=m, standardised"]
     assert levels.get_ylim()[0] == 0
     small = fit(data.groupby("group").head(12)).plot_densities()
     assert sum(len(line.get_xdata()) for line in small.lines if line.get_gid() == "rug") == 36

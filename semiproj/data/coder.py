@@ -200,7 +200,8 @@ class FormulaCoder:
             parts = [factors[each.code] for each in term.factors]
             widths = [len(part.levels or part.keys) for part in parts]
             check_size(math.prod(widths) - 1, f"The term {term.name()!r}")
-        sample, representative = cols.distinct_rows([k for f in factors.values() for k in f.keys])
+        keys = [key for factor in factors.values() for key in factor.keys]
+        sample, representative = cols.distinct_rows(keys or [np.zeros(self.kept.sum(), int)])
         return sample, representative, {c: f.take(representative) for c, f in factors.items()}
 
     @cached_property
@@ -216,6 +217,8 @@ class FormulaCoder:
 
     def _matrix(self, factors: Mapping[str, Factor]) -> Array:
         """All columns, the intercept and any aliased ones included."""
+        if not self._terms:
+            return np.ones((len(next(iter(factors.values())).values) if factors else 1, 1))
         values = {code: factor.for_patsy() for code, factor in factors.items()}
         keep_all = patsy.NAAction(NA_types=[])
         with reported("Cannot code the design"):
@@ -251,7 +254,8 @@ class FormulaCoder:
         """The design, which of patsy's columns it keeps, and the others in terms of those."""
         factors = self._samples[2]
         variables = self._variables()
-        check_several(next(iter(variables.values())))
+        if factors:
+            check_several(next(iter(variables.values())))
         names = [_spelled(name, factors) for name in self._info.column_names[1:]]
         term_of = []
         contrasts = {}
@@ -284,8 +288,8 @@ class FormulaCoder:
             columns=np.array(names, object)[kept].tolist(),
             term_of=np.array(term_of, object)[kept].tolist(),
             terms=terms,
-            variables=variables,
-            reference=reference_sample(matrix, np.array(categorical)[kept]),
+            variables=variables or {"sample": ["all"]},
+            reference=reference_sample(matrix, np.array(categorical, bool)[kept]),
             contrasts=contrasts,
             levels=self._levels(contrasts),
             aliased=np.array(names, object)[~kept].tolist(),

@@ -36,15 +36,15 @@ def check_size(count: int, what: str) -> None:
 def check_several(samples: Sequence[Any]) -> None:
     if len(samples) < 2:
         raise InputError(
-            f"There is only one sample, {np.asarray(samples, object).tolist()[0]!r}. The model "
-            "compares two or more: check the groups."
+            f"There is only one sample, {np.asarray(samples, object).tolist()[0]!r}. Check the "
+            "groups; or to fit one sample alone, write the formula as 'y ~ 1'."
         )
 
 
 def independent_columns(matrix: Array, names: list[str], droppable: Sequence[str] = ()) -> Array:
     """Which columns to keep. Only the `droppable` ones, whose dependence is no mistake, may go."""
     kept = np.ones(len(names), bool)
-    while True:
+    while kept.any():
         try:
             whitening((matrix if kept.all() else matrix[:, kept]).T)
         except DependentColumn as dependent:
@@ -57,7 +57,8 @@ def independent_columns(matrix: Array, names: list[str], droppable: Sequence[str
                 ) from None
             kept[index] = False
         else:
-            return kept
+            break
+    return kept
 
 
 def reference_sample(matrix: Array, factor_columns: Array) -> int:
@@ -142,7 +143,7 @@ class Design:
     @cached_property
     def _ranges(self) -> tuple[Array, Array, Array, Array]:
         """Each column's least and greatest value, and the unit of distance beyond each."""
-        main = np.array([len(self.terms[term]) == 1 for term in self.term_of])
+        main = np.array([len(self.terms[term]) == 1 for term in self.term_of], bool)
         alone = np.array([self.term_of.count(term) == 1 for term in self.term_of])
         low, high, mean = self.matrix.min(0), self.matrix.max(0), self.matrix.mean(0)
         # A spline's column is zero on most rows, so its whole range is the unit.
@@ -186,6 +187,12 @@ class Design:
     def saturated(self) -> bool:
         """Whether each sample has a tilt of its own, as in the paper."""
         return len(self.columns) == len(self) - 1
+
+    @cached_property
+    def has_covariate(self) -> bool:
+        """Whether a variable with more than two values enters as a number, and not as a factor."""
+        numeric = (values for name, values in self.variables.items() if name not in self.levels)
+        return not self.saturated and any(len(pd.unique(pd.Series(each))) > 2 for each in numeric)
 
     def caption(self, label: Any) -> str:
         """A label that can stand alone: a bare number gets the name of its variable."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -68,6 +69,8 @@ class Reading(ast.NodeTransformer):
         self._in_label = False  # within C(...) or an index, where integers must stay integers
         self.columns: dict[Any, None] = {}
         self.operands: list[Any] = []  # the columns that enter arithmetic
+        self._uses: Counter[Any] = Counter()  # of each column
+        self._comparisons: Counter[Any] = Counter()  # the uses that lie within one
         self.names: dict[str, None] = {}  # of the caller's
         self.lookups: set[str] = set()  # those names that are tables to look values up in
         with reported(f"Cannot read {code!r}", QUOTING):
@@ -96,6 +99,7 @@ class Reading(ast.NodeTransformer):
 
     def _lookup(self, name: Any) -> ast.expr:
         self.columns[name] = None
+        self._uses[name] += 1
         return ast.Subscript(ast.Name("_columns", ast.Load()), ast.Constant(name), ast.Load())
 
     def _visit_label(self, node: ast.AST) -> Any:
@@ -110,6 +114,17 @@ class Reading(ast.NodeTransformer):
             return self._lookup(node.id)
         self.names[node.id] = None
         return node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        before = self._uses.copy()
+        visited = self.generic_visit(node)
+        self._comparisons += self._uses - before
+        return visited
+
+    @property
+    def only_compared(self) -> list[Any]:
+        """The columns whose gaps would leave no trace, since a comparison with one is false."""
+        return [name for name, count in self._uses.items() if self._comparisons[name] == count]
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.lookups.add(getattr(node.value, "id", ""))
@@ -250,7 +265,8 @@ class Expression:
                 f"{self.code!r} must give one value for each of the {len(index):,} rows."
             )
         if isinstance(data, Surv):
-            return Evaluated(data, np.isnan(data.bounds[0]))
+            compared = [columns[name].isna().to_numpy() for name in self.reading.only_compared]
+            return Evaluated(data, np.any([np.isnan(data.bounds[0]), *compared], axis=0))
         data = np.asarray(data) if np.ndim(data) == 2 else as_series(data)
         missing = np.asarray(pd.isna(data)).reshape(len(index), -1).any(1)
         if not self.reading.is_bare and self.columns and (invalid or self.reading.is_arithmetic):

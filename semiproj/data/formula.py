@@ -79,10 +79,6 @@ def parse_model(formula: Any) -> tuple[list[str], list[patsy.Term]]:
             "Join several responses with +, and write arithmetic on one inside I(), as in "
             "I(post - pre)."
         )
-    if not right:
-        raise InputError(
-            "The formula has only one sample. Name the grouping on its right, as in 'y ~ C(group)'."
-        )
     return responses, right
 
 

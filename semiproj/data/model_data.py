@@ -12,10 +12,12 @@ import pandas as pd
 
 from ..blocks import Array
 from ..exceptions import DataRemovedError, InputError, UnknownSampleError, listing
-from .coder import Coder
+from .coder import Coder, FormulaCoder
 from .columns import labels, plain
 from .design import Design
 from .frame import Frame, kept_rows
+from .namespace import loaded
+from .over import Over
 from .surv import Atoms, turnbull_atoms
 
 NO_ROWS = np.zeros(0, int)
@@ -38,10 +40,12 @@ class ModelData:
     freq: Array | None = None
     weight: Array | None = None
     bounds: Array | None = None  # under censoring; y is then the last atom that a row allows
+    entry: Array | None = None  # a row is seen only if its response exceeds this
     index: pd.Index | None = None
     coder: Coder | None = None
     coder_samples: Array | None = None  # in a resample: its samples' numbers in the coder
-    frame: Frame | None = field(default=None, repr=False)  # where cluster names are looked up
+    source_rows: Array | None = None  # in a resample: its rows' numbers in the data
+    frame: Frame | None = field(default=None, repr=False)  # where other columns are looked up
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"frame": None}  # a worker has no use for the user's whole frame
@@ -81,9 +85,11 @@ class ModelData:
             freq=None,
             weight=None if self.weight is None else self.weight[rows],
             bounds=bounds,
+            entry=None if self.entry is None else self.entry[rows],
             index=None,
             coder_samples=present if self.coder_samples is None else self.coder_samples[present],
-            frame=None,
+            source_rows=rows if self.source_rows is None else self.source_rows[rows],
+            frame=self._source,
         )
 
     def response(self, name: str | None) -> int:
@@ -114,6 +120,55 @@ class ModelData:
         assert self.coder is not None
         return self.coder
 
+    @property
+    def _source(self) -> Frame:
+        """The user's table; or in results that were saved, the columns of the design."""
+        if self.frame is not None:
+            return self.frame
+        if isinstance(coder := self._coder, FormulaCoder):
+            frame = Frame(coder.columns or {"": coder.kept}, coder.index)
+            frame.kept = coder.kept
+            return frame
+        variables = self.design.variables.items()
+        return Frame({name: np.take(each, self.sample) for name, each in variables}, self.index)
+
+    def _in_use(self, column: pd.Series) -> pd.Series:
+        column = kept_rows(column, self._source.kept)
+        return column if self.source_rows is None else column.iloc[self.source_rows]
+
+    @property
+    def columns(self) -> list[Any]:
+        """The names of those that the design is made from."""
+        return self._coder.names
+
+    def column(self, name: Any) -> pd.Series:
+        """Any of the user's columns, in the rows that are used."""
+        return plain(self._in_use(self._source[name]))
+
+    def members(self, over: Over) -> Array:
+        """Whether each row in use is among those named."""
+        if over.name:  # the package made it, of the rows in use
+            return over.rows
+        frame = self._source
+        if isinstance(over.rows, str):
+            used = {name: frame[name] for name in frame.names if str(name) in over.rows}
+            try:
+                table = pd.DataFrame(used, frame.index)
+                mask = table.eval(over.rows, engine="python", local_dict=loaded(over.namespace))
+            except (NameError, SyntaxError, TypeError, ValueError) as error:
+                raise InputError(
+                    f"Cannot evaluate {over.rows!r}: {error}. The columns are "
+                    f"{listing(frame.names)}. For any other, pass a boolean mask."
+                ) from None
+        else:
+            mask = frame.aligned(over.rows, "The mask")
+        if np.ndim(mask) != 1 or pd.api.types.infer_dtype(mask) != "boolean":
+            raise InputError(f"{over.subject!r} must be true or false in each row, as 'x == 1' is.")
+        members = self._in_use(mask).astype("boolean").to_numpy(bool, na_value=False)
+        if not members.any():
+            raise InputError(f"No row that the model uses is among {over.subject!r}.")
+        return members
+
     def code(self, rows: Any) -> Array:
         """The design's rows for new data, given by name or by position; NaN where incomplete."""
         names = self._coder.names
@@ -123,6 +178,8 @@ class ModelData:
                 raise InputError(f"New rows need a value for each of {listing(names)}.")
             rows = dict(zip(names, values.reshape(-1, len(names)).T, strict=True))
         frame = Frame(rows)
+        if not names:
+            return np.zeros((frame.length, 0))
         if absent := [name for name in names if name not in frame.names]:
             raise InputError(f"The new rows need a value for {listing(absent)}.")
         return self._coder.code({name: plain(frame[name]) for name in names})
@@ -139,6 +196,8 @@ class ModelData:
         given = {name: l[name] for name in names if name in l}
         if any(np.ndim(value) or pd.isna(value) for value in given.values()):
             raise InputError(f"Give one value for each of {listing(given)}; predict() takes many.")
+        if not names:
+            return design.matrix
         if len(given) == len(names):
             sample = design.position(tuple(given.values()) if len(names) > 1 else given[names[0]])
             return self._complete(self.code(given)) if sample is None else design.matrix[[sample]]
@@ -149,10 +208,12 @@ class ModelData:
 
     def _labelled_row(self, l: Any) -> Array:
         design = self.design
-        sample = design.position(l)
+        sample = 0 if l is None and len(design) == 1 else design.position(l)
         if sample is not None:
             return design.matrix[[sample]]
-        if l is None or isinstance(l, list):
+        if hasattr(l, "columns"):
+            raise InputError("This takes one row at a time, such as frame.iloc[0].")
+        if l is None or isinstance(l, list) or not self._coder.names:
             raise UnknownSampleError(f"{design.no_such(l)} Name one sample at a time.")
         parts = l if isinstance(l, tuple) else (l,)
         if len(parts) != len(design.variables) or any(np.ndim(part) for part in parts):
@@ -176,9 +237,19 @@ class ModelData:
             raise InputError("The formula has no value at that row.")
         return rows
 
+    def variables_in(self, rows: Any) -> pd.DataFrame:
+        """The columns of a frame that the design uses."""
+        frame = Frame(rows)
+        names = [name for name in self._coder.names if name in frame.names]
+        if not names:
+            raise InputError(f"The frame has none of the columns {listing(self._coder.names)}.")
+        return pd.DataFrame({name: plain(frame[name]) for name in names})
+
     def listed(self, l: Any) -> list[Any] | None:
-        """The labels, if `l` is a list of them or None for all; None if it is one sample."""
+        """The labels, if `l` is a list or a frame of them, or None for all; None for one sample."""
         if l is None:
-            return self.design.labels
+            return self.design.labels if len(self.design) > 1 else None
+        if hasattr(l, "columns"):
+            return self.variables_in(l).to_dict("records")
         kinds = list | range | np.ndarray | pd.Index | pd.api.extensions.ExtensionArray
         return list(l) if isinstance(l, kinds) else None

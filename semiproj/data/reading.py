@@ -79,15 +79,20 @@ def _response(column: Any, name: str) -> Array:
     return y
 
 
-def _check_events(bounds: Array, design: Design, sample: Array) -> None:
-    """A sample with its own tilt needs a value that is bounded above, and one bounded below."""
-    for end, advice in zip(bounds, ("detected values", "events"), strict=True):
-        known = np.bincount(sample, np.isfinite(end))
-        if not known.any() or (design.saturated and not known.all()):
+def _censored_counts(bounds: Array, entry: Array | None, freq: Array | None) -> dict[str, int]:
+    """Of each kind that occurs."""
+    open_below, open_above = np.isinf(bounds)
+    for rows, absent in (open_below, "detected values"), (open_above, "events"):
+        if rows.all():
             raise InputError(
-                f"The sample {design.label(int(known.argmin()))!r} has no {advice}: all its rows "
-                "are censored. Check the coding of the events, or merge or drop that sample."
+                f"The data have no {absent}: all rows are censored. Check the coding of the events."
             )
+    between = (bounds[0] < bounds[1]) & ~open_below & ~open_above
+    kinds = {"right": open_above, "left": open_below, "interval": between}
+    if entry is not None:
+        kinds["entered late"] = entry >= bounds[1].min()
+    counts = {kind: rows.sum() if freq is None else rows @ freq for kind, rows in kinds.items()}
+    return {kind: int(count) for kind, count in counts.items() if count}
 
 
 def _assemble(
@@ -110,7 +115,7 @@ def _assemble(
             "Every row is a sample of its own. Is the grouping an ID column? Choose a coarser one."
         )
 
-    bounds = None
+    bounds = entry = None
     censored = {}
     columns = list(responses.values())
     if any(isinstance(column, Surv) for column in columns):
@@ -118,12 +123,8 @@ def _assemble(
             raise InputError("A censored response must be the only one. Fit them one at a time.")
         bounds = columns[0].bounds[:, kept]
         responses = {columns[0].name: columns[0]}
-        _check_events(bounds, design, sample)
-        open_below, open_above = np.isinf(bounds)
-        between = (bounds[0] < bounds[1]) & ~open_below & ~open_above
-        for kind, rows in ("right", open_above), ("left", open_below), ("interval", between):
-            if rows.any():
-                censored[kind] = int(rows.sum() if freq is None else rows @ freq)
+        entry = None if columns[0].entry is None else columns[0].entry[kept]
+        censored = _censored_counts(bounds, entry, freq)
         atoms = turnbull_atoms(bounds)
         y = atoms.values[atoms.last][None]
     else:
@@ -145,6 +146,7 @@ def _assemble(
         freq=freq,
         weight=weight,
         bounds=bounds if censored else None,
+        entry=entry if "entered late" in censored else None,
         index=kept_rows(frame.index, kept),
         coder=coder,
         frame=frame,

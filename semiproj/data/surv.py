@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..blocks import Array
 from ..exceptions import InputError, check_choice, listing
-from .columns import as_floats, as_series, some_rows
+from .columns import as_floats, as_series, restore_decimals, some_rows
 
 
 class Surv:
@@ -20,6 +20,9 @@ class Surv:
     ----------
     time : array_like
         The time or measurement; under ``"interval2"``, the lower end.
+    *others : array_like
+        ``Surv(time, event)`` or, for delayed entry, ``Surv(entry, exit, event)``. A row is then at
+        risk after its entry and up to its exit; one with no time at risk counts as missing.
     event : array_like
         Whether the value was observed: booleans, 0/1, or 1/2 with 2 for observed. Under
         ``"interval2"``, the upper end.
@@ -32,6 +35,7 @@ class Surv:
     ----------
     bounds : ndarray
         Shape (2, n): the lower ends, and then the upper ones. NaN where a row is missing.
+    entry : ndarray or None
 
     Examples
     --------
@@ -41,43 +45,82 @@ class Surv:
     [5.0, inf, 9.0]
     """
 
-    def __init__(self, time: ArrayLike, event: ArrayLike, type: str = "right") -> None:
+    def __init__(
+        self, time: ArrayLike, *others: Any, event: ArrayLike | None = None, type: str = "right"
+    ) -> None:
+        columns = [time, *others] if event is None else [time, *others, event]
+        if len(columns) == 3 and isinstance(columns[2], str):
+            type = str(columns.pop())
         check_choice("The type of Surv", type, ("right", "left", "interval2"))
-        if np.ndim(time) != 1 or np.shape(time) != np.shape(event):
-            raise InputError("Surv takes two columns of the same length.")
-        self.index = time.index if isinstance(time, pd.Series) else None
-        event_index = event.index if isinstance(event, pd.Series) else None
-        if not (self.index is None or event_index is None or event_index.equals(self.index)):
-            raise InputError("The columns of Surv have different indexes. Align them first.")
-        self.name = str(getattr(time, "name", None) or "y")
-        first = as_floats(as_series(time), "The first argument of Surv")
+        self.index = _shared_index(columns, most=3 if type == "right" else 2)
+        self.name = str(getattr(columns[-2], "name", None) or "y")
+        self.entry = None
+        values = _times(columns[-2], "The time in Surv")
         if type == "interval2":
-            self.bounds = _intervals(first, as_floats(as_series(event), "The upper end in Surv"))
-            return
-        if np.isinf(first).any():
-            raise InputError(
-                f"The time in Surv is infinite in {some_rows(np.isinf(first), first)}. Give the "
-                "last time that the row was seen, and mark it as censored."
-            )
-        observed = _events(as_series(event))
-        censored = observed == 0
-        if censored.any() and np.isnan(first[censored]).all():
-            raise InputError(
-                f"All {censored.sum():,} censored rows of Surv lack a value. Give each the limit "
-                "at which it is censored, as in y.fillna(limit); or if they are missing, drop them."
-            )
-        self.bounds = np.array([first, first])
-        if type == "right":
-            self.bounds[1, censored] = np.inf
+            self.bounds = _intervals(values, _times(columns[-1], "The upper end in Surv"))
         else:
-            self.bounds[0, censored] = -np.inf
-        self.bounds[:, np.isnan(first) | np.isnan(observed)] = np.nan
+            self.bounds = _one_sided(values, _events(as_series(columns[-1])), type)
+        if len(columns) == 3:
+            self.entry = _entries(_times(time, "The entry in Surv"), values)
+            self.bounds[:, ~(self.entry < values)] = np.nan
 
     def __len__(self) -> int:
         return self.bounds.shape[1]
 
     def __repr__(self) -> str:
         return f"<Surv: {len(self):,} rows, {(self.bounds[0] < self.bounds[1]).sum():,} censored>"
+
+
+def _shared_index(columns: list[Any], most: int) -> pd.Index | None:
+    shapes = {np.shape(column) for column in columns}
+    if not 2 <= len(columns) <= most or len(shapes) > 1 or np.ndim(columns[0]) != 1:
+        raise InputError(
+            "Surv takes two columns of the same length, or for right-censored times with delayed "
+            "entry three: Surv(entry, exit, event)."
+        )
+    indexes = [column.index for column in columns if isinstance(column, pd.Series)]
+    if not all(index.equals(indexes[0]) for index in indexes):
+        raise InputError("The columns of Surv have different indexes. Align them first.")
+    return indexes[0] if indexes else None
+
+
+def _times(column: Any, what: str) -> Array:
+    values = as_floats(as_series(column), what)
+    finite = np.isfinite(values)
+    if finite.any():
+        values[finite] = restore_decimals(values[finite])
+    return values
+
+
+def _entries(entry: Array, exits: Array) -> Array:
+    late = entry > exits
+    if late.any():
+        raise InputError(
+            f"The entry in Surv comes after the exit in {some_rows(late, np.c_[entry, exits])}. "
+            "Write Surv(entry, exit, event), and correct or drop those rows."
+        )
+    return entry
+
+
+def _one_sided(values: Array, observed: Array, side: str) -> Array:
+    if np.isinf(values).any():
+        raise InputError(
+            f"The time in Surv is infinite in {some_rows(np.isinf(values), values)}. Give the "
+            "last time that the row was seen, and mark it as censored."
+        )
+    censored = observed == 0
+    if censored.any() and np.isnan(values[censored]).all():
+        raise InputError(
+            f"All {censored.sum():,} censored rows of Surv lack a value. Give each the limit "
+            "at which it is censored, as in y.fillna(limit); or if they are missing, drop them."
+        )
+    bounds = np.array([values, values])
+    if side == "right":
+        bounds[1, censored] = np.inf
+    else:
+        bounds[0, censored] = -np.inf
+    bounds[:, np.isnan(values) | np.isnan(observed)] = np.nan
+    return bounds
 
 
 def _events(column: pd.Series) -> Array:
@@ -102,6 +145,8 @@ def _intervals(low: Array, high: Array) -> Array:
             f"The interval in Surv is reversed in {some_rows(reversed_ends, bounds.T)}. "
             "Give the lower end first."
         )
+    # A row that is open below lies strictly below its bound, and these include their upper end.
+    bounds[1] = np.where(np.isinf(lower), np.nextafter(upper, np.inf), upper)
     bounds[:, np.isinf(bounds).all(0)] = np.nan
     return bounds
 
@@ -111,6 +156,7 @@ class Atoms(NamedTuple):
     first: Array  # the first and last atoms that each row allows
     last: Array
     open_ends: tuple[bool, bool]  # whether an end atom stands for everything beyond it
+    extents: Array  # 2 x atoms: the ends of each one's interval; an open one has no width
 
 
 def turnbull_atoms(bounds: Array) -> Atoms:
@@ -131,4 +177,6 @@ def turnbull_atoms(bounds: Array) -> Atoms:
     values = (np.where(np.isinf(left), right, left) + np.where(np.isinf(right), left, right)) / 2
     first = right.searchsorted(starts)
     last = right.searchsorted(ends, "right") - 1
-    return Atoms(values, first, last, open_ends)
+    wide = (left < right) & np.isfinite(left) & np.isfinite(right)
+    extents = np.where(wide, [np.nextafter(left, -np.inf), right], values)
+    return Atoms(values, first, last, open_ends, extents)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -119,7 +119,7 @@ def _widths(support: Support, edges: Array, cell: float) -> Array:
     """No other observation can lie in a spike's rounding cell, so it does not count."""
     whole = np.diff(edges)
     widths = whole.copy()
-    for spike in support.spikes:
+    for spike in set(support.spikes) - set(support.regions):
         widths -= np.diff(np.clip(edges, spike - cell / 2, spike + cell / 2))
     occupied = np.histogram(support.values, edges)[0] > 0
     return np.where(occupied, np.maximum(widths, whole / 4), widths * (widths > 1e-6 * whole))
@@ -133,7 +133,12 @@ def make_bins(support: Support) -> Bins:
     asinh = _Asinh(support)
     tiny = 1e-9 * asinh.unit
     cell = min(support.step, np.median(np.diff(values)))
-    ends = np.clip(extremes + (cell / 2 + tiny) * np.array([-1, 1]), support.low, support.high)
+    ends = extremes + (cell / 2 + tiny) * np.array([-1, 1])
+    # A value that is rounded to a censoring limit has half its cell beyond that limit.
+    low = min(support.low, ends[0]) if support.low in support.regions else support.low
+    high = max(support.high, ends[1]) if support.high in support.regions else support.high
+    support = replace(support, low=low, high=high)
+    ends = ends.clip(low, high)
     below = _outer_edges(support, asinh, ends[0], -1)
     above = _outer_edges(support, asinh, ends[1], 1)
     edges = np.concatenate([below, ends, _inner_edges(support, asinh, ends), above])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ class Heights:
     """Curves through heights at the bins' centres, which run along the last axis.
 
     Their logs are joined by a cubic that never overshoots. They stay within a factor of two of each
-    bin's own height, so no bin is drawn with a mass that the fit did not give it.
+    bin's own height, and are raised or lowered until each bin is drawn with its fitted mass.
     """
 
     def __init__(self, edges: Array, heights: Array) -> None:
@@ -42,7 +42,12 @@ class Heights:
         self.heights = heights
         drawn = heights.reshape(-1, heights.shape[-1]).any(0)
         centres = (edges[1:] + edges[:-1])[drawn] / 2
-        self._logs = interpolate.PchipInterpolator(centres, np.log(heights[..., drawn]), -1)
+        logs = np.log(heights[..., drawn])
+        self._logs = interpolate.PchipInterpolator(centres, logs, -1)
+        within = centres[:, None] + np.outer(np.diff(edges)[drawn], [-3, -1, 1, 3]) / 8
+        for _ in range(2):
+            logs = logs - np.log(self(within).mean(-1) / heights[..., drawn])
+            self._logs = interpolate.PchipInterpolator(centres, logs, -1)
 
     def __call__(self, y: Array) -> Array:
         own = self.heights[..., self.edges[1:-1].searchsorted(y, "right")]
@@ -82,3 +87,13 @@ def point_masses(spikes: dict[float, float], size: float) -> Curve:
     """For a distribution with no continuous part."""
     nodes = np.array([min(spikes), max(spikes)])
     return Curve(_nothing, _certain, nodes, spikes, "point masses", "none", size=size)
+
+
+def cut_at(curve: Curve, limits: tuple[float, float], tails: Array) -> Curve:
+    """With the mass beyond each censoring limit as a point just outside it."""
+    low, high = limits
+    outside = np.nextafter(limits, [-np.inf, np.inf]).tolist()
+    spikes = {at: mass for at, mass in curve.spikes.items() if low <= at <= high}
+    spikes |= {at: float(mass) for at, mass in zip(outside, tails, strict=True) if mass > 0}
+    nodes = np.unique(curve.nodes.clip(low, high))
+    return replace(curve, nodes=nodes if len(nodes) > 1 else curve.nodes, spikes=spikes)

@@ -13,6 +13,7 @@ from .. import plots
 from ..blocks import Array, chunks
 from ..exceptions import InputError, check_choice
 from ..inference.coefficients import critical_value
+from ..inference.functionals import beyond
 from ..inference.influence import simultaneous_widening
 from ..inference.resampling import Seed
 from .curves import Curve, cells, nearest_density
@@ -61,7 +62,7 @@ class Density:
         label: str,
         name: str,
         categories: list[Any],
-        censored_regions: dict[float, str],
+        limits: tuple[float, float],
     ) -> None:
         self._curve = curve
         self._support = support
@@ -70,7 +71,11 @@ class Density:
         self._label = label
         self._name = name
         self._categories = categories
-        self._regions = {at: sign for at, sign in censored_regions.items() if at in curve.spikes}
+        self._limits = limits
+        outside = np.nextafter(limits, [-np.inf, np.inf]).tolist()
+        self._regions = {
+            at: sign for at, sign in zip(outside, "<>", strict=True) if at in curve.spikes
+        }
         self._nodes = curve.nodes if support.points is None else support.points
         self.pooling = curve.pooling
         self.discrete = support.discrete
@@ -82,6 +87,8 @@ class Density:
         if curve.basis is not None and not curve.positive:
             low, high = curve.basis.support
         self.support = float(max(low, support.low)), float(min(high, support.high))
+        if not self.discrete:
+            self.support = max(self.support[0], limits[0]), min(self.support[1], limits[1])
 
     @cached_property
     def _cells(self) -> tuple[Array, float, float]:
@@ -186,13 +193,6 @@ class Density:
         heights = np.column_stack([before, after]).ravel()
         return np.repeat(y, 2), heights / heights[-1]
 
-    def _unknown(self, y: Array) -> Array:
-        """Whether y lies in a censored region."""
-        unknown = np.zeros(y.shape, bool)
-        for at, sign in self._regions.items():
-            unknown |= (y <= at if sign == "<" else y >= at) & np.isfinite(y)
-        return unknown
-
     def cdf(self, y: ArrayLike) -> Any:
         """The probability of a value at or below y, point masses included.
 
@@ -212,7 +212,7 @@ class Density:
         """
         at = np.asarray(y, float)
         probabilities = np.interp(at, *self._polyline, left=0, right=1)
-        return np.where(self._unknown(at), np.nan, probabilities)[()]
+        return np.where(beyond(at, *self._limits) & np.isfinite(at), np.nan, probabilities)[()]
 
     def sf(self, y: ArrayLike) -> Any:
         """The probability of a value above y.
@@ -231,6 +231,27 @@ class Density:
         0.5
         """
         return 1 - self.cdf(y)
+
+    def hazard(self, t: ArrayLike) -> Any:
+        """The rate of events among those who reach t; if discrete, the chance of one at t.
+
+        Parameters
+        ----------
+        t : array_like
+
+        Returns
+        -------
+        float or ndarray
+            NaN beyond a censoring limit, and where none are left.
+
+        Examples
+        --------
+        >>> round(float(res.density("Gentoo").hazard(217)), 1)
+        0.1
+        """
+        heights = self.pdf(t)
+        reaching = self.sf(t) + self.discrete * heights
+        return (heights / np.where(reaching > 1e-12, reaching, np.nan))[()]
 
     def _ppf(self, levels: Array) -> Array:
         y, heights = self._polyline
@@ -260,7 +281,7 @@ class Density:
         if not ((levels >= 0) & (levels <= 1)).all():
             raise InputError("q must lie between 0 and 1: the median is 0.5, not 50.")
         y = np.asarray(self._ppf(levels))
-        return np.where(self._unknown(y), np.nan, y)[()]
+        return np.where(y == y.clip(*self._limits), y, np.nan)[()]
 
     def interval(self, confidence: float) -> tuple[Any, Any]:
         """The central range that holds this share of the distribution.

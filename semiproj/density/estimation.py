@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..blocks import Array
 from ..exceptions import InputError, check_choice, check_count, listing
 from ..inference.adaptive import PenalisedPooling, Poolings
+from ..inference.mixture import Mixture
 from ..inference.pooling import SmoothPooling
 from ..likelihood.small_sample import Correction
+from .brackets import bracket_curve
 from .counts import Counts
-from .curves import Curve
+from .curves import Curve, cut_at
 from .density import Density
 from .fitted_bases import AUTO_BASES, resolve
 from .kernel import kernel_estimate
@@ -56,7 +57,7 @@ def _method(method: str | None, basis: Any, k: Any, bandwidth: Any, support: Sup
 
 
 class Densities:
-    """The densities of one response on one support. `rows` are those of the standardised design."""
+    """The densities of one response on one support."""
 
     def __init__(
         self, poolings: Poolings, response: int, support: Support, name: str, categories: list[Any]
@@ -79,9 +80,11 @@ class Densities:
     def _design_effect(self) -> float:
         return self.poolings.design_effect
 
-    def _masses(self, rows: Array, pooling: str, support: Support, exact: bool = False) -> Masses:
+    def _masses(
+        self, mixture: Mixture, pooling: str, support: Support, exact: bool = False
+    ) -> Masses:
         source = (self.poolings if exact else self._binned)[pooling]
-        distribution = source.distribution(rows)
+        distribution = source.distribution(mixture)
         return Masses(distribution, self.response, support, str(source), self._design_effect)
 
     @property
@@ -89,18 +92,18 @@ class Densities:
         """On a set of points a series can follow a spike, so none is set apart."""
         return replace(self.support, spikes=()) if self.support.discrete else self.support
 
-    def _correction(self, rows: Array) -> Correction:
-        return self.fit.working_model.correction(np.append(1, rows.mean(0)))
+    def _correction(self, mixture: Mixture) -> Correction:
+        return self.fit.working_model.correction(np.append(1, mixture.shares @ mixture.rows))
 
-    def _of_sample(self, rows: Array, pooling: str) -> Curve:
+    def _of_sample(self, mixture: Mixture, pooling: str) -> Curve:
         """In a one-way layout, from the table of all samples."""
         fit = self.fit
         if pooling not in self._tables:
             counts = Counts.of_samples(fit, self.support, self._design_effect())
             self._tables[pooling] = settled(counts, self.support, pooling == "adaptive")
-        factor = 1.0 if fit.exchangeable else self._correction(rows).factor
+        factor = 1.0 if fit.exchangeable else self._correction(mixture).factor
         return own_curve(
-            self._tables[pooling], int(fit.problem.sample_at(rows)[0]), pooling, factor
+            self._tables[pooling], int(fit.problem.sample_at(mixture.rows)[0]), pooling, factor
         )
 
     def _of_masses(self, masses: Masses) -> Curve:
@@ -108,43 +111,49 @@ class Densities:
             return masses.as_points()
         return settled(Counts.of_masses(masses), self.support).curve(0, masses.pooling, 1.0)
 
-    def _log_series(self, rows: Array, pooling: str) -> Curve:
+    def _log_series(self, mixture: Mixture, pooling: str) -> Curve:
         problem = self.fit.problem
         one_way = problem.saturated and self.fit.likelihood.log_linear and not problem.censored
         single = len(problem.values) == 1
-        if one_way and single and len(rows) == 1 and pooling != "none":
-            return self._of_sample(rows, pooling)
-        masses = self._masses(rows, pooling, self.support)
+        if one_way and single and len(mixture) == 1 and pooling != "none":
+            return self._of_sample(mixture, pooling)
+        masses = self._masses(mixture, pooling, self.support)
+        if (
+            (known := problem.intervals) is not None
+            and known.bracketed
+            and not self.support.discrete
+        ):
+            return bracket_curve(masses, known)
         source = self._binned[pooling]
         if not (single and isinstance(source, SmoothPooling)):  # no smooth ratio is fitted
             return self._of_masses(masses)
         if pooling not in self._pooled:
-            pooled = self._masses(problem.design, pooling, self.support)
+            pooled = self._masses(Mixture.of_data(problem), pooling, self.support)
             self._pooled[pooling] = pooled, self._of_masses(pooled)
         by_rank = isinstance(source, PenalisedPooling) and not problem.saturated
         return relative_curve(masses, *self._pooled[pooling], source.bins.node_of, by_rank)
 
-    def _pilot(self, rows: Array) -> Curve:
+    def _pilot(self, mixture: Mixture) -> Curve:
         """The default density, with its spikes in the curve if the response is discrete."""
-        curve = self._log_series(rows, "adaptive")
+        curve = self._log_series(mixture, "adaptive")
         if not self.support.discrete:
             return curve
-        return replace(curve, function=self._density(curve, rows, ""))
+        return replace(curve, function=self._density(curve, mixture, "", True, "adaptive"))
 
     def _mise(
-        self, rows: Array, label: str, k_max: int | None, pooling: str, basis: Any
+        self, mixture: Mixture, label: str, k_max: int | None, pooling: str, basis: Any
     ) -> MiseCurve:
         if _is_auto(basis):
-            curves = [self._mise(rows, label, k_max, pooling, name) for name in AUTO_BASES]
+            curves = [self._mise(mixture, label, k_max, pooling, name) for name in AUTO_BASES]
             return min(curves, key=lambda curve: curve.table.mise.min())
-        masses = self._masses(rows, pooling, self._series_support)
+        masses = self._masses(mixture, pooling, self._series_support)
         masses.require_spread()
         placed = _placement_parameters(basis)
         basis = resolve(masses, basis, k_max)
         own = None
-        if pooling == "full" and self.poolings.has_own(rows):
-            own = self._masses(rows, "none", self._series_support)
-        pilot = self._pilot(rows)
+        if pooling == "full" and self.poolings.has_own(mixture):
+            own = self._masses(mixture, "none", self._series_support)
+        pilot = self._pilot(mixture)
         most = longest(masses, basis)
         length = default_length(masses, basis) if k_max is None else k_max
         if self.support.discrete:
@@ -156,55 +165,63 @@ class Densities:
             best = errors.argmin(0).max() + 1
             # A minimum near the end of the table may not be the last, so the series is lengthened.
             if k_max is not None or best < 0.8 * length or length >= most:
-                of_basis = partial(self._mise, rows, label, k_max, pooling)
+                of_basis = partial(self._mise, mixture, label, k_max, pooling)
                 return MiseCurve(series, table, f"{self.name} for {label}", of_basis)
             length = min(2 * length, most)
 
-    def mise(self, rows: Array, label: str, basis: Any, k_max: int | None) -> MiseCurve:
+    def mise(self, mixture: Mixture, label: str, basis: Any, k_max: int | None) -> MiseCurve:
         k_max = None if k_max is None else check_count("k_max", k_max, MAX_K)
-        return self._mise(rows, label, k_max, "full", basis)
+        return self._mise(mixture, label, k_max, "full", basis)
 
-    def _papers_projection(self, rows: Array, pooling: str, basis: Any, k: int) -> Curve:
+    def _papers_projection(self, mixture: Mixture, pooling: str, basis: Any, k: int) -> Curve:
         if _is_auto(basis):
-            curves = {name: self._mise(rows, "", k, pooling, name) for name in AUTO_BASES}
+            curves = {name: self._mise(mixture, "", k, pooling, name) for name in AUTO_BASES}
             basis = min(curves, key=lambda name: curves[name].table.mise.iloc[-1])
         support = self._series_support.for_projection()
         placed = _placement_parameters(basis)
-        basis = resolve(self._masses(rows, "full", support), basis, k)
-        masses = self._masses(rows, pooling, support, exact=True)
+        basis = resolve(self._masses(mixture, "full", support), basis, k)
+        masses = self._masses(mixture, pooling, support, exact=True)
         return Series.of(masses, basis, k, placed).curve(np.ones(k, bool))
 
-    def _projection(self, rows: Array, pooling: str, basis: Any, k: Any) -> Curve:
+    def _projection(self, mixture: Mixture, pooling: str, basis: Any, k: Any) -> Curve:
         if not isinstance(k, str):
-            return self._papers_projection(rows, pooling, basis, check_count("k", k, MAX_K))
+            return self._papers_projection(mixture, pooling, basis, check_count("k", k, MAX_K))
         if k not in RULES:
             raise InputError(f"k must be a whole number or one of {listing(RULES)}, not {k!r}.")
         if _is_auto(basis) and _is_auto(k):
-            pilot = self._log_series(rows, pooling)
+            pilot = self._log_series(mixture, pooling)
             spikes = np.array(list(pilot.spikes))
             inside_bins = not np.isin(spikes, self.support.spikes).all()
-            masses = self._masses(rows, pooling, self.support.with_spikes(spikes), inside_bins)
+            masses = self._masses(mixture, pooling, self.support.with_spikes(spikes), inside_bins)
             if not pilot.components or not masses.has_spread:  # it has point masses only
                 return pilot
             return replace(pilot_projection(masses, pilot), spikes=pilot.spikes, size=pilot.size)
-        curve = self._mise(rows, "", None, pooling, basis)
+        curve = self._mise(mixture, "", None, pooling, basis)
         if _is_auto(k):
             return curve._series.curve(np.ones(curve.k, bool), " (by the MISE curve)")
         return curve._series.curve(curve._series.kept(k), f" (by the {k} rule)")
 
-    def _density(self, curve: Curve, rows: Array, label: str, nonnegative: bool = True) -> Density:
-        df = np.inf if self.fit.clusters is None else self._correction(rows).df
-        values = self.fit.problem.values[self.response]
-        ends = zip(values[[0, -1]], "<>", self.fit.problem.open_ends, strict=True)
-        regions = {float(at): sign for at, sign, is_open in ends if is_open}
+    def _density(
+        self, curve: Curve, mixture: Mixture, label: str, nonnegative: bool, pooling: str
+    ) -> Density:
+        df = np.inf if self.fit.clusters is None else self._correction(mixture).df
         support = self.support
         if curve.discrete and not support.discrete:
             support = replace(support, points=np.union1d(support.values, support.spikes))
-        return Density(curve, support, nonnegative, df, label, self.name, self.categories, regions)
+        limits = -np.inf, np.inf
+        if self.fit.problem.censored:
+            distribution = self.poolings[pooling].distribution(mixture)
+            low, high = limits = distribution.limits
+            y = self.fit.problem.values[0]
+            curve = cut_at(curve, limits, np.array([y < low, y > high]) @ distribution.masses)
+            if support.points is not None:
+                inside = support.points[(support.points >= low) & (support.points <= high)]
+                support = replace(support, points=np.union1d(inside, list(curve.spikes)))
+        return Density(curve, support, nonnegative, df, label, self.name, self.categories, limits)
 
     def density(
         self,
-        rows: Array,
+        mixture: Mixture,
         label: str,
         basis: Any,
         k: Any,
@@ -218,10 +235,10 @@ class Densities:
         if pooling == "auto":
             pooling = "adaptive" if isinstance(k, str) else "full"
         if method == "log-series":
-            curve = self._log_series(rows, pooling)
+            curve = self._log_series(mixture, pooling)
         elif method == "projection":
-            curve = self._projection(rows, pooling, basis, k)
+            curve = self._projection(mixture, pooling, basis, k)
         else:
-            masses = self._masses(rows, pooling, self.support)
+            masses = self._masses(mixture, pooling, self.support)
             curve = kernel_estimate(masses, "plug-in" if bandwidth is None else bandwidth)
-        return self._density(curve, rows, label, nonnegative)
+        return self._density(curve, mixture, label, nonnegative, pooling)

@@ -51,7 +51,7 @@ def truncation_bias(pilot: Curve, basis: Basis, k: int, discrete: bool) -> Array
 def own_coefficients(own: Masses, basis: Basis, k: int) -> tuple[Array, Array]:
     """The classical estimator's coefficients, and their variances."""
     fit = own.distribution.fit
-    if fit.robust or fit.problem.censored or own.distribution.averaged:
+    if fit.robust or fit.problem.censored or len(own.distribution.mixture) > 1:
         series = Series.of(own, basis, k)
         return series.coef, series.variance
     reached = np.flatnonzero(own.masses)

@@ -10,7 +10,7 @@ import numpy as np
 from ..bases import Basis
 from ..blocks import Array, chunks
 from ..inference.influence import Influence
-from .curves import Curve
+from .curves import Curve, cells
 from .fitted_bases import PilotCosines, basis_name, span
 from .masses import Masses
 
@@ -123,6 +123,17 @@ def _sum_of_covariances(
     return first.covariance(y, diagonal) + series._covariance(noisy, y, diagonal)
 
 
+def _cdf_gaps(series: Series, pilot: Curve, k: int) -> Array:
+    """For each truncation up to k, the largest gap between its CDF and that of the masses."""
+    masses = series.masses
+    at, widths = cells(pilot.nodes, masses.support.discrete)
+    heights = np.cumsum(series.basis(at, k) * series.coef[:k], axis=1).clip(0)
+    fitted = np.cumsum(heights * widths[:, None], axis=0)
+    cell = pilot.nodes[-len(at) : -1].searchsorted(masses.values)
+    observed = np.bincount(cell, masses.masses, len(at)).cumsum()
+    return np.abs(fitted / fitted[-1] - (observed / observed[-1])[:, None]).max(0)
+
+
 def pilot_projection(masses: Masses, pilot: Curve) -> Curve:
     """The projection on a basis shaped by the default density, cut at the least estimated risk."""
     basis = PilotCosines(pilot, masses.support.discrete)
@@ -131,6 +142,9 @@ def pilot_projection(masses: Masses, pilot: Curve) -> Curve:
     resolved = basis.size if masses.support.discrete else counts.sum() // (5 * counts.max()) + 1
     series = Series.of(masses, basis, int(min(basis.size, resolved)))
     k = int(np.cumsum(CAUTION * series.variance - series.coef**2).argmin()) + 1
+    # The risk is mostly that of the highest peak, and a term that serves it may spoil the rest.
+    gaps = _cdf_gaps(series, pilot, k)
+    k = int(np.flatnonzero(gaps <= gaps[0] + 0.5 / np.sqrt(masses.size))[-1]) + 1
     covariance = partial(_sum_of_covariances, pilot, series, np.arange(1, k))
     curve = series.curve(np.ones(k, bool), " (by estimated risk)")
     return replace(curve, nodes=pilot.nodes, covariance=covariance, positive=True)

@@ -86,8 +86,8 @@ def _fitted(name: str, transform: Transform, grid: list[Array], y: Array, counts
 def candidate_scales(bins: Bins, counts: Array, support: Support) -> list[Scale]:
     """`counts` is samples x bins."""
     y = bins.centres
-    low = bins.edges[0] if support.discrete else support.low
-    high = np.inf if support.discrete else support.high
+    low = bins.edges[0] if support.discrete else min(support.low, bins.edges[0])
+    high = np.inf if support.discrete else max(support.high, bins.edges[-1])
     below = mid_shares(counts.sum(0))
     lower, median, upper = np.interp([0.16, 0.5, 0.84], below, y)
     unit = max((upper - lower) / 2, np.diff(y).min())

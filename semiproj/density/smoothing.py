@@ -116,7 +116,14 @@ class Smoothing:
         fitted = self._drawn[1].reshape(*self._binned.shape, -1).sum(2)
         sizes = self.sizes[self._has_curve, None]
         beyond = np.abs((fitted - self._binned).cumsum(1)) / sizes > _allowance(sizes)
-        return beyond | np.roll(beyond, 1, axis=1)
+        beyond |= np.roll(beyond, 1, axis=1)
+        if not self.support.discrete:  # no curve comes nearer to a tie's step than half its height
+            ties = self.counts.table[np.flatnonzero(self._has_curve)].tocoo()
+            too_high = (ties.data / 2 > (sizes * _allowance(sizes))[ties.row, 0]) & self._smooth[
+                ties.col
+            ]
+            beyond[ties.row[too_high], self._bin_of[ties.col[too_high]]] = True
+        return beyond
 
     def _moves_the_mean(self, sample: int) -> bool:
         """By Student's test at the 0.1% level, and by a tenth of a deviation besides."""

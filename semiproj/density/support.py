@@ -31,6 +31,7 @@ class Support:
     spikes: tuple[float, ...] = ()  # point masses beside the curve
     end_spikes: tuple[float, ...] = ()  # those that the paper's projection sets apart
     step: float = 0.0  # to which the values are rounded
+    regions: tuple[float, ...] = ()  # the spikes that stand for all beyond a censoring limit
 
     @property
     def discrete(self) -> bool:
@@ -198,6 +199,12 @@ def infer_support(
     censored_ends = np.zeros(len(values), bool)
     censored_ends[[0, -1]] = problem.open_ends
 
+    if support is None and (known := problem.intervals) is not None and known.bracketed:
+        low, high = known.extents[[0, 1], [0, -1]]
+        spikes = tuple(values[~known.wide])
+        return Support(
+            low, high, values[known.wide], counts[known.wide], True, None, spikes, spikes
+        )
     points = None
     low, high = _natural_bounds(values[0], values[-1])
     if isinstance(support, str) and support != "discrete":
@@ -232,7 +239,9 @@ def infer_support(
     end_spikes = tuple(values[fixed | (ties & at_ends & (not given))])
     spiked[~spiked] = _far_outliers(values[~spiked], counts[~spiked])
     spikes = tuple(values[spiked])
+    regions = tuple(values[censored_ends])
     values = values[~spiked]
     counts = counts[~spiked]
     step = _rounding_step(values, counts)
-    return Support(float(low), float(high), values, counts, given, None, spikes, end_spikes, step)
+    ends = float(low), float(high)
+    return Support(*ends, values, counts, given, None, spikes, end_spikes, step, regions)

@@ -14,6 +14,7 @@ from ..likelihood.fit import Fit
 from ..likelihood.remainder import Remainder
 from ..tilts.base import Tilt
 from .influence import Influence, Parameters, sandwich
+from .mixture import Mixture
 from .pooling import NodePooling, NoPooling, Pooling, SmoothPooling, full_pooling
 
 LEARNT = ["curve", "shape", "interactions", "ties"]
@@ -83,12 +84,16 @@ class Poolings:
             return self.adaptive
         return self.free
 
-    def has_own(self, rows: Array) -> bool:
+    def has_own(self, mixture: Mixture) -> bool:
         """Whether these rows of the design have observations enough for figures of their own."""
         problem = self.fit.problem
         if not problem.grouped:
             return False
-        return all(k >= 0 and problem.has_rows_enough(k) for k in problem.sample_at(rows))
+        return all(k >= 0 and problem.has_rows_enough(k) for k in problem.sample_at(mixture.rows))
+
+    def shows_own(self, mixture: Mixture) -> bool:
+        """The rows at one value of a covariate are too few to judge a regression by."""
+        return self.has_own(mixture) and not self.tilt.data.design.has_covariate
 
     @cached_property
     def full(self) -> SmoothPooling:

@@ -82,6 +82,8 @@ def _pair_table(labels: list[Any], tests: list[HypothesisTest], adjust: str) -> 
 
 
 def _check_pairs(count: int) -> None:
+    if count < 2:
+        raise InputError("There is only one sample, and so no pair to compare.")
     if count * (count - 1) > 2 * MAX_PAIRS:
         raise InputError(
             f"There are {count:,} samples, too many to pair. Use anova() or t_test_pairwise()."

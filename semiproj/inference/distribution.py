@@ -21,6 +21,7 @@ from ..likelihood.fit import Fit
 from ..likelihood.small_sample import Correction
 from ..likelihood.table import NodeModel
 from .influence import Influence, Linearisation, Parameters
+from .mixture import Mixture
 
 Features: TypeAlias = Callable[[Index], Array]  # atoms -> functions x atoms
 NEGLIGIBLE = 1e-6  # a mass
@@ -35,6 +36,10 @@ def _applied(function: Callable[[Array], Array], values: Array, atoms: Index) ->
     return function(values[atoms])
 
 
+def _of_samples(deviations: Features, averaged: Array, total: float, samples: Array) -> Array:
+    return deviations(averaged[:-1].searchsorted(samples)) / total
+
+
 def tabulated(table: Array) -> Features:
     return partial(_columns, np.atleast_2d(table))
 
@@ -45,11 +50,10 @@ def applied(function: Callable[[Array], Array], values: Array) -> Features:
 
 @dataclass(frozen=True, eq=False)
 class FittedDistribution(ABC):
-    """The mixture, in these `shares`, of the distributions at some `rows` of the design."""
+    """A mixture of the distributions at some rows of the design."""
 
     fit: Fit
-    rows: Array
-    shares: Array
+    mixture: Mixture
     inflation: float = field(default=1.0, kw_only=True)  # of the variances of its means
 
     @abstractmethod
@@ -64,17 +68,34 @@ class FittedDistribution(ABC):
         return self.unit() * self.fit.problem.totals
 
     @property
-    def averaged(self) -> bool:
-        """Whether there is one row for each sample, so that their sampling counts."""
-        return len(self.rows) == self.fit.problem.samples > 1
+    def rows(self) -> Array:
+        return self.mixture.rows
 
     @property
+    def shares(self) -> Array:
+        return self.mixture.shares
+
+    def _with_covariates(self, linearisation: Linearisation, deviations: Features) -> Linearisation:
+        """Add the sampling of the covariates, from each row's conditional means less their mean."""
+        samples, members = self.mixture.samples, self.mixture.members
+        if samples is None:
+            return linearisation
+        problem = self.fit.problem
+        total = problem.nobs if members is None else problem.rows.weights @ members
+        by_sample = partial(_of_samples, deviations, samples, total)
+        return replace(linearisation, by_sample=by_sample, members=members)
+
+    def _followed(self) -> tuple[float, float]:
+        return self.fit.problem.limits_of(self.rows, self.shares)
+
+    @cached_property
     def limits(self) -> tuple[float, float]:
         """Under censoring, the mass beyond these is known only in total."""
-        low, high = self.fit.problem.limits
-        if np.isfinite(low) and self.masses[0] <= NEGLIGIBLE:
+        low, high = self._followed()
+        y = self.fit.problem.values[0]
+        if np.isfinite(low) and self.masses @ (y < low) <= NEGLIGIBLE:
             low = -np.inf
-        if np.isfinite(high) and self.masses[-1] <= NEGLIGIBLE:
+        if np.isfinite(high) and self.masses @ (y > high) <= NEGLIGIBLE:
             high = np.inf
         return low, high
 
@@ -175,10 +196,7 @@ class DualDistribution(FittedDistribution):
         means = self.row_means(features, size)
         value = self.shares @ means
         linearisation = self.linearised_sum(features, means)
-        if self.averaged:
-            deviations = tabulated((means - value).T / self.fit.problem.nobs)
-            linearisation = replace(linearisation, by_sample=deviations)
-        return value, linearisation
+        return value, self._with_covariates(linearisation, tabulated((means - value).T))
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,13 +254,11 @@ class NodeDistribution(FittedDistribution):
             means = self._row_probabilities[samples] @ projected.T
         else:
             means = self._row_means(projected, samples)
-        return (means - value).T / self.fit.problem.nobs
+        return (means - value).T
 
-    def _by_sample(self, projected: Array, value: Array) -> Features | None:
-        if not self.averaged:
-            return None
+    def _deviations(self, projected: Array, value: Array) -> Features:
         deviations = partial(self._row_deviations, projected, value)
-        if len(self.rows) * len(value) > MAX_TABULATED:
+        if self.mixture.samples is None or len(self.rows) * len(value) > MAX_TABULATED:
             return deviations
         return tabulated(deviations(slice(None)))
 
@@ -258,12 +274,12 @@ class NodeDistribution(FittedDistribution):
 
         value, projected = self._sum_over_atoms(of_chunk, size // 2)
         exact = len(nodes) == len(nodes.totals)
-        return value, Linearisation(
+        linearisation = Linearisation(
             size,
             self.parameters,
             self._gradient(projected),
             by_atom=None if exact else partial(self._unresolved, features, projected),
             mostly_resolved=True,
-            by_sample=self._by_sample(projected, value),
             largest_mass=self._unit.max(),
         )
+        return value, self._with_covariates(linearisation, self._deviations(projected, value))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from . import functionals
 from .distribution import FittedDistribution
 from .estimates import Estimate, join
 from .hypothesis_test import adjusted
-from .marginal import Marginal
+from .marginal import Marginal, common_ground
 from .roc import superiority
 
 COLUMNS = ["estimate", "se", "lower", "upper", "pvalue"]
@@ -25,28 +26,44 @@ def rows_of(estimate: Estimate, alpha: float) -> np.ndarray:
     return np.column_stack([estimate._values, estimate._errors, limits, estimate._pvalues()])
 
 
-def _summaries(
-    distribution: FittedDistribution,
-    response: int,
-    levels: Sequence[float],
-    upto: float | None,
-    complete: bool,
-) -> dict[str, Estimate]:
-    """By the name of the measure that compares them. Censoring can leave the moments unknown."""
-    found = {}
-    if upto is not None:
-        found["restricted mean difference"] = functionals.mean(
-            distribution, "", {"": response}, upto
+@dataclass(frozen=True)
+class Measures:
+    """What a table of effects compares."""
+
+    response: int
+    quantiles: Sequence[float] = ()
+    at: Sequence[float] = ()
+    upto: float | None = None
+    scale: str = "difference"
+
+    def means(self, distributions: Sequence[FittedDistribution]) -> tuple[str, list[Estimate]]:
+        """Their name, and each. Under censoring they are held within the shortest follow-up."""
+        if self.upto is not None:
+            columns = {"": self.response}
+            means = [functionals.mean(each, "", columns, self.upto) for each in distributions]
+            return "restricted mean", means
+        low, high = _common_limits(distributions)
+        name = (
+            "mean" + f" from {low:.6g}" * (low > -np.inf) + f" up to {high:.6g}" * (high < np.inf)
         )
-    elif complete:
-        found["mean difference"] = functionals.mean(distribution, "", {"": response})
-    quantiles = functionals.quantile(distribution, "", response, levels, ties="spread")
-    for j, level in enumerate(levels):
-        name = "median" if level == 0.5 else f"{100 * level:g}% quantile"
-        found[f"{name} difference"] = quantiles[j]
-    if complete:
-        found["sd ratio"] = functionals.standard_deviation(distribution, "", response)
-    return found
+        return name, [
+            functionals.mean_within(each, self.response, low, high) for each in distributions
+        ]
+
+    def others(self, distribution: FittedDistribution) -> dict[str, Estimate]:
+        """Quantiles, and the CDF."""
+        levels = list(dict.fromkeys([0.5, *self.quantiles]))
+        quantiles = functionals.quantile(distribution, "", self.response, levels, ties="spread")
+        names = ["median" if level == 0.5 else f"{100 * level:g}% quantile" for level in levels]
+        found = {name: quantiles[j] for j, name in enumerate(names)}
+        for y in self.at:
+            found[f"P(y <= {y:g})"] = functionals.cdf(distribution, "", self.response, y, [])
+        return found
+
+
+def _common_limits(distributions: Sequence[FittedDistribution]) -> tuple[float, float]:
+    lows, highs = zip(*(each.limits for each in distributions), strict=True)
+    return max(lows), min(highs)
 
 
 def _moments(distribution: FittedDistribution, response: int) -> tuple[float, float, float]:
@@ -74,42 +91,62 @@ def _sd_ratio(sds: list[Estimate], pair: list[FittedDistribution], response: int
     return first / base
 
 
+def _superiority(pair: list[FittedDistribution], response: int) -> Estimate:
+    marker = pair[0].fit.problem.distinct[response]
+    distinct, rank, unresolved = common_ground(pair[0], pair[1], marker)
+    level, base = (Marginal(each, distinct, rank) for each in pair)
+    return superiority(level, base, unresolved)
+
+
+def _comparisons(
+    pairs: Mapping[Any, list[FittedDistribution]], measures: Measures
+) -> dict[str, list[Estimate]]:
+    """For each measure, each pair's estimate."""
+    distributions = list(dict.fromkeys(each for pair in pairs.values() for each in pair))
+    name, means = measures.means(distributions)
+    figures = {
+        each: {name: mean} | measures.others(each)
+        for each, mean in zip(distributions, means, strict=True)
+    }
+    compare = operator.sub if measures.scale == "difference" else _ratio
+    found = {}
+    for name in figures[distributions[0]]:
+        compared = [compare(figures[a][name], figures[b][name]) for a, b in pairs.values()]
+        found[f"{name} {measures.scale}"] = compared
+
+    response = measures.response
+    if np.isinf(_common_limits(distributions)).all():
+        sd = {each: functionals.standard_deviation(each, "", response) for each in distributions}
+        found["sd ratio"] = [_sd_ratio([sd[a], sd[b]], [a, b], response) for a, b in pairs.values()]
+    found["superiority"] = [_superiority(pair, response) for pair in pairs.values()]
+    return found
+
+
+def _ratio(first: Estimate, second: Estimate) -> Estimate:
+    """On the log scale. It does not exist where either figure is zero."""
+    first, second = (
+        replace(each, _values=np.where(each._values > 0, each._values, np.nan), _positive=True)
+        for each in (first, second)
+    )
+    return first / second
+
+
 def effects(
-    distributions: dict[Any, FittedDistribution],
-    pairs: dict[Any, tuple[Any, Any]],
-    response: int,
-    quantiles: Sequence[float],
-    upto: float | None,
+    pairs: Mapping[Any, list[FittedDistribution]],
+    measures: Measures,
     adjust: str | None,
     alpha: float,
-) -> pd.DataFrame:
-    """`pairs` maps the name of each comparison to its level and its base level."""
-    levels = list(dict.fromkeys([0.5, *quantiles]))
-    complete = all(np.isinf(each.limits).all() for each in distributions.values())
-    summaries = {}
-    for level, distribution in distributions.items():
-        summaries[level] = _summaries(distribution, response, levels, upto, complete)
-    marginals = {level: Marginal.of(each, response) for level, each in distributions.items()}
-    estimates = {}
-    for name, (level, base) in pairs.items():
-        for measure, own in summaries[level].items():
-            other = summaries[base][measure]
-            pair = [distributions[level], distributions[base]]
-            is_ratio = measure == "sd ratio"
-            estimates[name, measure] = (
-                _sd_ratio([own, other], pair, response) if is_ratio else own - other
-            )
-        estimates[name, "superiority"] = superiority(marginals[level], marginals[base])
-
-    index = pd.MultiIndex.from_tuples(list(estimates), names=["level", "measure"])
-    columns = list(COLUMNS)
-    if adjust is not None:
-        columns.append("pvalue_adjusted")
-    table = pd.DataFrame(np.nan, index, columns)
-    measures = index.get_level_values("measure")
-    for measure in measures.unique():
-        rows = rows_of(join([estimates[name, measure] for name in pairs]), alpha)
+) -> dict[Any, pd.DataFrame]:
+    """A table of measures for each pair, which holds a level's distribution and its base's."""
+    columns = COLUMNS if adjust is None else [*COLUMNS, "pvalue_adjusted"]
+    blocks = {}
+    for measure, estimates in _comparisons(pairs, measures).items():
+        rows = rows_of(join(estimates), alpha)
         if adjust is not None:  # the family is one measure's comparisons
             rows = np.column_stack([rows, adjusted(rows[:, -1], adjust)])
-        table.iloc[measures == measure] = rows
-    return table
+        blocks[measure] = rows
+    tables = np.stack(list(blocks.values()), axis=1)
+    index = pd.Index(list(blocks), name="measure")
+    return {
+        name: pd.DataFrame(table, index, columns) for name, table in zip(pairs, tables, strict=True)
+    }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -14,12 +14,11 @@ from ..likelihood.fit import Fit, maximise
 from ..likelihood.problem import Problem, Rows
 from .distribution import Features, FittedDistribution, NodeDistribution, tabulated
 from .influence import Linearisation, Parameters, RowValues
+from .mixture import Mixture
 
 
 class OwnSample:
     """One sample's masses, on some atoms of the pooled problem."""
-
-    limits = (-np.inf, np.inf)
 
     def __init__(self, problem: Problem, rows: Rows) -> None:
         self.size = rows.weights.sum()
@@ -45,16 +44,10 @@ class OwnCensoredSample(OwnSample):
         own = turnbull_atoms(np.array([low, high]))  # on the scale of the pooled atoms' numbers
         self.atoms = own.values.round().astype(int)
         self._ends = self.atoms.copy()
-        values = problem.values[0]
-        limits = [-np.inf, np.inf]
         if own.open_ends[0]:
-            limits[0] = values[self.atoms[0] + 1]
             self.atoms[0] = 0
         if own.open_ends[1]:
-            limits[1] = values[self.atoms[-1] - 1]
             self.atoms[-1] = last
-        self.limits = (limits[0], limits[1])
-
         alone = self._renumbered(rows)
         no_terms = np.ones((1, len(self.atoms)))
         problem = Problem.tabulate(own.values[None], no_terms, np.zeros((1, 0)), 0, alone)
@@ -62,7 +55,7 @@ class OwnCensoredSample(OwnSample):
         fit = maximise(likelihood)
         self.size = problem.nobs
         self._distribution = NodeDistribution(
-            fit, problem.design, np.ones(1), likelihood.model, parameters_of(fit)
+            fit, Mixture.of_data(problem), likelihood.model, parameters_of(fit)
         )
         self.masses = self._distribution.masses
 
@@ -70,7 +63,8 @@ class OwnCensoredSample(OwnSample):
         assert rows.first is not None
         last = self._ends.searchsorted(rows.atom, "right") - 1
         first = self._ends.searchsorted(rows.first)
-        return Rows(0 * rows.sample, last, rows.freq, rows.weight, first=first)
+        entry = None if rows.entry is None else self._ends.searchsorted(rows.entry)
+        return Rows(0 * rows.sample, last, rows.freq, rows.weight, first=first, entry=entry)
 
     def influence(self, features: Features, value: Array) -> RowValues:
         influence = self._distribution.expect(tabulated(features(self.atoms)), False)[1]
@@ -107,10 +101,12 @@ class EmpiricalDistribution(FittedDistribution):
     def unit(self, atoms: Index = slice(None)) -> Array:
         return (self.masses / self.fit.problem.totals)[atoms]
 
-    @property
-    def limits(self) -> tuple[float, float]:
-        lows, highs = zip(super().limits, *(own.limits for own in self.own.values()), strict=True)
-        return float(max(lows)), float(min(highs))
+    def _followed(self) -> tuple[float, float]:
+        known = self.fit.problem.known
+        if known is None:
+            return -np.inf, np.inf
+        lows, highs = known.of_samples[:, self.samples]
+        return float(lows.max()), float(highs.min())
 
     def _by_row(self, influences: dict[int, RowValues], size: int, rows: Rows) -> Array:
         total = np.zeros((size, len(rows)))
@@ -134,7 +130,4 @@ class EmpiricalDistribution(FittedDistribution):
             by_row=partial(self._by_row, influences, size),
             largest_mass=max(self._share_of[k] / own.size for k, own in self.own.items()),
         )
-        if self.averaged:
-            deviations = tabulated((row_means - value).T / self.fit.problem.nobs)
-            linearisation = replace(linearisation, by_sample=deviations)
-        return value, linearisation
+        return value, self._with_covariates(linearisation, tabulated((row_means - value).T))

@@ -35,9 +35,10 @@ def unseen_mass(influence: Influence, critical: Array) -> Array:
 def probability_limits(value: Array, influence: Influence, critical: Array) -> Array:
     """Symmetric on the logit scale. At zero or one, they are Wilson's for a count of none."""
     inside = np.clip(value, 1e-9, 1 - 1e-9)
-    half = critical * influence.errors / (inside * (1 - inside))
-    limits = special.expit(special.logit(inside)[:, None] + half[:, None] * SIGNS)
-    room = unseen_mass(influence, critical)
+    ends = np.clip(value[:, None] + influence.slack * SIGNS, 1e-9, 1 - 1e-9)
+    half = (critical * influence.errors)[:, None] / (ends * (1 - ends))
+    limits = special.expit(special.logit(ends) + half * SIGNS)
+    room = np.maximum(unseen_mass(influence, critical), influence.slack.max(1))
     limits = np.where((value < inside)[:, None], room[:, None] * [0, 1], limits)
     return np.where((value > inside)[:, None], 1 - room[:, None] * [1, 0], limits)
 
@@ -49,7 +50,8 @@ def logit(probability: Any) -> Any:
 def log_limits(value: Array, influence: Influence, critical: Array) -> Array:
     """Symmetric on the log scale."""
     with np.errstate(all="ignore"):
-        return value[:, None] * np.exp((critical * influence.errors / value)[:, None] * SIGNS)
+        ends = np.maximum(value[:, None] + influence.slack * SIGNS, 0)
+        return ends * np.exp((critical * influence.errors / value)[:, None] * SIGNS)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -64,7 +66,8 @@ class Estimate:
     ----------
     value, se, df : float or ndarray
         Floats for one sample at one point; otherwise flat arrays, sample by sample. ``df`` is that
-        of the t reference. ``se`` is NaN where a single row or cluster is all that informs it.
+        of the t reference. ``se`` is NaN where a single row or cluster is all that informs it,
+        and where censoring leaves more doubt than sampling does. The limits then allow for both.
     labels : list of str
     pooling : str
         How far the estimate leans on the tilt.
@@ -88,6 +91,7 @@ class Estimate:
     _own: Callable[[], Array] | None = None  # the same figures from each sample's own rows
     _for_tests: Callable[[], Estimate] | None = None  # a smoother stand-in, for tied quantiles
     _texts: Sequence[str] = ()  # what to show in place of a number, where not empty
+    _about: pd.DataFrame | None = None  # for the rows of a frame: their variables, and q or y
 
     def _shaped(self, values: Array) -> Any:
         if not self._scalar:
@@ -108,7 +112,8 @@ class Estimate:
 
     @cached_property
     def _errors(self) -> Array:
-        return np.where(np.isnan(self._values), np.nan, self._influence.errors)
+        unknown = np.isnan(self._values) | self._influence.only_bounded
+        return np.where(unknown, np.nan, self._influence.errors)
 
     @property
     def _nulls(self) -> Array:
@@ -123,12 +128,17 @@ class Estimate:
     def _interval(self, critical: Array) -> Array:
         if self._limits is not None:
             return self._limits(critical)
-        return self._values[:, None] + (critical * self._errors)[:, None] * SIGNS
+        return self._values[:, None] + self._influence.margins(critical)
+
+    def _gaps(self, null: Array) -> Array:
+        """From a null value to the nearest that censoring allows."""
+        low, high = (self._values[:, None] + self._influence.slack * SIGNS).T
+        return np.clip(null, low, high) - null
 
     def _pvalues(self) -> Array:
         """Of each value against its natural null."""
         tested, null = self._linked(self._nulls)
-        gaps = tested._values - null
+        gaps = tested._gaps(null)
         # Equal ties are no evidence against the null. Unequal ones have no error to judge them by.
         errors = np.where(tested._errors == 0, np.where(gaps == 0, 1, np.nan), tested._errors)
         return two_sided_pvalue(gaps / errors, tested._influence.df)
@@ -153,7 +163,7 @@ class Estimate:
         >>> res.mean().cov().shape
         (3, 3)
         """
-        exist = np.where(np.isnan(self._values), np.nan, 1)
+        exist = np.where(np.isnan(self._errors), np.nan, 1)
         covariance = self._influence.covariance() * np.outer(exist, exist)
         return pd.DataFrame(covariance, self.labels, self.labels)
 
@@ -203,6 +213,7 @@ class Estimate:
         DataFrame
             Columns ``estimate``, ``se``, ``lower`` and ``upper``; ``empirical``, the figure from
             each sample's own rows; and ``shown``, for a category's label or a censored bound.
+            Where a frame named the distributions, its variables come first, with ``q`` or ``y``.
 
         Examples
         --------
@@ -216,7 +227,11 @@ class Estimate:
             columns["empirical"] = own
         if any(self._texts):
             columns["shown"] = np.array(self._texts, object)
-        return pd.DataFrame(columns, self.labels)
+        table = pd.DataFrame(columns, self.labels)
+        if self._about is None:
+            return table
+        about = self._about.rename(columns={name: f"{name}_" for name in columns})
+        return pd.concat([about.set_axis(table.index), table], axis=1)
 
     def wald_test(self, R: ArrayLike | None = None, q: ArrayLike | None = None) -> HypothesisTest:
         """Test ``R @ value = q``.
@@ -326,6 +341,7 @@ class Estimate:
             _limits=self._limits and partial(_picked_limits, self._limits, len(self), positions),
             _null=self._nulls[positions],
             _texts=[self._texts[j] for j in positions] if self._texts else (),
+            _about=None if self._about is None else self._about.iloc[positions],
         )
         return _derived(picked, operator.itemgetter(key), [self])
 
@@ -394,7 +410,7 @@ class Estimate:
         return np.array(self.value, dtype)
 
     def _table(self) -> pd.DataFrame:
-        table = self.summary_frame()
+        table = replace(self, _about=None).summary_frame()
         if "shown" in table:
             shown = table.pop("shown")
             table["estimate"] = shown.where(shown != "", table.estimate.map("{:.6g}".format))
@@ -419,7 +435,7 @@ def _joint_test(contrasts: Estimate, right: Array, method: str) -> HypothesisTes
     if not (scale > 0).all():
         return no_test("an estimate does not exist, or has no variance")
     correlation = contrasts._influence.covariance() / scale / scale[:, None]
-    statistic, size = quadratic_form((contrasts._values - right) / scale, correlation, 1e-10)
+    statistic, size = quadratic_form(contrasts._gaps(right) / scale, correlation, 1e-10)
     test = chi_square_test(statistic, size, method)
     df = 1 / np.mean(1 / contrasts._influence.df)
     ratio = statistic / size
@@ -499,7 +515,7 @@ def join(parts: Sequence[Estimate]) -> Estimate:
         _link=parts[0]._link if all(part._link is parts[0]._link for part in parts) else None,
         _texts=[text for part in parts for text in part._texts or [""] * len(part)],
     )
-    if joined._link is logit:  # all at once, which is much the faster
+    if joined._link is logit and not any(joined._texts):  # all at once, which is much the faster
         limits = partial(probability_limits, joined._values, joined._influence)
         joined = replace(joined, _limits=limits)
     return _derived(joined, _concatenated, list(parts))
@@ -512,6 +528,14 @@ def _bracketed(label: str) -> str:
 def _null_or_constant(estimate: Estimate) -> Array:
     """What an operand would be if there were no effect. A constant stays as it is."""
     return estimate._nulls if estimate._influence.parts else estimate._values
+
+
+def _in_common(first: pd.DataFrame | None, second: pd.DataFrame | None) -> pd.DataFrame | None:
+    """The columns that still describe a combination of two estimates."""
+    if first is None or second is None:
+        return second if first is None else first
+    shared = first.columns.intersection(second.columns, sort=False)
+    return first[[name for name in shared if first[name].tolist() == second[name].tolist()]]
 
 
 def _arithmetic(operation: np.ufunc, first: Estimate, second: Estimate) -> Estimate:
@@ -532,7 +556,8 @@ def _arithmetic(operation: np.ufunc, first: Estimate, second: Estimate) -> Estim
     labels = [f"{shown(x)} {symbol} {shown(y)}" for x, y in pairs]
     positive = left._positive and right._positive and symbol != "-"
     scalar = first._scalar and second._scalar
-    result = Estimate(values, influence, labels, scalar, _positive=positive)
+    about = _in_common(left._about, right._about)
+    result = Estimate(values, influence, labels, scalar, _positive=positive, _about=about)
 
     left_varies = bool(left._influence.parts)
     right_varies = bool(right._influence.parts)
@@ -577,5 +602,6 @@ def _transformed(function: np.ufunc, estimate: Estimate) -> Estimate:
         _null=null,
         _positive=function is not np.log,
         _link=np.log if on_log_scale else None,
+        _about=estimate._about,
     )
     return _derived(result, function, [estimate])

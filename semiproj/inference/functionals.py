@@ -19,7 +19,7 @@ from ..likelihood.problem import mid_distribution
 from .distribution import FittedDistribution, applied, tabulated
 from .estimates import SIGNS, Estimate, join, log_limits, logit, probability_limits, unseen_mass
 from .influence import Influence
-from .marginal import Marginal, SpreadMarginal, at_most
+from .marginal import Marginal, at_most, common_ground, marginal_of
 
 NO_SPREAD = 1e-6  # a standard error, in pooled standard deviations, that is only rounding
 
@@ -49,6 +49,17 @@ def probability(value: Array, influence: Influence, labels: list[str], scalar: b
     return Estimate(value, influence, labels, scalar, _limits=limits, _positive=True, _link=logit)
 
 
+def bounded(estimate: Estimate) -> Estimate:
+    """For a figure that nothing interpolates: where it is only bounded, the bounds stand for it."""
+    unknown = estimate._influence.only_bounded
+    if not unknown.any():
+        return estimate
+    ends = estimate._values[:, None] + estimate._influence.slack * SIGNS
+    texts = np.where(unknown, [f"{low:.3g} to {high:.3g}" for low, high in ends], "").tolist()
+    values = np.where(unknown, np.nan, estimate._values)
+    return replace(estimate, _values=values, _limits=estimate._interval, _texts=texts)
+
+
 def _mean_limits(value: Array, influence: Influence, table: Array, critical: Array) -> Array:
     """Student's, but those of a probability if there are two values, and Wilson's if there is one.
 
@@ -56,7 +67,9 @@ def _mean_limits(value: Array, influence: Influence, table: Array, critical: Arr
     """
     ends = np.column_stack([table.min(1), table.max(1)])
     width = np.ptp(ends, axis=1) + 1e-300
-    limits = value[:, None] + (critical * influence.errors)[:, None] * SIGNS
+    limits = value[:, None] + influence.margins(critical)
+    if influence.slack.any():
+        return limits
     binary = ((table == ends[:, :1]) | (table == ends[:, 1:])).all(1)
     if binary.any():
         shares = probability_limits(
@@ -70,14 +83,34 @@ def _mean_limits(value: Array, influence: Influence, table: Array, critical: Arr
     return limits
 
 
+def _mean_estimate(value: Array, influence: Influence, table: Array, labels: list[str]) -> Estimate:
+    limits = partial(_mean_limits, value, influence, table)
+    positive = bool(table.min() >= 0)
+    return Estimate(value, influence, labels, len(table) == 1, _limits=limits, _positive=positive)
+
+
 def _means(distribution: FittedDistribution, table: Array, labels: list[str]) -> Estimate:
     """Of the rows of `table`, which has a column for each atom."""
     value, influence = distribution.expect(tabulated(table))
     if table.dtype == bool:
         return probability(value, influence, labels, len(table) == 1)
-    limits = partial(_mean_limits, value, influence, table)
-    positive = bool(table.min() >= 0)
-    return Estimate(value, influence, labels, len(table) == 1, _limits=limits, _positive=positive)
+    return _mean_estimate(value, influence, table, labels)
+
+
+def _means_of(
+    distribution: FittedDistribution, function: Callable[[Array], Array], labels: list[str]
+) -> Estimate:
+    """`function` takes responses x points to a table. Over an interval, its range is slack."""
+    problem = distribution.fit.problem
+    if problem.intervals is None:
+        return _means(distribution, function(problem.values), labels)
+    points = problem.intervals.points
+    values = function(points.reshape(1, -1)).reshape(-1, *points.shape).astype(float)
+    table = values[..., 1::2].mean(2)
+    sides = [table - values.min(2), values.max(2) - table]
+    value, influence = distribution.expect(tabulated(table))
+    influence = influence.with_slack((sides @ distribution.masses).T.clip(0))
+    return _mean_estimate(value, influence, table, labels)
 
 
 def _require_known(low: float, high: float, what: str) -> None:
@@ -107,38 +140,56 @@ def mean(
     upto: float | None = None,
 ) -> Estimate:
     """`responses` maps a suffix of the label to each response."""
-    values = distribution.fit.problem.values
-    table = values if len(responses) == len(values) else values[list(responses.values())]
     low, high = distribution.limits
     restricted = upto is not None and upto <= high
     _require_known(low, np.inf if restricted else high, "The mean")
     if upto is not None:
-        table = np.minimum(table, upto)
         name = f"{name}, up to {upto:g}"
-    return _means(distribution, table, [f"mean({name}{suffix})" for suffix in responses])
+
+    def chosen(values: Array) -> Array:
+        table = values if len(responses) == len(values) else values[list(responses.values())]
+        return table if upto is None else np.minimum(table, upto)
+
+    return _means_of(distribution, chosen, [f"mean({name}{suffix})" for suffix in responses])
 
 
-def expectation(
-    distribution: FittedDistribution, name: str, function: Callable[[Array], Any]
+def mean_within(
+    distribution: FittedDistribution, response: int, low: float, high: float
 ) -> Estimate:
-    values = distribution.fit.problem.values
+    """Of the response held within limits, which must lie within the distribution's own."""
+    return _means_of(distribution, lambda values: values[[response]].clip(low, high), [""])
+
+
+def _tabulated(function: Callable[[Array], Any], values: Array) -> Array:
+    """The user's function, from responses x points to its columns x points."""
     table = np.asarray(function(values[0].copy() if len(values) == 1 else values.T.copy()))
     if table.ndim not in (1, 2) or len(table) != values.shape[1] or not np.isfinite(table).all():
         raise InputError(
             "f must take an array of n responses and give finite numbers of shape (n,) or (n, k)."
         )
+    return np.atleast_2d(table.T)
+
+
+def expectation(
+    distribution: FittedDistribution, name: str, function: Callable[[Array], Any]
+) -> Estimate:
+    estimate = _means_of(distribution, partial(_tabulated, function), [])
+    # The mass beyond a limit does no harm if the function is level there.
     needed = np.array(distribution.limits)
-    for side, (limit, sign) in enumerate(zip(distribution.limits, SIGNS, strict=True)):
-        if np.isfinite(limit):
-            beyond = limit + sign * np.ptp(values) * np.geomspace(1e-6, 1e3, 10)
-            with np.errstate(all="ignore"):
-                there = np.asarray(function(beyond), float)
-            if np.allclose(there, there[0]):
-                needed[side] = sign * np.inf
+    for side in np.flatnonzero(np.isfinite(needed)):
+        distances = np.ptp(distribution.fit.problem.values) * np.geomspace(1e-6, 1e3, 10)
+        with np.errstate(all="ignore"):
+            there = np.asarray(function(needed[side] + SIGNS[side] * distances), float)
+        if np.allclose(there, there[0]):
+            needed[side] = SIGNS[side] * np.inf
     _require_known(needed[0], needed[1], "The mean of f")
-    table = np.atleast_2d(table.T)
-    suffixes = [f", {j}" for j in range(len(table))] if len(table) > 1 else [""]
-    return _means(distribution, table, [f"expect({name}{suffix})" for suffix in suffixes])
+    suffixes = [f", {j}" for j in range(len(estimate))] if len(estimate) > 1 else [""]
+    return replace(estimate, labels=[f"expect({name}{suffix})" for suffix in suffixes])
+
+
+def beyond(y: Array, low: float, high: float) -> Array:
+    """Where a CDF with these limits is unknown. The mass strictly below `low` is known."""
+    return (y < np.nextafter(low, -np.inf)) | (y > high)
 
 
 def cdf(
@@ -151,10 +202,13 @@ def cdf(
     else:
         at = points(y, "y")
         shown = [f"{point:g}" for point in at]
-    features = applied(partial(at_most, at), distribution.fit.problem.values[response])
-    value, influence = distribution.expect(features)
-    low, high = distribution.limits
-    value = np.where((at < low) | (at > high), np.nan, value)
+    if distribution.fit.problem.intervals is None:
+        features = applied(partial(at_most, at), distribution.fit.problem.values[response])
+        value, influence = distribution.expect(features)
+    else:
+        marginal = marginal_of(distribution, response)
+        value, influence = marginal.cdf(at), marginal.cdf_influence(at)
+    value = np.where(beyond(at, *distribution.limits), np.nan, value)
     return probability(value, influence, [f"cdf({name}, {each})" for each in shown], not np.ndim(y))
 
 
@@ -169,7 +223,7 @@ def _crossing(marginal: Marginal, q: float, side: int, critical: float) -> float
 
 
 def _quantile_limits(
-    kind: type[Marginal],
+    ties: str,
     distribution: FittedDistribution,
     response: int,
     q: Array,
@@ -178,8 +232,8 @@ def _quantile_limits(
 ) -> Array:
     """Woodruff's: the quantiles at the ends of the CDF's interval."""
     levels = q[:, None] + (critical * errors)[:, None] * SIGNS
-    marginal = kind.of(distribution, response)
-    limits = marginal.quantile(levels)
+    marginal = marginal_of(distribution, response, ties)
+    limits = marginal.bounds(levels)
     for j, side in np.argwhere((levels <= 0) | (levels >= 1)):
         limits[j, side] = _crossing(marginal, q[j], side, critical[j])
     low, high = distribution.limits
@@ -205,8 +259,7 @@ def quantile(
     categories: list[Any] | None = None,
 ) -> Estimate:
     levels = points(q, "q", probabilities=True)
-    kind = Marginal if ties == "step" else SpreadMarginal
-    marginal = kind.of(distribution, response)
+    marginal = marginal_of(distribution, response, ties)
     value = marginal.quantile(levels)
     influence, errors = marginal.quantile_influence(levels)
     low, high = distribution.limits
@@ -218,7 +271,7 @@ def quantile(
         influence,
         [f"quantile({name}, {level:g})" for level in levels],
         not np.ndim(q),
-        _limits=partial(_quantile_limits, kind, distribution, response, levels, errors),
+        _limits=partial(_quantile_limits, ties, distribution, response, levels, errors),
         _positive=bool(marginal.distinct[0] > 0),
         _texts=texts,
     )
@@ -232,8 +285,7 @@ def quantile_value(
     distribution: FittedDistribution, response: int, q: ArrayLike, ties: str
 ) -> Array:
     """The value alone, which costs far less."""
-    kind = Marginal if ties == "step" else SpreadMarginal
-    value = kind.of(distribution, response).quantile(points(q, "q"))
+    value = marginal_of(distribution, response, ties).quantile(points(q, "q"))
     low, high = distribution.limits
     return np.where((value < low) | (value > high), np.nan, value)
 
@@ -245,8 +297,8 @@ def _with_log_limits(estimate: Estimate, labels: list[str]) -> Estimate:
 
 def variance(distribution: FittedDistribution, name: str, response: int) -> Estimate:
     y = _response(distribution, response, "The variance")
-    squares = (y - y @ distribution.masses) ** 2
-    estimate = _means(distribution, squares[None], [""])
+    centre = distribution.fit.problem.centres[response] @ distribution.masses
+    estimate = _means_of(distribution, lambda values: (values[[response]] - centre) ** 2, [""])
     if estimate.value < NO_SPREAD**2 * len(y) * y.var():  # nothing shows how far it is from zero
         estimate = replace(
             estimate, _values=np.zeros(1), _influence=estimate._influence.scale(np.nan)
@@ -262,6 +314,9 @@ def standard_deviation(distribution: FittedDistribution, name: str, response: in
 def _incomes(distribution: FittedDistribution, response: int, what: str) -> tuple[Array, Estimate]:
     """The response, which must not be negative, and its mean."""
     y = _response(distribution, response, what)
+    known = distribution.fit.problem.intervals
+    if known is not None and known.bracketed:
+        raise InputError(f"{what} depends on the values within the brackets. Use quantiles.")
     if y.min() < 0:
         raise InputError(f"{what} needs responses of zero or more, but the least is {y.min():g}.")
     return y, _means(distribution, y[None], [""])
@@ -296,7 +351,12 @@ def _shortfall(cut: Array, y: Array) -> Array:
 
 def overlap(first: FittedDistribution, second: FittedDistribution, name: str) -> Estimate:
     """The mass that two distributions share. Moving the point where they cross costs nothing."""
-    first_is_lower = (first.unit() < second.unit())[None]
+    atoms = np.arange(first.fit.problem.atoms)
+    _, rank, unresolved = common_ground(first, second, (first.fit.problem.values[0], atoms))
+    masses = np.array([np.bincount(rank, each.masses) for each in (first, second)])
+    first_is_lower = (masses[0] < masses[1])[None, rank]
     parts = join([_means(first, first_is_lower, [""]), _means(second, ~first_is_lower, [""])])
     total = [1, 1] @ parts
-    return probability(total._values, total._influence, [f"overlap({name})"], True)
+    # Where only the two totals are known, the distributions need not meet at all.
+    influence = total._influence.with_slack(np.array([[masses.min(0) @ unresolved, 0]]))
+    return bounded(probability(total._values, influence, [f"overlap({name})"], True))

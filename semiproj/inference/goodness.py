@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,11 +15,12 @@ from ..likelihood.base import Likelihood
 from ..likelihood.fit import Fit
 from ..likelihood.nodes import Nodes
 from ..likelihood.problem import Rows, independent_terms
+from ..likelihood.quadrature import TableLikelihood
 from ..likelihood.solver import Restriction, solve
 from ..likelihood.terms import normalise
 from . import resampling
 from .distribution import tabulated
-from .hypotheses import score_test_at
+from .hypotheses import NO_TERMS, score_test_at
 from .hypothesis_test import HypothesisTest, chi_square_test, no_test, quadratic_form
 from .influence import Influence
 from .pooling import NoPooling, full_pooling
@@ -53,11 +55,11 @@ def _test_of_own_means(fit: Fit, features: Array) -> HypothesisTest:
     fitted_parts = []
     spreads = []
     for sample in problem.others:
-        row = problem.design[[sample]]
+        row = problem.design[sample]
         root_size = np.sqrt(problem.sizes[sample])
-        distribution = full.distribution(row)
+        distribution = full.at(row)
         fitted, of_fitted = distribution.expect(tabulated(features), small_sample=False)
-        own, of_own = empirical.distribution(row).expect(tabulated(features), False)
+        own, of_own = empirical.at(row).expect(tabulated(features), False)
         gaps.append(root_size * (own - fitted))
         own_parts.append(of_own.scale(root_size))
         fitted_parts.append(of_fitted.scale(root_size))
@@ -75,6 +77,8 @@ def score_test_of_fit(fit: Fit) -> HypothesisTest:
     """Add three cosines of each response's pooled mid-ranks to the tilt, and test them."""
     if not fit.solution.converged:
         return no_test("the fit did not converge")
+    if not fit.problem.design.size:
+        return no_test(NO_TERMS)
     fit = fit.binned()
     problem = fit.problem
     orders = np.arange(1, 4)[:, None]
@@ -175,7 +179,7 @@ def distance_test(
     """Qin and Zhang's sup distance of CDFs ("ks"), or Cheng and Chu's L2 distance ("l2")."""
     problem = fit.problem
     resampling.refuse_if_dependent(fit, "A bootstrap test of fit", "method='score'")
-    if not problem.grouped or problem.censored:
+    if not problem.grouped or problem.censored or problem.samples == 1:
         raise InputError(
             "A test of distance needs groups of uncensored rows, each with a distribution of its "
             "own. Use method='score'."
@@ -196,26 +200,34 @@ def distance_test(
     return resampling.resampled_test(observed, replicates, np.nan, name)
 
 
+def _binned_distributions(fit: Fit) -> tuple[Nodes, Callable[[Array], Array]]:
+    """Bins, and a function from samples to their probabilities: bins x samples."""
+    likelihood = fit.likelihood
+    if isinstance(likelihood, TableLikelihood) and likelihood.nodes.are_bins:
+        return likelihood.nodes, partial(likelihood.model.probabilities, fit.z)
+    nodes = Nodes.bins(fit.problem, 256)
+    log_masses, loadings, functions = fit.on_bins(nodes)
+    return nodes, lambda samples: normalise(log_masses + loadings[samples] @ functions, 1)[0].T
+
+
 def quantile_residuals(fit: Fit, rng: Seed) -> Array:
     """Dunn and Smyth's: the normal quantile of a draw from each row's step of its fitted CDF."""
     problem = fit.problem
     rows = problem.rows
     if len(problem.values) > 1:
         raise InputError("Quantile residuals need a single response. Fit them one at a time.")
-    nodes = Nodes.bins(problem, 256)
-    log_masses, loadings, functions = fit.on_bins(nodes)
+    nodes, probabilities_of = _binned_distributions(fit)
     rank = problem.distinct[0][1]
     below = np.append(0, np.bincount(rank, problem.totals).cumsum())
     edges = np.append(0, nodes.weights.cumsum())
-    start = below[rank[rows.start]]
-    stop = below[rank[rows.atom] + 1]
-
-    ends = np.empty((2, len(rows)))
+    entry = np.zeros(len(rows)) if rows.entry is None else below[rows.entry]
+    places = entry, below[rank[rows.start]], below[rank[rows.atom] + 1]
+    heights = np.empty((3, len(rows)))
     for part in chunks(len(rows), len(edges)):
-        logs = log_masses + loadings[rows.sample[part]] @ functions
-        probabilities = normalise(logs, 1)[0]
-        for end, weight in zip(ends, (start, stop), strict=True):
-            shares = np.clip((weight[part, None] - edges[:-1]) / nodes.weights, 0, 1)
-            end[part] = np.vecdot(probabilities, shares)
-    levels = ends[0] + np.random.default_rng(rng).random(len(rows)) * (ends[1] - ends[0])
-    return special.ndtri(levels.clip(1e-15, 1 - 1e-15))
+        probabilities = probabilities_of(rows.sample[part]).T
+        for height, place in zip(heights, places, strict=True):
+            shares = np.clip((place[part, None] - edges[:-1]) / nodes.weights, 0, 1)
+            height[part] = np.vecdot(probabilities, shares)
+    unseen, start, stop = heights
+    levels = start + np.random.default_rng(rng).random(len(rows)) * (stop - start)
+    return special.ndtri(((levels - unseen) / (1 - unseen)).clip(1e-15, 1 - 1e-15))

@@ -19,6 +19,7 @@ from .influence import RowValues, sandwich
 from .pooling import full_pooling
 
 GUARDED = ", scaled down to the robust score test"
+NO_TERMS = "the formula has no terms with coefficients"
 UNSETTLED = "the restricted fit did not converge"
 NO_NULL = f"No such test: {IRREGULAR}. Use wald_test or lr_test on the values of theta that matter."
 
@@ -40,7 +41,7 @@ def _modelled_sandwich(fit: Fit, scores: RowValues) -> Array:
     atoms = np.arange(problem.atoms)
     total = np.zeros(())
     for sample, scale in enumerate(squares):
-        masses = pooling.distribution(problem.design[[sample]]).masses
+        masses = pooling.at(problem.design[sample]).masses
         for part in chunks(len(atoms), 16):
             values = scores(Rows(np.full(len(atoms[part]), sample), atoms[part]))
             total = total + scale * (values * masses[part]) @ values.T
@@ -147,6 +148,8 @@ def homogeneity(fit: Fit, corrected: bool = True) -> HypothesisTest:
     null = fit.likelihood.null_slopes
     if null is None:
         return no_test(IRREGULAR, fit.llr, df)
+    if not df:
+        return no_test(NO_TERMS)
     if fit.robust:
         return score_test(fit, Restriction.fixed(null))
     if not fit.solution.converged:

@@ -47,7 +47,8 @@ class Linearisation:
     gradient: Array | None = None  # D, less any part through the denominator
     by_atom: Callable[[Index], Array] | None = None
     mostly_resolved: bool = False  # whether `by_atom` is only what the nodes of a table miss
-    by_sample: Callable[[Index], Array] | None = None
+    by_sample: Callable[[Array], Array] | None = None
+    members: Array | None = None  # the observations that `by_sample` holds for; None for all
     by_row: RowValues | None = None  # a whole influence, which has no model-based variance
     noise: Array | None = None  # the root of a covariance that is independent of all else
     # For small samples: the functions of a linear model's coefficients that the quantities are
@@ -55,6 +56,7 @@ class Linearisation:
     contrasts: Array | None = None
     correction: Callable[[], Correction] | None = None
     largest_mass: float = 0.0  # that one observation carries
+    slack: Array | None = None  # size x 2: how far below and above censoring lets the truth lie
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +121,32 @@ class Influence:
 
     def __sub__(self, other: Influence) -> Influence:
         return self + other.scale(-1)
+
+    def with_slack(self, slack: Array) -> Influence:
+        if not slack.any():
+            return self
+        return self + Influence.of(self.fit, Linearisation(self.size, slack=slack))
+
+    @cached_property
+    def slack(self) -> Array:
+        """Quantities x 2. A negative multiple changes the sides."""
+        if not self._has("slack"):
+            return np.zeros((self.size, 2))
+        sides = np.vstack(
+            [np.zeros((p.size, 2)) if p.slack is None else p.slack for p in self.parts]
+        )
+        half_width = abs(self.mix) @ sides.mean(1)
+        shift = self.mix @ (sides[:, 1] - sides[:, 0]) / 2
+        return np.column_stack([half_width - shift, half_width + shift]).clip(0)
+
+    @property
+    def only_bounded(self) -> Array:
+        """Whether censoring leaves a quantity in more doubt than sampling does."""
+        return self.slack.max(1) > self.errors + 1e-12
+
+    def margins(self, critical: Array) -> Array:
+        """Quantities x 2: from each estimate to its lower and upper limits."""
+        return ((critical * self.errors)[:, None] + self.slack) * [-1, 1]
 
     @cached_property
     def _part_of(self) -> Array:
@@ -216,9 +244,18 @@ class Influence:
 
         return self._mixed(get, len(self.fit.problem.totals[atoms]))
 
-    def _by_sample(self, samples: Index) -> Array:
-        width = len(self.fit.problem.sizes[samples])
-        return self._mixed(lambda part: part.by_sample(samples) if part.by_sample else None, width)
+    def _by_sample(self, samples: Array, observations: Index | None = None) -> Array:
+        """Where only some of a sample's rows are members, `observations` says which these are."""
+
+        def get(part: Linearisation) -> Array | None:
+            if part.by_sample is None or part.members is None:
+                return part.by_sample and part.by_sample(samples)
+            return part.by_sample(samples) * part.members[observations]
+
+        return self._mixed(get, len(samples))
+
+    def _by_covariates(self, observations: Index) -> Array:
+        return self._by_sample(self.fit.rows.sample[observations], observations)
 
     def _has(self, name: str) -> bool:
         return any(getattr(part, name) is not None for part in self.parts)
@@ -253,7 +290,8 @@ class Influence:
                 found.append((parameters, gradient, parameters.inverse_times(gradient)))
         return found
 
-    def _within_samples(self, rows: Rows) -> Array:
+    def at_rows(self, rows: Rows) -> Array:
+        """The influence of these responses, given their covariates."""
         total = self._mixed(lambda part: part.by_row(rows) if part.by_row else None, len(rows))
         if self._has("by_atom"):
             total += self._by_atom(rows.atom) * rows.exact
@@ -261,28 +299,31 @@ class Influence:
             total += parameters.score_along(response, rows)
         return total
 
-    def at_rows(self, rows: Rows) -> Array:
-        """The derivative of each quantity in the case weight of each of these rows."""
-        return self._within_samples(rows) + self._by_sample(rows.sample)
+    def at_observations(self, observations: Index) -> Array:
+        """The derivative of each quantity in the case weight of each of these rows of the data."""
+        return self.at_rows(self.fit.rows.take(observations)) + self._by_covariates(observations)
 
     def _model_terms(self, diagonal: bool) -> Iterator[Array]:
         problem = self.fit.problem
         for _, gradient, response in self._responses:
             yield _product(gradient.T, response.T, diagonal)
-        sources = (
-            ("by_atom", self._by_atom, problem.totals),
-            ("by_sample", self._by_sample, problem.sizes),
-        )
-        for name, values, counts in sources:
-            if self._has(name):
-                yield _weighted_square(values, counts, self.mix.shape[1], diagonal)
+        height = self.mix.shape[1]
+        if self._has("by_atom"):
+            yield _weighted_square(self._by_atom, problem.totals, height, diagonal)
+        if self._has("members"):
+            yield _weighted_square(self._by_covariates, problem.rows.weights, height, diagonal)
+        elif self._has("by_sample"):
+            samples = np.arange(problem.samples)
+            yield _weighted_square(
+                lambda some: self._by_sample(samples[some]), problem.sizes, height, diagonal
+            )
 
     def _robust_terms(self, diagonal: bool) -> Iterator[Array]:
-        by_sample = self._by_sample if self._has("by_sample") else None
+        by_covariates = self._by_covariates if self._has("by_sample") else None
         by_cluster = None
         if self.fit.clusters is not None:
             by_cluster = np.array([correction.by_unit for correction in self._of_contrasts])
-        yield sandwich(self.fit, self._within_samples, self.size, diagonal, by_sample, by_cluster)
+        yield sandwich(self.fit, self.at_rows, self.size, diagonal, by_covariates, by_cluster)
         for parameters, _, response in self._responses:
             if parameters.prior_precision is not None:  # the bias that the prior expects
                 yield _product(response.T * parameters.prior_precision, response.T, diagonal)
@@ -343,7 +384,7 @@ def sandwich(
     at_rows: RowValues,
     size: int,
     diagonal: bool = False,
-    by_sample: Callable[[Index], Array] | None = None,
+    by_covariates: Callable[[Index], Array] | None = None,
     by_cluster: Array | None = None,
     at_null: bool = False,
 ) -> Array:
@@ -357,24 +398,25 @@ def sandwich(
     problem = fit.problem
     parts = chunks(len(rows), size // 8)
 
-    def totals(values: RowValues, groups: Array, count: int) -> Array:
+    def totals(values: Callable[[slice], Array], groups: Array, count: int) -> Array:
         sums = np.zeros((count, size))
         for part in parts:
             some = rows.take(part)
             used, group = np.unique(groups[part], return_inverse=True)
             grouping = sparse.csc_array((some.weights, group, np.arange(len(some) + 1)))
-            sums[used] += grouping @ values(some).T
+            sums[used] += grouping @ values(part).T
         return sums.T
 
     means = None
     if problem.saturated and not at_null:
-        means = totals(at_rows, rows.sample, problem.samples) / problem.sizes
+        means = totals(lambda part: at_rows(rows.take(part)), rows.sample, problem.samples)
+        means /= problem.sizes
 
-    def influence(some: Rows) -> Array:
-        values = at_rows(some)
+    def influence(part: slice) -> Array:
+        values = at_rows(rows.take(part))
         if means is not None:
-            values = values - means[:, some.sample]
-        return values if by_sample is None else values + by_sample(some.sample)
+            values = values - means[:, rows.sample[part]]
+        return values if by_covariates is None else values + by_covariates(part)
 
     if rows.cluster is not None:
         sums = totals(influence, rows.cluster, rows.cluster.max() + 1)
@@ -383,9 +425,8 @@ def sandwich(
         return _product(sums, sums, diagonal)
     total = np.zeros(())
     for part in parts:
-        some = rows.take(part)
-        values = influence(some)
-        total = total + _product(values * some.squared_weights, values, diagonal)
+        values = influence(part)
+        total = total + _product(values * rows.take(part).squared_weights, values, diagonal)
     return total
 
 

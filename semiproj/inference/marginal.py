@@ -76,12 +76,12 @@ class Marginal:
         after = (distinct[last] + distinct[np.minimum(last + 1, len(distinct) - 1)]) / 2
         return np.where(tied, after - before, distinct[last] - distinct[first])
 
-    def quantile_influence(self, q: Array) -> tuple[Influence, Array]:
-        """The influence of the quantiles, and the standard error of the CDF there.
+    def bounds(self, levels: Array) -> Array:
+        """For each pair of levels, the least quantile at the first and the most at the second."""
+        return self.quantile(levels)
 
-        The density that scales it is the CDF's slope across its own interval (Woodruff's method),
-        so it needs no bandwidth.
-        """
+    def level_influence(self, q: Array) -> tuple[Influence, Array]:
+        """The influence of the CDF at these quantiles, and its standard errors."""
         at = self.quantile(q)
         below = np.nextafter(at, -np.inf)
         # Of the two ends of the jump, the one nearer the median is never stuck at zero or one.
@@ -90,14 +90,85 @@ class Marginal:
         height = self.cdf(end).clip(1e-9, 1 - 1e-9)
         to_level = np.sqrt(q * (1 - q) / (height * (1 - height)))
         influence = self.cdf_influence(end).scale(to_level)
-        errors = influence.errors
-        low = np.maximum(q - 1.96 * errors, 0)
-        high = np.minimum(q + 1.96 * errors, 1)
-        sparsity = self._run(at, low, high, errors) / np.maximum(high - low, 1e-9)
+        return influence, influence.errors
+
+    def _slope(self, run: Array, low: Array, high: Array) -> Array:
+        """Of a quantile in the CDF. NaN if the levels reach beyond the data or their limits."""
         least, most = self.distribution.limits
         bounded = (low > 0) & (high < 1)
         bounded &= (self.quantile(low) >= least) & (self.quantile(high) <= most)
-        return influence.scale(np.where(bounded, -sparsity, np.nan)), errors
+        return np.where(bounded, -run / np.maximum(high - low, 1e-9), np.nan)
+
+    def quantile_influence(self, q: Array) -> tuple[Influence, Array]:
+        """The influence of the quantiles, and the standard error of the CDF there.
+
+        The density that scales it is the CDF's slope across its own interval (Woodruff's method),
+        so it needs no bandwidth.
+        """
+        influence, errors = self.level_influence(q)
+        low = np.maximum(q - 1.96 * errors, 0)
+        high = np.minimum(q + 1.96 * errors, 1)
+        run = self._run(self.quantile(q), low, high, errors)
+        return influence.scale(self._slope(run, low, high)), errors
+
+
+class IntervalMarginal(Marginal):
+    """Where atoms are intervals. Figures inside one are interpolated, and have slack."""
+
+    @cached_property
+    def _edges(self) -> Array:
+        """Atoms x the edges of steps of equal probability."""
+        known = self.distribution.fit.problem.known
+        assert known is not None
+        return known.points[:, ::2]
+
+    def _located(self, y: Array) -> tuple[Array, Array]:
+        """The last atom that starts at or below y, and the share of it that lies there."""
+        edges = self._edges
+        atom = np.maximum(edges[:, 0].searchsorted(y, "right") - 1, 0)
+        steps = np.linspace(0, 1, edges.shape[1])
+        pairs = zip(y, edges[atom], strict=True)
+        return atom, np.array([np.interp(at, own, steps, left=0) for at, own in pairs])
+
+    def cdf(self, y: Array) -> Array:
+        atom, share = self._located(y)
+        return self.heights[atom] + share * np.diff(self.heights)[atom]
+
+    def cdf_influence(self, y: Array) -> Influence:
+        atom, share = self._located(y)
+        features = applied(partial(_up_to, atom, share), self.rank)
+        in_doubt = np.diff(self.heights)[atom] * (share > 0) * (share < 1)
+        slack = np.column_stack([share, 1 - share]) * in_doubt[:, None]
+        return self.distribution.expect(features)[1].with_slack(slack)
+
+    def quantile(self, q: Array) -> Array:
+        atom = self._position(q)
+        share = np.clip((q - self.heights[atom]) / np.diff(self.heights)[atom], 0, 1)
+        return within_intervals(self._edges, atom, share)
+
+    def bounds(self, levels: Array) -> Array:
+        return self._edges[self._position(levels), [0, -1]]
+
+    def quantile_influence(self, q: Array) -> tuple[Influence, Array]:
+        # The CDF is known at an interval's ends, so its error is taken at the inner one.
+        at_ends = Marginal(self.distribution, self.distinct, self.rank)
+        influence, errors = at_ends.level_influence(q)
+        levels = np.clip(q[:, None] + 1.96 * errors[:, None] * [-1, 1], 0, 1)
+        interpolated = self.quantile(levels)
+        slack = np.abs(self.bounds(levels) - interpolated)
+        slope = self._slope(np.ptp(interpolated, axis=1), *levels.T)
+        return influence.scale(slope).with_slack(np.nan_to_num(slack)), errors
+
+
+def _up_to(atom: Array, share: Array, rank: Array) -> Array:
+    return (rank < atom[:, None]) + share[:, None] * (rank == atom[:, None])
+
+
+def within_intervals(edges: Array, atom: Array, share: Array) -> Array:
+    """The point below which each atom has that share of its mass."""
+    steps = edges.shape[1] - 1
+    position = atom * (steps + 1) + np.nan_to_num(share) * steps
+    return np.interp(position, np.arange(edges.size), edges.ravel())
 
 
 class SpreadMarginal(Marginal):
@@ -141,3 +212,27 @@ class SpreadMarginal(Marginal):
 
     def _run(self, at: Array, low: Array, high: Array, errors: Array) -> Array:
         return self.quantile(high) - self.quantile(low)
+
+
+def marginal_of(distribution: FittedDistribution, response: int, ties: str = "step") -> Marginal:
+    """The kind that suits the response."""
+    if distribution.fit.problem.intervals is not None:
+        return IntervalMarginal.of(distribution, response)
+    return (Marginal if ties == "step" else SpreadMarginal).of(distribution, response)
+
+
+def common_ground(
+    first: FittedDistribution, second: FittedDistribution, marker: tuple[Array, Array]
+) -> tuple[Array, Array, Array]:
+    """A marker's values and the atoms' ranks, with all beyond either's limits made one.
+
+    Also which of those values stand for a range, in which the two cannot be told apart.
+    """
+    distinct, rank = marker
+    known = first.fit.problem.known
+    if known is None:
+        return distinct, rank, np.zeros(len(distinct), bool)
+    low, high = np.clip(first.limits, [second.limits[0], -np.inf], [np.inf, second.limits[1]])
+    held = distinct.clip(np.nextafter(low, -np.inf), np.nextafter(high, np.inf))
+    distinct, chosen, rank = np.unique(held, return_index=True, return_inverse=True)
+    return distinct, rank, (distinct < low) | (distinct > high) | known.wide[chosen]

@@ -20,7 +20,8 @@ from ..tilts.base import Tilt
 from .distribution import DualDistribution, FittedDistribution, NodeDistribution, tabulated
 from .empirical import EmpiricalDistribution, OwnSample, own_sample, parameters_of
 from .influence import Influence, Linearisation, Parameters
-from .marginal import SLACK, Marginal
+from .marginal import SLACK, marginal_of, within_intervals
+from .mixture import Mixture
 
 
 class Pooling(ABC):
@@ -34,30 +35,28 @@ class Pooling(ABC):
     def __str__(self) -> str:
         return self.description
 
-    def distribution(self, rows: Array, shares: Array | None = None) -> FittedDistribution:
-        """Several rows with no `shares` are one for each sample, and weighted by its size."""
-        if shares is not None:
-            return self._distribution(rows, shares)
-        if len(rows) == 1:
-            return self.distribution(rows, np.ones(1))
+    def distribution(self, mixture: Mixture) -> FittedDistribution:
+        if len(mixture) == 1:
+            return self._distribution(mixture)
         for average in self._averages:
-            if np.array_equal(average.rows, rows):
+            if average.mixture.equals(mixture):
                 return average
-        problem = self.fit.problem
-        average = self.distribution(rows, problem.sizes / problem.nobs)
-        self._averages = [average, *self._averages[:3]]
-        return average
+        self._averages = [self._distribution(mixture), *self._averages[:3]]
+        return self._averages[0]
+
+    def at(self, row: Array) -> FittedDistribution:
+        return self.distribution(Mixture.at(row))
 
     @abstractmethod
-    def _distribution(self, rows: Array, shares: Array) -> FittedDistribution: ...
+    def _distribution(self, mixture: Mixture) -> FittedDistribution: ...
 
     def means(self, rows: Array, features: Array) -> Array:
         """Rows x features: conditional means of functions of the atoms, without influence."""
-        return np.array([features @ self.distribution(row[None]).masses for row in rows])
+        return np.array([features @ self.at(row).masses for row in rows])
 
     def quantiles(self, rows: Array, response: int, q: Array) -> Array:
         """Rows x levels, without influence."""
-        marginals = (Marginal.of(self.distribution(row[None]), response) for row in rows)
+        marginals = (marginal_of(self.at(row), response) for row in rows)
         return np.array([marginal.quantile(q) for marginal in marginals])
 
 
@@ -118,27 +117,21 @@ class DualPooling(SmoothPooling):
     def _log_denominator(self) -> Array:
         return self.likelihood.log_denominator(self.fit.z)
 
-    def _distribution(self, rows: Array, shares: Array) -> DualDistribution:
-        return DualDistribution(
-            self.fit,
-            rows,
-            shares,
-            self.likelihood,
-            self.parameters,
-            self._log_denominator,
-        )
+    def _distribution(self, mixture: Mixture) -> DualDistribution:
+        fitted = self.likelihood, self.parameters, self._log_denominator
+        return DualDistribution(self.fit, mixture, *fitted)
 
     def means(self, rows: Array, features: Array) -> Array:
         means = []
         for part in chunks(len(rows), self.fit.problem.atoms):
             block = rows[part]
             equal_shares = np.full(len(block), 1 / len(block))
-            mixture = self._distribution(block, equal_shares)
+            mixture = self._distribution(Mixture(block, equal_shares))
             means.append(mixture.row_means(tabulated(features), len(features)))
         return np.vstack(means)
 
     def log_normaliser(self, row: Array) -> tuple[Array, Influence]:
-        distribution = self._distribution(row[None], np.ones(1))
+        distribution = self._distribution(Mixture.at(row))
         ones = tabulated(np.broadcast_to(1.0, self.fit.problem.atoms))
         linearisation = distribution.linearised_sum(ones, np.zeros((1, 1)))
         linearisation = replace(linearisation, contrasts=np.append(0, row))
@@ -153,8 +146,8 @@ class NodePooling(SmoothPooling):
         self.model = model
         self.parameters = parameters
 
-    def _distribution(self, rows: Array, shares: Array) -> NodeDistribution:
-        return NodeDistribution(self.fit, rows, shares, self.model, self.parameters)
+    def _distribution(self, mixture: Mixture) -> NodeDistribution:
+        return NodeDistribution(self.fit, mixture, self.model, self.parameters)
 
     def means(self, rows: Array, features: Array) -> Array:
         return self.model.means(self.parameters.z, rows, self.model.nodes.project(features))
@@ -176,9 +169,14 @@ class NodePooling(SmoothPooling):
             return below[node] + nodes.weights[node] * (1 - short).clip(1e-6, 1 - 1e-12)
 
         distinct, rank = problem.distinct[0]
-        cumulative = np.bincount(rank, problem.totals).cumsum()[:-1]
-        weights = self.model.by_rows(self.parameters.z, rows, pooled_weights)
-        return distinct[cumulative.searchsorted(weights.T)]
+        totals = np.bincount(rank, problem.totals)
+        cumulative = totals.cumsum()
+        weights = self.model.by_rows(self.parameters.z, rows, pooled_weights).T
+        position = cumulative[:-1].searchsorted(weights)
+        if problem.intervals is None:
+            return distinct[position]
+        share = 1 - (cumulative[position] - weights) / totals[position]
+        return within_intervals(problem.intervals.points[:, ::2], position, share.clip(0, 1))
 
     def log_normaliser(self, row: Array) -> tuple[Array, Influence]:
         model = self.model
@@ -197,9 +195,9 @@ class NoPooling(Pooling):
     def _rows_by_sample(self) -> list[Array]:
         return self.fit.rows.by_sample()
 
-    def _distribution(self, rows: Array, shares: Array) -> EmpiricalDistribution:
+    def _distribution(self, mixture: Mixture) -> EmpiricalDistribution:
         problem = self.fit.problem
-        samples = problem.sample_at(rows)
+        samples = problem.sample_at(mixture.rows)
         if (samples < 0).any():
             raise InputError(
                 "No observation has this row of the design, so it has no estimate of its own. "
@@ -209,7 +207,7 @@ class NoPooling(Pooling):
             observations = self.fit.rows.take(self._rows_by_sample[sample])
             self._own[sample] = own_sample(problem, observations)
         own = {sample: self._own[sample] for sample in np.unique(samples)}
-        return EmpiricalDistribution(self.fit, rows, shares, samples, own)
+        return EmpiricalDistribution(self.fit, mixture, samples, own)
 
 
 def full_pooling(fit: Fit) -> SmoothPooling:

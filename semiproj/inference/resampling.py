@@ -57,7 +57,8 @@ def ordered_rows(fit: Fit) -> Array:
     numbers = fit.rows.repeated()
     rows = fit.rows.take(numbers)
     keys = [*fit.problem.values[:, rows.atom], rows.sample]
-    return numbers[np.lexsort(keys if rows.first is None else [rows.first, *keys])]
+    censoring = [key for key in (rows.entry, rows.first) if key is not None]
+    return numbers[np.lexsort([*censoring, *keys])]
 
 
 def refit_cost(fit: Fit) -> float:
@@ -87,7 +88,7 @@ def refit(
             yield Refit(likelihood, z[index], value[index], False)
             continue
         try:
-            relabelled = Rows(labels, rows.atom, first=rows.first)
+            relabelled = Rows(labels, rows.atom, first=rows.first, entry=rows.entry)
             own = likelihood.on(likelihood.problem.with_rows(relabelled))
             found = solve(own, starts=[start])
         except (InputError, np.linalg.LinAlgError):

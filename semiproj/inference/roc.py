@@ -17,9 +17,9 @@ from .. import plots
 from ..blocks import Array
 from .distribution import FittedDistribution, tabulated
 from .estimates import SIGNS, Estimate, probability_limits
-from .functionals import point, points, probability
+from .functionals import bounded, point, points, probability
 from .influence import Influence, Linearisation, covariance_root
-from .marginal import Marginal
+from .marginal import Marginal, common_ground
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,11 +28,16 @@ Pair = tuple[FittedDistribution, FittedDistribution]
 CUTOFFS = 80  # among which Youden's is simulated
 
 
-def superiority(case: Marginal, control: Marginal) -> Estimate:
-    """P(case > control), with ties halved. Both marginals have the same distinct values."""
+def superiority(case: Marginal, control: Marginal, unresolved: Array) -> Estimate:
+    """P(case > control), with ties halved. Both marginals have the same distinct values.
+
+    Two rows at an `unresolved` one are no tie: either could be the larger.
+    """
     value, of_cases = case.distribution.expect(tabulated(control.mid_distribution()))
     of_controls = control.distribution.expect(tabulated(case.mid_distribution()))[1]
-    return replace(probability(value, of_cases - of_controls, ["AUC"], True), _null=0.5)
+    undecided = np.diff(case.heights) * np.diff(control.heights) @ unresolved
+    influence = (of_cases - of_controls).with_slack(np.full((1, 2), undecided / 2))
+    return bounded(replace(probability(value, influence, ["AUC"], True), _null=0.5))
 
 
 class Roc:
@@ -72,8 +77,14 @@ class Roc:
         self._pooling = pooling
         self._smooth = smooth
         self._own = own
-        distinct, rank = marker
+        distinct, rank, self._unresolved = common_ground(*fitted, marker)
+        problem = fitted[0].fit.problem
+        if problem.intervals is not None:  # a cut-off is an interval's end, and not its middle
+            atom = problem.values[0].searchsorted(distinct).clip(0, problem.atoms - 1)
+            ends = problem.intervals.extents[int(sign > 0), atom]
+            distinct = np.where(problem.values[0, atom] == distinct, ends, distinct)
         if sign < 0:
+            self._unresolved = self._unresolved[::-1]
             distinct = -distinct[::-1]
             rank = len(distinct) - 1 - rank
         self._case = Marginal(fitted[0], distinct, rank)
@@ -93,7 +104,9 @@ class Roc:
 
     @cached_property
     def auc(self) -> Estimate:
-        return self._finished(superiority(self._case, self._control), attrgetter("auc"))
+        return self._finished(
+            superiority(self._case, self._control, self._unresolved), attrgetter("auc")
+        )
 
     @cached_property
     def curve(self) -> pd.DataFrame:
@@ -128,10 +141,12 @@ class Roc:
         cutoff = self._control.quantile(levels)
         of_cutoff = self._control.cdf_influence(cutoff).scale(self._slope(cutoff))
         influence = of_cutoff - self._case.cdf_influence(cutoff)
+        in_doubt = (np.diff(self._case.heights) * self._unresolved)[self._control._position(levels)]
+        influence = influence.with_slack(np.outer(in_doubt, [0, 1]))
         labels = [f"sensitivity({level:g})" for level in levels]
         value = 1 - self._case.cdf(cutoff)
         estimate = probability(value, influence, labels, not np.ndim(specificity))
-        estimate = replace(estimate, _null=1 - levels)
+        estimate = bounded(replace(estimate, _null=1 - levels))
         return self._finished(estimate, methodcaller("sensitivity", specificity))
 
     def specificity(self, sensitivity: ArrayLike) -> Estimate:
@@ -188,11 +203,15 @@ class Roc:
         at_cutoff = np.interp(least, control.heights, case.heights)
         excess = np.maximum(case.mid_distribution() - at_cutoff, 0)
         influence = of_cases - control.distribution.expect(tabulated(excess))[1]
+        in_doubt = np.diff(case.heights) * self._unresolved
+        influence = influence.with_slack(
+            ([beaten - below, up_to - beaten] @ in_doubt)[None].clip(0)
+        )
         width = 1 - least
         share = probability(value / width, influence.scale(1 / width), [""], True)
         estimate = Estimate(value, influence, [f"partial AUC({least:g})"], True, _positive=True)
         estimate = replace(estimate, _limits=partial(_scaled, share, width), _null=width**2 / 2)
-        return self._finished(estimate, methodcaller("partial_auc", specificity))
+        return self._finished(bounded(estimate), methodcaller("partial_auc", specificity))
 
     def _rival_cutoffs(self, index: Array, error: float) -> Array:
         """Positions of the cut-offs that chance could have made the best, the best included."""
@@ -226,6 +245,11 @@ class Roc:
         value = np.r_[self._sign * cutoff, 1 - case.cdf(cutoff), control.cdf(cutoff), index.max()]
         of_index = cleared - missed
 
+        labels = [f"Youden {part}" for part in ("cut-off", "sensitivity", "specificity", "index")]
+        hidden = (control.heights[1:] - case.heights[:-1]) * self._unresolved
+        hidden[1:-1] = 0  # an interval holds no cut-off that could be applied to such data
+        if hidden.max() > index.max() + of_index.errors[0]:  # the best may lie beyond a limit
+            return Estimate(np.full(4, np.nan), of_index[np.zeros(4, int)], labels)
         # Moving the cut-off trades sensitivity for specificity, and leaves the index as it is.
         draws = self._simulated_youden(self._rival_cutoffs(index, of_index.errors[0]))
         trade = (draws[:, 1] - draws[:, 2]) / 2
@@ -233,7 +257,6 @@ class Roc:
         choice = Linearisation(4, noise=covariance_root(np.cov(by_choice) + 1e-300 * np.eye(4)))
         at_fixed_cutoff = of_index.map(np.array([[0], [0.5], [0.5], [1]]))
         influence = at_fixed_cutoff + Influence.of(missed.fit, choice)
-        labels = [f"Youden {part}" for part in ("cut-off", "sensitivity", "specificity", "index")]
         limits = partial(_youden_limits, draws, value[3:], of_index)
         estimate = Estimate(value, influence, labels, _limits=limits)
         return self._finished(estimate, attrgetter("youden"))
@@ -257,7 +280,7 @@ class Roc:
         ['AUC', 'sensitivity(0.9)']
         """
         parts = self.auc, self.sensitivity(0.9), self.youden
-        return pd.concat([part.summary_frame(alpha) for part in parts])
+        return pd.concat([part.summary_frame(alpha) for part in parts]).fillna({"shown": ""})
 
     def plot(self, ax: Axes | None = None, *, alpha: float = 0.05) -> Axes:
         """Draw the curve with its pointwise band, over the empirical curve.
@@ -283,7 +306,8 @@ class Roc:
         limits = self.sensitivity(levels).conf_int(alpha)
         band = pd.DataFrame(limits, 1 - levels, ["lower", "upper"])
         observed = None if self._empirical is None else self._empirical.curve
-        return plots.roc(ax, self.curve, band, observed, f"{self._title}: AUC {self.auc.value:.3f}")
+        area = "".join(self.auc._texts) or f"{self.auc.value:.3f}"
+        return plots.roc(ax, self.curve, band, observed, f"{self._title}: AUC {area}")
 
     def __repr__(self) -> str:
         lines = [

@@ -62,6 +62,8 @@ def cov_theta(fit: Fit, tilt: Tilt, values: Array) -> Array:
         raise InputError(
             f"theta has {values.size:,} entries, too many for a covariance. Use cov_params()."
         )
+    if not values.size:
+        return np.zeros((0, 0))
     pooling = full_pooling(fit)
     gradients = [tilt.slope_gradient(k) for k in tilt.data.design.others]
     influence = pooling.of_coefficients(tilt, np.vstack(gradients))

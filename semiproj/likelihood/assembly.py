@@ -39,6 +39,7 @@ SAMPLE_FLOOR = 4.0
 FACTOR_FLOOR = 6.0
 COST = 0.01  # in log-odds, of each coefficient that screening adds
 
+CURVE_ODDS = 5.0  # in favour of a curve's parts, whose scores the curve's own location hides
 MAX_COLUMNS = 12  # of a factor, beyond which its levels are blocks
 MAX_ADDED = 400  # coefficients that screening adds
 MAX_INTERACTING = 20  # terms
@@ -88,7 +89,8 @@ class Regression:
         """
         problem = self.fit.problem
         rows = problem.rows
-        scores = special.ndtri(problem.mid_ranks(0))[rows.atom]
+        ranks = problem.mid_ranks(0)
+        scores = special.ndtri((ranks[rows.start] + ranks[rows.atom]) / 2)
         scores -= np.average(scores, weights=rows.weights)
         columns = [effect.columns(problem.design) for effect in self.effects]
         x = np.vstack([np.ones(problem.samples), *columns])
@@ -100,7 +102,7 @@ class Regression:
         return float(np.clip(total / (adjusted + 1e-300), 1, problem.nobs))
 
     def _part(self, effect: Effect, name: str, shapes: Shapes) -> Part:
-        typical = TYPICAL[effect.kind][name] * self.sharpness ** (2 if name == "location" else 1)
+        typical = TYPICAL[effect.kind][name] * self.sharpness**2
         has_floor = effect.kind == "factor" and name == "shape"
         floor = has_floor * FACTOR_FLOOR * effect.width / self.fit.problem.nobs
         return Part(effect, name, 1 + shapes.sets[name], typical, floor)
@@ -155,7 +157,7 @@ class Regression:
         sizes = np.array([part.shared_size for part in candidates])
         # A curve's location is cheap and often matters, so it needs no evidence.
         bends = np.array([(p.effect.kind, p.name) == ("curve", "location") for p in candidates])
-        odds -= COST * sizes
+        odds += CURVE_ODDS * np.array([p.effect.kind == "curve" for p in candidates]) - COST * sizes
         order = np.lexsort([-odds, ~bends])
         order = order[(bends | (odds > 0))[order]]
         chosen = [candidates[j] for j in order[sizes[order].cumsum() <= MAX_ADDED]]
@@ -167,7 +169,7 @@ def with_ties(remainder: Remainder) -> Remainder:
     problem = remainder.fit.problem
     effects = dict.fromkeys(part.effect for part in remainder.layout.parts)
     factors = [effect for effect in effects if isinstance(effect, Factor)]
-    if len(problem.values) > 1 or not factors:
+    if len(problem.values) > 1 or not factors or problem.rows.entry is not None:
         return remainder
     model, z = remainder.model, remainder.solution.z
     tied = screening.tied_values(model, max(factor.count for factor in factors))

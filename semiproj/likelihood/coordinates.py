@@ -79,6 +79,10 @@ class Coordinates:
     def design(self, rows: Array) -> Array:
         return (rows - self.origin) @ self.design_map
 
+    def user_rows(self, rows: Array) -> Array:
+        """The inverse of `design`."""
+        return rows @ np.linalg.inv(self.design_map) + self.origin
+
     def to_params(self, linear: Array) -> Array:
         """The matrix from slopes to the coefficients of h, where the raw terms are `linear @ h`."""
         of_terms = (self.rotation @ linear).T

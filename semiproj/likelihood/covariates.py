@@ -18,7 +18,7 @@ from .problem import Problem, RowFinder, mid_shares
 from .shapes import regression, whitening
 
 KNOTS = 200  # at which a line or a curve is tabulated
-SINES = 8
+SINES = 12
 
 
 class DesignTerm(NamedTuple):

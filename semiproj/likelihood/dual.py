@@ -245,7 +245,9 @@ class ExponentialDual(LogLinear, DualLikelihood):
 
     def tilt_gradient(self, z: Array, design_rows: Array, atoms: Index, weights: Array) -> Array:
         moments = weights @ self.problem.terms[1:, atoms].T
-        return np.einsum("rp,rqd->pdq", design_rows, moments).reshape(self.n_slopes, -1)
+        return np.einsum("rp,rqd->pdq", design_rows, moments).reshape(
+            self.n_slopes, weights.shape[1]
+        )
 
     def _jacobian(self, shares: Array, atoms: Index) -> Array:
         """The derivative of a mix of the samples' log-weights at each atom: parameters x atoms."""

@@ -96,18 +96,29 @@ class Nodes:
         below = np.append(0, self.totals.cumsum())
         return below, below[self.node_of.searchsorted(np.arange(len(self) + 1))]
 
-    def allowed(self, rows: Rows) -> Array:
-        """Nodes x rows: the share of each node that each row allows."""
+    def spans(self, first: Array, last: Array) -> Array:
+        """2 x runs of atoms: where each starts and stops, if node k reaches from k to k + 1."""
         below, edges = self._cumulative
-        low = np.maximum(edges[:-1, None], below[rows.start])
-        high = np.minimum(edges[1:, None], below[rows.atom + 1])
-        return np.maximum(high - low, 0) / np.diff(edges)[:, None]
+        return np.interp(below[[first, last + 1]], edges, np.arange(len(edges)))
+
+    def covered(self, spans: Array) -> Array:
+        """Nodes x spans: the share of each node that each span covers."""
+        starts = np.arange(len(self))[:, None]
+        return np.maximum(np.minimum(spans[1] - starts, 1) - np.maximum(spans[0] - starts, 0), 0)
+
+    def expected(self, rows: Rows, probabilities: Array) -> Array:
+        """Nodes x rows: where each row could have been seen, given its entry."""
+        if rows.entry is None:
+            return probabilities
+        last = np.full(len(rows), len(self.totals) - 1)
+        seen = self.covered(self.spans(rows.entry, last)) * probabilities
+        return seen / seen.sum(0)
 
     def observed(self, rows: Rows, probabilities: Array) -> Array:
         """Nodes x rows: where each row lies. A censored one is shared out by `probabilities`."""
         if rows.exact.all():
             return self.lagrange[rows.atom].toarray().T
-        within = self.allowed(rows) * probabilities
+        within = self.covered(self.spans(rows.start, rows.atom)) * probabilities
         return within / within.sum(0)
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..blocks import CACHE, Array, Index
+from .known import Known, shortest
 
 MAX_DENSE_CELLS = 4 * CACHE
 
@@ -22,7 +23,8 @@ MAX_DENSE_CELLS = 4 * CACHE
 class Rows:
     """The observations. A row stands for `freq` observations, each of sampling weight `weight`.
 
-    Under censoring, a row lies somewhere from atom `first` to atom `atom`.
+    Under censoring, a row lies somewhere from atom `first` to atom `atom`. Under delayed entry, it
+    could not have been seen before atom `entry`.
     """
 
     sample: Array
@@ -31,6 +33,7 @@ class Rows:
     weight: Array | None = None
     cluster: Array | None = None
     first: Array | None = None
+    entry: Array | None = None
 
     def __len__(self) -> int:
         return len(self.sample)
@@ -85,7 +88,7 @@ class Rows:
         return values[: len(self)] if self.own_atoms else values[self.atom]
 
     def take(self, index: Index) -> Rows:
-        optional = (self.freq, self.weight, self.cluster, self.first)
+        optional = (self.freq, self.weight, self.cluster, self.first, self.entry)
         taken = (None if column is None else column[index] for column in optional)
         return Rows(self.sample[index], self.atom[index], *taken)
 
@@ -94,21 +97,40 @@ class Rows:
         numbers = np.arange(len(self))
         return numbers if self.freq is None else np.repeat(numbers, self.freq.astype(int))
 
-    def totals(self, atoms: int) -> Array:
-        """The weight on each atom. Censored rows are shared out by Turnbull's self-consistency."""
-        if self.first is None:
-            return np.bincount(self.atom, self.case_weight, atoms).astype(float)
+    def hazards(self, atoms: int) -> Array:
+        """Of right-censored rows: the share of those at risk at each atom that end there."""
+        ending = np.bincount(self.atom, self.weights * self.exact, atoms)
+        entry = 0 * self.atom if self.entry is None else self.entry
+        entering = np.bincount(entry, self.weights, atoms + 1)
+        leaving = np.bincount(self.start + self.exact, self.weights, atoms + 1)
+        at_risk = (entering - leaving).cumsum()[:-2]
+        return np.append(ending[:-1] / np.maximum(at_risk, ending[:-1] + 1e-300), 1)
+
+    def _self_consistent(self, atoms: int) -> Array:
+        """Turnbull's iteration: share each row out over its atoms, in proportion to the totals."""
         totals = np.ones(atoms)
         for _ in range(500):
             cumulative = np.append(0, totals.cumsum())
-            share = self.weights / (cumulative[self.atom + 1] - cumulative[self.first])
-            entering = np.bincount(self.first, share, atoms + 1)
+            share = self.weights / (cumulative[self.atom + 1] - cumulative[self.start])
+            entering = np.bincount(self.start, share, atoms + 1)
             leaving = np.bincount(self.atom + 1, share, atoms + 1)
             growth = np.maximum((entering - leaving).cumsum()[:-1], 0)
             change = np.abs(growth - 1) @ totals
             totals = np.maximum(totals * growth, 1e-7)
             if change < 1e-8 * totals.sum() + 1e-7 * atoms:
                 break
+        return totals
+
+    def totals(self, atoms: int) -> Array:
+        """The weight on each atom. Under censoring, by Kaplan and Meier or by Turnbull."""
+        if self.first is None:
+            return np.bincount(self.atom, self.case_weight, atoms).astype(float)
+        if (self.exact | (self.atom == atoms - 1)).all():
+            hazards = self.hazards(atoms)
+            surviving = np.append(1, np.cumprod(1 - hazards[:-1]))
+            totals = np.maximum(self.weights.sum() * surviving * hazards, 1e-7)
+        else:
+            totals = self._self_consistent(atoms)
         # An atom that the pooled data leave empty may have mass under the model, and a log-mass
         # that starts far down would never climb back.
         holds_exact = np.bincount(self.atom, self.exact, atoms) > 0
@@ -152,6 +174,7 @@ class Problem:
     totals: Array  # atoms
     sizes: Array  # samples
     open_ends: tuple[bool, bool] = (False, False)  # whether an end atom stands for all beyond it
+    known: Known | None = None  # under censoring
 
     @classmethod
     def tabulate(
@@ -182,9 +205,8 @@ class Problem:
 
     def with_rows(self, rows: Rows) -> Problem:
         """Other observations of the same atoms."""
-        return self.tabulate(
-            self.values, self.terms, self.design, self.anchor, rows, self.open_ends
-        )
+        same = self.values, self.terms, self.design, self.anchor
+        return replace(self.tabulate(*same, rows, self.open_ends), known=self.known)
 
     def with_counts(self, counts: Array) -> Problem:
         """A stack of replicates that keep the sample sizes."""
@@ -231,6 +253,28 @@ class Problem:
         low = np.nextafter(self.values[0, 0], np.inf) if self.open_ends[0] else -np.inf
         high = np.nextafter(self.values[0, -1], -np.inf) if self.open_ends[1] else np.inf
         return float(low), float(high)
+
+    def limits_at(self, rows: Array) -> Array:
+        """2 x rows of the design: the same, or nearer if a row's own levels were followed less."""
+        low, high = self.limits
+        if self.known is None:
+            return np.repeat([[low], [high]], len(rows), axis=1)
+        return self.known.limits_at(rows).clip([[low], [-np.inf]], [[np.inf], [high]])
+
+    def limits_of(self, rows: Array, shares: Array) -> tuple[float, float]:
+        """Those of a mixture of rows."""
+        return self.limits if self.known is None else shortest(self.limits_at(rows), shares)
+
+    @property
+    def intervals(self) -> Known | None:
+        """What is known, if any atom is an interval."""
+        return self.known if self.known is not None and self.known.wide.any() else None
+
+    @cached_property
+    def centres(self) -> Array:
+        """`values`, but with each interval at its interpolated mean."""
+        known = self.intervals
+        return self.values if known is None else known.points[:, 1::2].mean(1)[None]
 
     @property
     def saturated(self) -> bool:

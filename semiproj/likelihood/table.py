@@ -3,7 +3,8 @@
 The normalising constants are profiled out, where the dual profiles out the masses. So there are as
 many parameters however many rows there are. A censored row contributes the log of its mass on the
 nodes that it allows, which is one more log normaliser with the opposite sign. The curvature is then
-the observed information (Louis 1982).
+the observed information (Louis 1982). Under delayed entry, a row's own normaliser runs only over
+the nodes where it could have been seen.
 """
 
 from __future__ import annotations
@@ -103,29 +104,45 @@ class NodeModel:
         place = self.nodes.node_of[rows.atom] if self.nodes.are_bins else rows.atom
         censored_place = (rows.start + 1) * atoms + rows.atom
         key = rows.sample * atoms * (atoms + 1) + np.where(rows.exact, place, censored_place)
+        if rows.entry is not None:
+            key = np.unique(key, return_inverse=True)[1] * atoms + rows.entry
         _, representative, cell = np.unique(key, return_index=True, return_inverse=True)
         return rows.take(representative), cell
 
-    def _censored_cells(self, rows: Rows) -> Cells:
-        distinct, cell = self._distinct(rows)
-        order = self.columns.take(distinct.sample).by_level()
-        distinct = distinct.take(order)
+    def _confined(self, rows: Rows, first: Array, last: Array) -> Cells:
+        """Cells of rows that are each confined to a run of atoms.
+
+        Runs that start and stop in the same quarters of two bins are merged at their mean.
+        """
+        spans = self.nodes.spans(first, last)
+        quarters = np.floor(4 * spans).astype(int)
+        side = 4 * len(self.nodes) + 1
+        key = (rows.sample * side + quarters[0]) * side + quarters[1]
+        _, chosen, cell = np.unique(key, return_index=True, return_inverse=True)
+        weights = np.bincount(cell, rows.weights)
+        within = [np.bincount(cell, rows.weights * each) for each in spans - quarters / 4]
+        order = self.columns.take(rows.sample[chosen]).by_level()
+        merged = (quarters[:, chosen] / 4 + within / weights)[:, order]
 
         def log_allowed(part: slice) -> Array:
-            allowed = self.nodes.allowed(distinct.take(part))
+            allowed = self.nodes.covered(merged[:, part])
             return np.log(allowed, out=np.full(allowed.shape, -np.inf), where=allowed > 0)
 
-        weights = np.bincount(cell, rows.weights)[order]
-        return Cells(self.columns.take(distinct.sample), weights, log_allowed)
+        return Cells(self.columns.take(rows.sample[chosen][order]), weights[order], log_allowed)
 
     @cached_property
     def table(self) -> Table:
         rows = self.problem.rows
-        cells = _cells(self.columns, self.problem.sizes)
+        if rows.entry is None:
+            cells = _cells(self.columns, self.problem.sizes)
+        else:
+            cells = self._confined(rows, rows.entry, np.full(len(rows), self.problem.atoms - 1))
         if rows.exact.all():
             return Table(self.terms, self._statistics(rows), cells)
         statistics = self._statistics(rows.take(rows.exact))
-        return Table(self.terms, statistics, cells, self._censored_cells(rows.take(~rows.exact)))
+        inexact = rows.take(~rows.exact)
+        censored = self._confined(inexact, inexact.start, inexact.atom)
+        return Table(self.terms, statistics, cells, censored)
 
     def __getstate__(self) -> dict[str, object]:
         return vars(replace(self))  # a worker builds the table again
@@ -174,7 +191,7 @@ class NodeModel:
     def residuals(self, z: Array, rows: Rows) -> Array:
         """Nodes x rows: where each observation lies, less where the model expects it."""
         probabilities = self.probabilities(z, rows.sample)
-        return self.nodes.observed(rows, probabilities) - probabilities
+        return self.nodes.observed(rows, probabilities) - self.nodes.expected(rows, probabilities)
 
     def score_along(self, z: Array, directions: Array, rows: Rows) -> Array:
         """Directions x rows: each row's term of the gradient, along the columns of `directions`."""

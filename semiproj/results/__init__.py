@@ -6,6 +6,7 @@ own example.
 
 from __future__ import annotations
 
+from .curves import CurveMethods
 from .densities import DensityMethods
 from .diagnostics import DiagnosticMethods
 from .predictions import PredictionMethods
@@ -14,12 +15,15 @@ from .saving import SavingMethods
 __all__ = ["DensityRatioResults"]
 
 
-class DensityRatioResults(DensityMethods, DiagnosticMethods, PredictionMethods, SavingMethods):
+class DensityRatioResults(
+    CurveMethods, DensityMethods, DiagnosticMethods, PredictionMethods, SavingMethods
+):
     """A fitted density ratio model.
 
     A distribution ``l`` is named by its sample's label, never by position; by a tuple with several
     factors; or by a dict of column values, which need not occur in the data. A dict that leaves
-    columns out averages over them. Estimates also take a list of these, or None for all samples.
+    columns out averages over them, and `semiproj.over` averages over some rows. Estimates also
+    take a list of these, a frame of new rows, or None for all samples.
 
     Attributes
     ----------

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -190,7 +189,7 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
             shares = shares * (problem.totals / np.maximum(at_atom, 1e-300))[rows.atom]
         table = np.empty((problem.samples, len(rows)))
         for own, row in zip(table, problem.design, strict=True):
-            own[:] = rows.at_atoms(self._poolings.full.distribution(row[None]).unit()) * shares
+            own[:] = rows.at_atoms(self._poolings.full.at(row).unit()) * shares
         return pd.DataFrame(table.T, self._data.index, self._data.design.index, copy=False)
 
     @cached_property
@@ -319,68 +318,3 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
         if method == "profile":
             return pd.DataFrame(self._profile_limits(alpha), self._names, [0, 1])
         return pd.DataFrame({0: self.params - half, 1: self.params + half})
-
-    # Naming distributions
-
-    def _rows(self, l: Any, pooling: str = "adaptive") -> Array:
-        """The rows of the standardised design that `l` stands for."""
-        design = self._data.design
-        problem = self._fit.problem
-        sample = None if isinstance(l, Mapping | pd.Series) else design.position(l)
-        if sample is not None:
-            return problem.design[[sample]]
-        rows = self._data.design_rows(l)
-        if theta.too_far(partial(self._poolings.smooth, pooling), self._tilt, rows).mean() > 0.5:
-            raise InputError(
-                "That row lies too far beyond the data, which say nothing of it. Stay within or "
-                "near the range of the covariates."
-            )
-        rows = self._tilt.standardised(rows)
-        if len(rows) == 1 and theta.undetermined(self._fit, self._tilt, rows)[0]:
-            raise InputError(
-                "Separation leaves the distribution at that row undetermined. See the summary."
-            )
-        return rows
-
-    def _categories(self, response: int) -> list[Any]:
-        return self._data.categories.get(self._data.responses[response], [])
-
-    def _levels(self, variable: Any) -> list[Any]:
-        """Of a factor, the reference first."""
-        levels = self._data.design.levels
-        if variable not in levels:
-            raise InputError(
-                f"{variable!r} is no factor of the design; those are {listing(levels) or 'none'}. "
-                "For a numeric variable, name the values to compare."
-            )
-        return levels[variable]
-
-    def _natural_samples(self, most: int) -> list[Any]:
-        """What to show if none are named: the samples, or beside covariates a factor's levels."""
-        design = self._data.design
-        has_covariate = len(design.levels) < len(design.variables)
-        if self._fit.problem.grouped and len(design) <= (5 if has_covariate else most):
-            return design.labels
-        for variable, levels in design.levels.items():
-            if len(levels) <= most and len(design.variables) > 1:
-                return [{variable: level} for level in levels]
-        variable, values = next(iter(design.variables.items()))
-        if design.saturated and len(design) <= most:
-            return design.labels
-        if design.levels or not isinstance(values, np.ndarray):
-            raise InputError(
-                f"A plot shows up to {most} samples, not {len(design):,}. "
-                "Choose some with samples=[...]."
-            )
-        sizes = self._data.sizes
-        deciles = np.quantile(values, [0.1, 0.5, 0.9], weights=sizes, method="inverted_cdf")
-        if deciles.dtype.kind == "f" and np.ptp(deciles):
-            deciles = deciles.round(2 - int(np.floor(np.log10(np.ptp(deciles)))))  # for the legend
-        return [{variable: value} for value in dict.fromkeys(deciles.tolist())]
-
-    def _chosen(self, samples: Any, most: int) -> list[Any]:
-        labels = self._natural_samples(most) if samples is None else self._data.listed(samples)
-        labels = [samples] if labels is None else labels
-        if not 0 < len(labels) <= most:
-            raise InputError(f"A plot shows from 1 to {most} samples, not {len(labels):,}.")
-        return labels

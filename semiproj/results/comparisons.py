@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +14,12 @@ from statsmodels.tools.numdiff import approx_fprime
 
 from .. import plots
 from ..blocks import Array
-from ..exceptions import InputError, check_alpha
-from ..inference import bootstrap, effects
+from ..data.over import Over
+from ..exceptions import InputError, check_alpha, check_choice
+from ..inference import bootstrap, effects, functionals
 from ..inference.bootstrap import Bootstrap
 from ..inference.coefficients import Coefficients
+from ..inference.distribution import FittedDistribution
 from ..inference.estimates import Estimate
 from ..inference.pooling import full_pooling
 from ..inference.resampling import Seed
@@ -45,6 +47,25 @@ def _resampled(
     return statistic(results), results.separated
 
 
+def _stacked(tables: list[pd.DataFrame], names: list[Any], level: Any) -> pd.DataFrame:
+    """One above another, under a new first level of the index."""
+    keys = [
+        (name, *(key if table.index.nlevels > 1 else [key]))
+        for name, table in zip(names, tables, strict=True)
+        for key in table.index
+    ]
+    index = pd.MultiIndex.from_tuples(keys, names=[level, *tables[0].index.names])
+    return pd.concat(tables).set_axis(index)
+
+
+def _no_overlap(variable: Any) -> InputError:
+    return InputError(
+        f"The levels of {variable!r} have hardly any covariates in common, so the data cannot "
+        "compare them at like covariates. Drop the covariate that tells them apart; or to "
+        f"extrapolate, name the rows yourself, as in res.mean(over(rows, {{{variable!r}: ...}}))."
+    )
+
+
 class ComparisonMethods(EstimateMethods):
     def _compared(self, variable: Any, values: Sequence[Any] | None) -> list[Any]:
         if values is None:
@@ -55,12 +76,56 @@ class ComparisonMethods(EstimateMethods):
             raise InputError("values must name two or more, with the reference first.")
         return levels
 
+    def _paired(
+        self, variable: Any, pairs: dict[Any, tuple[Any, Any]], among: Array | None, pooling: str
+    ) -> tuple[dict[Any, list[FittedDistribution]], dict[Any, float]]:
+        """Each pair of levels, averaged over the covariates that both have; and those rows' share.
+
+        A pair that has none in common gets no distributions.
+        """
+        source = self._poolings[pooling]
+        made: dict[Any, FittedDistribution] = {}
+        distributions = {}
+        shares = dict.fromkeys(pairs, 0.0)
+        for name, levels in pairs.items():
+            shared = self._overlap([{variable: level} for level in levels])
+            if shared is None or not (members := shared if among is None else shared & among).any():
+                continue
+            shares[name] = self._share_of(members, among)
+            keys = [(level, members.all() or members.tobytes()) for level in levels]
+            for level, key in zip(levels, keys, strict=True):
+                if key not in made:
+                    rows = self._standardised({variable: level}, pooling)
+                    made[key] = source.distribution(self._averaged(rows, members))
+            distributions[name] = [made[key] for key in keys]
+        return distributions, shares
+
+    def _effects_among(
+        self,
+        variable: Any,
+        pairs: dict[Any, tuple[Any, Any]],
+        among: Array | None,
+        pooling: str,
+        tabulate: Callable[[dict[Any, list[FittedDistribution]]], dict[Any, pd.DataFrame]],
+    ) -> pd.DataFrame | None:
+        distributions, shares = self._paired(variable, pairs, among, pooling)
+        if not distributions:
+            return None
+        tables = tabulate(distributions)
+        blank = next(iter(tables.values())) * np.nan
+        blocks = [tables.get(name, blank).assign(overlap=shares[name]) for name in pairs]
+        return _stacked(blocks, list(pairs), "level")
+
     def effects(
         self,
         variable: Any,
         values: Sequence[Any] | None = None,
         *,
+        by: Any = None,
+        over: Any = None,
+        scale: str = "difference",
         quantiles: Sequence[float] = (),
+        at: Sequence[float] = (),
         pairwise: bool = False,
         adjust: str | None = None,
         alpha: float = 0.05,
@@ -76,8 +141,16 @@ class ComparisonMethods(EstimateMethods):
             A column of the design.
         values : sequence, optional
             The values to compare, with the reference first. By default, a factor's levels.
+        by : str, optional
+            Any column. Each of its levels gets the effects in its own rows.
+        over : str or array_like, optional
+            A query or a mask of the rows to average over, such as the treated. By default, all.
+        scale : {"difference", "ratio"}
+            Ratios need a response that is never negative.
         quantiles : sequence of float
             Levels of quantiles to compare, besides the median.
+        at : sequence of float
+            Values or times at which to compare the CDFs: the risks of an event by then.
         pairwise : bool
             Compare all pairs, and not just each level with the reference.
         adjust : str, optional
@@ -87,7 +160,8 @@ class ComparisonMethods(EstimateMethods):
         response : str, optional
             Needed if there are several.
         upto : float, optional
-            Compare restricted means, as in `mean`.
+            Compare restricted means, as in `mean`. Under censoring, the default is the end of the
+            shortest follow-up, which the measure's name gives.
         pooling : {"adaptive", "full", "none"}
             As in `mean`.
 
@@ -98,27 +172,54 @@ class ComparisonMethods(EstimateMethods):
             ``pvalue`` and, on request, ``pvalue_adjusted``. The measures are the differences of
             means and of quantiles (with ``ties="spread"``), the ratio of standard deviations, and
             the superiority P(Y > Y_ref), with ties halved. Those that censoring leaves unknown are
-            left out or NaN.
+            left out, or have limits alone.
+
+            Two levels are averaged only over covariates that both have. If that leaves rows out, a
+            column ``overlap`` gives the share that remains; a pair with none is NaN.
 
         Examples
         --------
         >>> res.effects("species").loc["Gentoo"].estimate.round().to_dict()
         {'mean difference': 27.0, 'median difference': 26.0, 'sd ratio': 1.0, 'superiority': 1.0}
         """
+        check_choice("scale", scale, ("difference", "ratio"))
+        column = self._data.response(response)
+        if scale == "ratio" and (least := self._fit.problem.values[column].min()) < 0:
+            raise InputError(
+                f"A ratio needs responses of zero or more, but the least is {least:g}."
+            )
+        points = functionals.points(at, "at").tolist() if np.size(at) else []
+        measures = effects.Measures(column, np.ravel(quantiles).tolist(), points, upto, scale)
+        tabulate = partial(effects.effects, measures=measures, adjust=adjust, alpha=alpha)
+
         levels = self._compared(variable, values)
-        source = self._poolings[pooling]
-        distributions = {}
-        for level in levels:
-            distributions[level] = source.distribution(self._rows({variable: level}))
         pairs = {level: (level, levels[0]) for level in levels[1:]}
         if pairwise:
             pairs = {f"{b} vs {a}": (b, a) for a, b in combinations(levels, 2)}
-        column = self._data.response(response)
-        quantiles = np.ravel(quantiles).tolist()
-        table = effects.effects(distributions, pairs, column, quantiles, upto, adjust, alpha)
-        against = variable if pairwise else f"against {variable}={levels[0]}"
-        table.attrs["pooling"] = str(source)
-        return table.rename_axis(columns=f"{against}; pooling {pooling}")
+        chosen = over if over is None or isinstance(over, Over) else Over.checked(over, None, 1)
+        if chosen is not None and chosen.values:
+            raise InputError("over takes rows alone. Leave its values out.")
+        among = None if chosen is None else self._data.members(chosen)
+        groups: dict[Any, Array | None] = {None: among}
+        if by is not None:
+            groups = {k: v if among is None else v & among for k, v in self._subgroups(by).items()}
+        found = {
+            name: table
+            for name, members in groups.items()
+            if (table := self._effects_among(variable, pairs, members, pooling, tabulate))
+            is not None
+        }
+        if not found:
+            raise _no_overlap(variable)
+
+        table = found[None] if by is None else _stacked(list(found.values()), list(found), by)
+        if np.allclose(table.overlap, 1):
+            table = table.drop(columns="overlap")
+        facts = [variable if pairwise else f"against {variable}={levels[0]}"]
+        if len(self._data.columns) > 1:
+            facts.append("standardised" + ("" if chosen is None else f" over {chosen.subject}"))
+        table.attrs["pooling"] = str(self._poolings[pooling])
+        return table.rename_axis(columns="; ".join(map(str, [*facts, f"pooling {pooling}"])))
 
     def plot_effects(
         self,
@@ -150,16 +251,28 @@ class ComparisonMethods(EstimateMethods):
         check_alpha(alpha)
         levels = self._compared(variable, values)
         q = np.linspace(0.05, 0.95, 37)
-        options: dict[str, Any] = {"response": response, "ties": "spread", "pooling": pooling}
-        reference = self.quantile({variable: levels[0]}, q, **options)
+        pairs = {level: (level, levels[0]) for level in levels[1:]}
+        distributions, shares = self._paired(variable, pairs, None, pooling)
+        if not distributions:
+            raise _no_overlap(variable)
+        column = self._data.response(response)
+        quantiles = cache(
+            partial(functionals.quantile, name="", response=column, q=q, ties="spread")
+        )
         curves = {}
-        for level in levels[1:]:
-            difference = self.quantile({variable: level}, q, **options) - reference
+        for level, (own, base) in distributions.items():
+            difference = quantiles(own) - quantiles(base)
             lower, upper = difference.conf_int(alpha, simultaneous=True).T
             columns = {"estimate": difference.value, "lower": lower, "upper": upper}
-            curves[f"{variable}: {level} - {levels[0]}"] = pd.DataFrame(columns, q)
-        name = self._data.responses[self._data.response(response)]
-        title = f"Difference of quantiles, with {1 - alpha:.0%} simultaneous bands"
+            label = f"{variable}: {level} - {levels[0]}"
+            if not np.isclose(shares[level], 1):
+                label += f" ({shares[level]:.0%} of rows overlap)"
+            curves[label] = pd.DataFrame(columns, q)
+        name = self._data.responses[column]
+        kind = "Standardised difference" if len(self._data.columns) > 1 else "Difference"
+        title = f"{kind} of quantiles"
+        if len(curves) <= plots.MAX_INSIDE:
+            title += f", with {1 - alpha:.0%} simultaneous bands"
         return plots.curves_with_bands(
             ax, curves, "level of the quantile", f"difference in {name}", title
         )
@@ -182,7 +295,7 @@ class ComparisonMethods(EstimateMethods):
         (2,)
         """
         if not self.df_model:
-            raise InputError("A known weight function has no parameters to transform.")
+            raise InputError("This model has no parameters to transform.")
         fit = self._estimate
         coefficients = Coefficients.of(fit, self._tilt)
         errors = np.sqrt(np.abs(fit.solution.covariance.diagonal())) + 1e-300

@@ -14,7 +14,8 @@ from ..density.density import Density
 from ..density.estimation import Densities
 from ..density.mise import MiseCurve
 from ..density.support import infer_support
-from .base import FitResults
+from ..inference.empirical import own_sample
+from .naming import NamingMethods
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 MAX_PANELS = 64
 
 
-class DensityMethods(FitResults):
+class DensityMethods(NamingMethods):
     @cached_property
     def _densities_by_support(self) -> dict[tuple[Any, ...], Densities]:
         return {}
@@ -40,7 +41,7 @@ class DensityMethods(FitResults):
 
     def density(
         self,
-        l: Any,
+        l: Any = None,
         basis: str | Basis = "auto",
         k: int | str = "auto",
         *,
@@ -55,7 +56,8 @@ class DensityMethods(FitResults):
 
         Parameters
         ----------
-        l : label, tuple or dict
+        l : label, tuple, dict or `over`
+            With one sample it may be left out.
         basis : str or Basis
             "cosine", "fourier", "legendre", "hermite", "laguerre", "haar", or an object from
             `semiproj.bases`. Naming this or `k` asks for the paper's projection.
@@ -92,14 +94,14 @@ class DensityMethods(FitResults):
         >>> round(float(res.density("Gentoo").cdf(217)), 1)
         0.5
         """
-        rows = self._rows(l)
-        label = self._data.design.caption(l)
+        mixture = self._mixture(l)
+        label = self._caption(l, mixture)
         densities = self._densities(response, support)
-        return densities.density(rows, label, basis, k, method, nonnegative, pooling, bandwidth)
+        return densities.density(mixture, label, basis, k, method, nonnegative, pooling, bandwidth)
 
     def mise(
         self,
-        l: Any,
+        l: Any = None,
         basis: str | Basis = "auto",
         k_max: int | None = None,
         *,
@@ -110,7 +112,8 @@ class DensityMethods(FitResults):
 
         Parameters
         ----------
-        l : label, tuple or dict
+        l : label, tuple, dict or `over`
+            With one sample it may be left out.
         basis : str or Basis
             As in `density`. "auto" takes the best of cosine, Legendre and Hermite.
         k_max : int, optional
@@ -131,20 +134,18 @@ class DensityMethods(FitResults):
         >>> res.mise("Gentoo", "cosine", 20).table.shape
         (20, 6)
         """
-        rows = self._rows(l)
-        return self._densities(response, support).mise(
-            rows, self._data.design.caption(l), basis, k_max
-        )
+        mixture = self._mixture(l)
+        label = self._caption(l, mixture)
+        return self._densities(response, support).mise(mixture, label, basis, k_max)
 
     def _observed(self, l: Any, column: int) -> figure.Observed | None:
-        rows = self._rows(l)
         problem = self._fit.problem
-        if len(rows) > 1 or not self._poolings.has_own(rows):
+        if not self._is_as_observed(l) or problem.intervals is not None:
             return None
-        size = problem.sizes[problem.sample_at(rows)[0]]
-        masses = self._poolings.empirical.distribution(rows).masses
-        reached = masses > 0
-        return problem.values[column, reached], masses[reached], size
+        own = own_sample(problem, problem.rows.take(self._observations(l)))
+        y = problem.values[column, own.atoms]
+        followed = y == y.clip(*problem.limits)
+        return y[followed], own.masses[followed], own.size
 
     def plot_densities(
         self,

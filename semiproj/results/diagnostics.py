@@ -13,6 +13,7 @@ from ..blocks import Array
 from ..exceptions import InputError, check_choice
 from ..inference import goodness
 from ..inference.empirical import own_sample
+from ..inference.mixture import Mixture
 from ..inference.resampling import Seed
 from ..likelihood.problem import mid_shares
 from .estimates import EstimateMethods
@@ -50,7 +51,7 @@ class DiagnosticMethods(EstimateMethods):
         if samples is not None or problem.samples <= MAX_CURVES:
             design = self._data.design
             labels = design.labels if samples is None else self._chosen(samples, MAX_CURVES)
-            return {design.caption(label): self._rows(label) for label in labels}
+            return {design.caption(label): self._standardised(label) for label in labels}
         means = self._poolings.full.means(problem.design, problem.values[[column]])
         order = means[:, 0].argsort()
         quarter = (4 * mid_shares(problem.sizes[order])).astype(int)
@@ -68,7 +69,9 @@ class DiagnosticMethods(EstimateMethods):
             )
         samples = np.unique(samples)
         shares = problem.sizes[samples] / problem.sizes[samples].sum()
-        fitted = self._poolings[pooling].distribution(problem.design[samples], shares).masses
+        fitted = (
+            self._poolings[pooling].distribution(Mixture(problem.design[samples], shares)).masses
+        )
         own = own_sample(problem, problem.rows.take(np.isin(problem.rows.sample, samples)))
         return [(problem.values[column], fitted), (problem.values[column, own.atoms], own.masses)]
 
@@ -92,8 +95,11 @@ class DiagnosticMethods(EstimateMethods):
             lower, upper = logs.conf_int(alpha).T
             columns = {"estimate": logs.value, "lower": lower, "upper": upper}
             curves[title] = pd.DataFrame(columns, y)
-        against = f"log density ratio to {design.caption(self.reference)}"
-        return plots.curves_with_bands(ax, curves, self._data.responses[0], against, "Fitted tilts")
+        base = "the reference" if len(design.variables) > 1 else design.caption(self.reference)
+        title = f"Fitted tilts, against {base}"
+        return plots.curves_with_bands(
+            ax, curves, self._data.responses[0], "log density ratio", title
+        )
 
     def _plot_residuals(self, ax: Axes | None) -> Axes:
         residuals = self.quantile_residuals(rng=0).to_numpy()
@@ -153,7 +159,7 @@ class DiagnosticMethods(EstimateMethods):
         groups = self._groups(samples, column)
         if kind is None and ax is None:
             kinds = ["cdf", "quantile"]
-            if len(self._data.responses) == 1:
+            if len(self._data.responses) == 1 and self.df_model:
                 kinds.append("ratio")
             axes = plots.panels(len(kinds))
         name = self._data.responses[column]
@@ -206,56 +212,3 @@ class DiagnosticMethods(EstimateMethods):
         """
         residuals = goodness.quantile_residuals(self._fit, rng)
         return pd.Series(residuals, self._data.index, name="residual")
-
-    def plot_survival(
-        self,
-        samples: Any = None,
-        *,
-        ax: Axes | None = None,
-        band: str | None = "pointwise",
-        alpha: float = 0.05,
-        response: str | None = None,
-        pooling: str = "adaptive",
-    ) -> Axes:
-        """Draw fitted survival curves, over each sample's own: Kaplan and Meier's, or Turnbull's.
-
-        Parameters
-        ----------
-        samples : list, optional
-            Up to 28. By default all samples, or beside covariates the levels of a factor.
-        ax : Axes, optional
-        band : {"pointwise", "simultaneous", None}
-        alpha : float
-            0.05 gives 95% bands.
-        response : str, optional
-            Needed if there are several.
-        pooling : {"adaptive", "full", "none"}
-            As in `mean`.
-
-        Returns
-        -------
-        Axes
-
-        Examples
-        --------
-        >>> res.plot_survival().get_ylim()[0]
-        np.float64(0.0)
-        """
-        check_choice("band", band, ("pointwise", "simultaneous", None))
-        column = self._data.response(response)
-        problem = self._fit.problem
-        y = problem.distinct[column][0].clip(*problem.limits)
-        y = y[np.unique(np.linspace(0, len(y) - 1, MAX_POINTS).round().astype(int))]
-        curves = {}
-        for label in self._chosen(samples, MAX_CURVES):
-            cdf = self.cdf(label, y, response=response, pooling=pooling)
-            limits = np.full((len(y), 2), np.nan)
-            if band is not None:
-                limits = cdf.conf_int(alpha, simultaneous=band == "simultaneous")
-            # Survival is one minus the CDF, so the limits change places.
-            columns = {"estimate": cdf.value, "lower": limits[:, 1], "upper": limits[:, 0]}
-            table = 1 - pd.DataFrame(columns, y)
-            own = pd.Series(1 - cdf._empirical(), y)
-            has_own = own.notna().any() and pooling != "none"
-            curves[self._data.design.caption(label)] = (table, own if has_own else None)
-        return plots.survival(ax, curves, self._data.responses[column])

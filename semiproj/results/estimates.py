@@ -17,9 +17,10 @@ from ..inference import functionals, markers, theta
 from ..inference.adaptive import Poolings
 from ..inference.distribution import FittedDistribution
 from ..inference.estimates import Estimate, join, log_limits
+from ..inference.mixture import Mixture
 from ..inference.pooling import full_pooling
 from ..inference.roc import Pair, Roc
-from .base import FitResults
+from .naming import NamingMethods
 
 MAX_LISTED = 1000  # samples in one table of estimates
 Functional = Callable[[FittedDistribution, str], Estimate]
@@ -30,30 +31,31 @@ def _value_of(functional: Functional, distribution: FittedDistribution) -> Array
 
 
 def _own_values(
-    poolings: Poolings, rows: Array, size: int, values: Callable[[FittedDistribution], Array]
+    poolings: Poolings, mixture: Mixture, size: int, values: Callable[[FittedDistribution], Array]
 ) -> Array:
     """The same figures from a sample's own rows, where it has them."""
     try:
-        if poolings.has_own(rows):
-            return values(poolings.empirical.distribution(rows))
+        if poolings.shows_own(mixture):
+            return values(poolings.empirical.distribution(mixture))
     except InputError:  # its own follow-up is too short
         pass
     return np.full(size, np.nan)
 
 
-def _smooth_pair(poolings: Poolings, pooling: str, rows: tuple[Array, Array]) -> Pair:
+def _smooth_pair(poolings: Poolings, pooling: str, pair: tuple[Mixture, Mixture]) -> Pair:
     source = poolings.smooth(pooling)
-    return source.distribution(rows[0]), source.distribution(rows[1])
+    return source.distribution(pair[0]), source.distribution(pair[1])
 
 
-def _own_pair(poolings: Poolings, rows: tuple[Array, Array]) -> Pair | None:
-    if not all(map(poolings.has_own, rows)):
+def _own_pair(poolings: Poolings, pair: tuple[Mixture, Mixture]) -> Pair | None:
+    if not all(map(poolings.shows_own, pair)):
         return None
-    return poolings.empirical.distribution(rows[0]), poolings.empirical.distribution(rows[1])
+    return poolings.empirical.distribution(pair[0]), poolings.empirical.distribution(pair[1])
 
 
-class EstimateMethods(FitResults):
-    def _for_each(self, l: Any, estimate: Callable[[Any], Estimate]) -> Estimate:
+class EstimateMethods(NamingMethods):
+    def _for_each(self, l: Any, estimate: Callable[[Any], Estimate], **points: Any) -> Estimate:
+        """`points` names where each distribution is read, for the table of a frame's estimates."""
         labels = self._data.listed(l)
         if labels is None:
             return estimate(l)
@@ -62,7 +64,14 @@ class EstimateMethods(FitResults):
                 f"Name from 1 to {MAX_LISTED:,} samples, not {len(labels):,}. A dict averages over "
                 "the columns that it leaves out, and predict() takes many rows."
             )
-        return join([estimate(label) for label in progress(labels, "sample")])
+        joined = join([estimate(label) for label in progress(labels, "sample")])
+        if not hasattr(l, "columns"):
+            return joined
+        about = self._data.variables_in(l)
+        about = about.iloc[np.repeat(np.arange(len(about)), len(joined) // len(about))]
+        for name, values in points.items():
+            about[name + "_" * (name in about)] = np.tile(np.ravel(values), len(labels))
+        return replace(joined, _about=about)
 
     def _functional(
         self,
@@ -70,18 +79,19 @@ class EstimateMethods(FitResults):
         pooling: str,
         functional: Functional,
         values: Callable[[FittedDistribution], Array] | None = None,
+        **points: Any,
     ) -> Estimate:
         """`values` gives the functional's value alone, if that is cheaper."""
         source = self._poolings[pooling]
         values = values or partial(_value_of, functional)
 
         def estimate(label: Any) -> Estimate:
-            rows = self._rows(label, pooling)
-            found = functional(source.distribution(rows), short_name(label))
-            own = partial(_own_values, self._poolings, rows, len(found), values)
+            mixture = self._mixture(label, pooling)
+            found = functional(source.distribution(mixture), self._label(label, mixture))
+            own = partial(_own_values, self._poolings, mixture, len(found), values)
             return replace(found, pooling=str(source), _own=own)
 
-        return self._for_each(l, estimate)
+        return self._for_each(l, estimate, **points)
 
     def mean(
         self,
@@ -95,8 +105,8 @@ class EstimateMethods(FitResults):
 
         Parameters
         ----------
-        l : label, tuple, dict or list, optional
-            By default, all samples.
+        l : label, tuple, dict, `over`, list or DataFrame, optional
+            By default, all samples. A frame gives an estimate for each of its rows.
         response : str, optional
             One of several responses; by default all.
         upto : float, optional
@@ -125,13 +135,19 @@ class EstimateMethods(FitResults):
         return self._functional(l, pooling, mean)
 
     def cdf(
-        self, l: Any, y: ArrayLike, *, response: str | None = None, pooling: str = "adaptive"
+        self,
+        l: Any = None,
+        y: ArrayLike | None = None,
+        *,
+        response: str | None = None,
+        pooling: str = "adaptive",
     ) -> Estimate:
         """The fitted probability of a value at or below y.
 
         Parameters
         ----------
-        l : label, tuple, dict, list or None
+        l
+            As in `mean`. With one sample it may be left out.
         y : array_like
             Numbers, or the labels of an ordered categorical response.
         response : str, optional
@@ -142,7 +158,8 @@ class EstimateMethods(FitResults):
         Returns
         -------
         Estimate
-            NaN beyond a censoring limit. ``1 - res.cdf(l, y)`` is the survival probability.
+            NaN beyond a censoring limit. Inside a censoring interval it is interpolated, and its
+            limits allow for any distribution there.
 
         Examples
         --------
@@ -150,13 +167,44 @@ class EstimateMethods(FitResults):
         0.6
         """
         column = self._data.response(response)
+        l, y = self._or_alone(l, y, "y")
         cdf = partial(functionals.cdf, response=column, y=y, categories=self._categories(column))
-        return self._functional(l, pooling, cdf)
+        return self._functional(l, pooling, cdf, y=y)
+
+    def survival(
+        self,
+        l: Any = None,
+        t: ArrayLike | None = None,
+        *,
+        response: str | None = None,
+        pooling: str = "adaptive",
+    ) -> Estimate:
+        """The fitted probability of a value above t: one minus `cdf`.
+
+        Parameters
+        ----------
+        l, response, pooling
+            As in `cdf`.
+        t : array_like
+
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> round(res.survival("Adelie", 190).value, 1)
+        0.4
+        """
+        cdf = self.cdf(l, t, response=response, pooling=pooling)
+        return replace(
+            1 - cdf, labels=[label.replace("cdf", "survival", 1) for label in cdf.labels]
+        )
 
     def quantile(
         self,
-        l: Any,
-        q: ArrayLike,
+        l: Any = None,
+        q: ArrayLike | None = None,
         *,
         response: str | None = None,
         ties: str = "step",
@@ -166,7 +214,8 @@ class EstimateMethods(FitResults):
 
         Parameters
         ----------
-        l : label, tuple, dict, list or None
+        l
+            As in `mean`. With one sample it may be left out.
         q : array_like
             Strictly between 0 and 1.
         response : str, optional
@@ -191,21 +240,27 @@ class EstimateMethods(FitResults):
         >>> res.quantile("Gentoo", [0.25, 0.5]).value.tolist()
         [212.0, 216.0]
         """
+        l, q = self._or_alone(l, q, "q")
         check_choice("ties", ties, ("step", "spread"))
         column = self._data.response(response)
         options: dict[str, Any] = {"response": column, "q": q, "ties": ties}
         quantile = partial(functionals.quantile, categories=self._categories(column), **options)
         value_alone = partial(functionals.quantile_value, **options)
-        return self._functional(l, pooling, quantile, value_alone)
+        return self._functional(l, pooling, quantile, value_alone, q=q)
 
     def expect(
-        self, l: Any, f: Callable[[Array], ArrayLike], *, pooling: str = "adaptive"
+        self,
+        l: Any = None,
+        f: Callable[[Array], ArrayLike] | None = None,
+        *,
+        pooling: str = "adaptive",
     ) -> Estimate:
         """The mean of any function of the response.
 
         Parameters
         ----------
-        l : label, tuple, dict, list or None
+        l
+            As in `mean`. With one sample it may be left out.
         f : callable
             Takes the array of n responses, and gives shape (n,) or (n, k).
         pooling : {"adaptive", "full", "none"}
@@ -220,7 +275,8 @@ class EstimateMethods(FitResults):
         >>> round(res.expect("Adelie", lambda y: y > 200).value, 2)
         0.05
         """
-        return self._functional(l, pooling, partial(functionals.expectation, function=f))
+        l, function = self._or_alone(l, f, "f")
+        return self._functional(l, pooling, partial(functionals.expectation, function=function))
 
     def var(
         self, l: Any = None, *, response: str | None = None, pooling: str = "adaptive"
@@ -290,7 +346,12 @@ class EstimateMethods(FitResults):
         return self._functional(l, pooling, partial(functionals.gini, response=column))
 
     def lorenz(
-        self, l: Any, p: ArrayLike, *, response: str | None = None, pooling: str = "adaptive"
+        self,
+        l: Any = None,
+        p: ArrayLike | None = None,
+        *,
+        response: str | None = None,
+        pooling: str = "adaptive",
     ) -> Estimate:
         """The share of the total that the lowest fraction p holds.
 
@@ -311,7 +372,9 @@ class EstimateMethods(FitResults):
         0.49
         """
         column = self._data.response(response)
-        return self._functional(l, pooling, partial(functionals.lorenz, response=column, p=p))
+        l, levels = self._or_alone(l, p, "p")
+        lorenz = partial(functionals.lorenz, response=column, p=levels)
+        return self._functional(l, pooling, lorenz, p=levels)
 
     def overlap(self, first: Any, second: Any, *, pooling: str = "adaptive") -> Estimate:
         """The area under the lower of two densities: 1 if they are alike, 0 if they never meet.
@@ -335,8 +398,9 @@ class EstimateMethods(FitResults):
         >>> round(res.overlap("Adelie", "Chinstrap").value, 1)
         0.7
         """
-        pair = _smooth_pair(self._poolings, pooling, (self._rows(first), self._rows(second)))
-        estimate = functionals.overlap(*pair, f"{short_name(first)}, {short_name(second)}")
+        pair = self._mixture(first), self._mixture(second)
+        name = f"{self._label(first, pair[0])}, {self._label(second, pair[1])}"
+        estimate = functionals.overlap(*_smooth_pair(self._poolings, pooling, pair), name)
         return replace(estimate, pooling=str(self._poolings.smooth(pooling)))
 
     def _log_ratio(self, rows: Array, other: Array, y: Array, pooling: str) -> Estimate:
@@ -358,7 +422,8 @@ class EstimateMethods(FitResults):
 
         Parameters
         ----------
-        l : label, tuple, dict, list or None
+        l
+            As in `mean`. With one sample it may be left out.
         y : array_like
             With several responses, one value of each along the last axis.
         to : label, tuple or dict, optional
@@ -383,10 +448,10 @@ class EstimateMethods(FitResults):
             )
         at = functionals.points(y, "y").reshape(-1, count)
         reference = self._fit.problem.design[[self._data.design.reference]]
-        other = reference if to is None else self._rows(to)
+        other = reference if to is None else self._standardised(to)
 
         def estimate(label: Any) -> Estimate:
-            logs = self._log_ratio(self._rows(label), other, at.T, pooling)
+            logs = self._log_ratio(self._standardised(label), other, at.T, pooling)
             value = np.exp(np.minimum(logs._values, 700))
             influence = logs._influence.scale(np.nan_to_num(value))
             shown = [", ".join(f"{each:g}" for each in point) for point in at]
@@ -404,16 +469,16 @@ class EstimateMethods(FitResults):
 
         return self._for_each(l, estimate)
 
-    def _combined_marker(self, case: Array, control: Array) -> Array:
+    def _combined_marker(self, case: Mixture, control: Mixture) -> Array:
         fit = self._fit
         overfitted = fit.solution.recession.size and self.nobs < 5 * self.df_model
-        has_own = all(len(rows) == 1 and self._poolings.has_own(rows) for rows in (case, control))
+        has_own = all(len(each) == 1 and self._poolings.has_own(each) for each in (case, control))
         if overfitted or not (has_own and fit.likelihood.log_linear):
             raise InputError(
                 "A combination of markers is checked on left-out rows, which takes an exponential "
                 "tilt and two samples with rows enough of their own. Pass response= for one marker."
             )
-        return markers.left_out_marker(fit, case[0], control[0])
+        return markers.left_out_marker(fit, case.rows[0], control.rows[0])
 
     def roc(
         self,
@@ -449,27 +514,26 @@ class EstimateMethods(FitResults):
         """
         check_choice("direction", direction, ("higher", "lower"))
         poolings = self._poolings
-        rows = self._rows(case), self._rows(control)
+        pair = self._mixture(case), self._mixture(control)
         check_choice("pooling", pooling, ("adaptive", "full", "none"))
         inflation = 1.0
         if response is None and len(self._data.responses) > 1:
             name = "the log density ratio"
-            marker = np.unique(self._combined_marker(*rows).round(10), return_inverse=True)
+            marker = np.unique(self._combined_marker(*pair).round(10), return_inverse=True)
             pooling = "none"  # the others' masses were fitted to the very rows that are scored
             inflation = markers.instability(self._fit)
         else:
             column = self._data.response(response)
             name = self._data.responses[column]
             marker = self._fit.problem.distinct[column]
-        caption = self._data.design.caption
         source = poolings[pooling]
-        first, second = (replace(source.distribution(each), inflation=inflation) for each in rows)
+        first, second = (replace(source.distribution(each), inflation=inflation) for each in pair)
         return Roc(
             (first, second),
             marker,
             1 if direction == "higher" else -1,
-            f"{name}, {caption(case)} against {caption(control)}",
+            f"{name}, {self._caption(case, pair[0])} against {self._caption(control, pair[1])}",
             str(source),
-            partial(_smooth_pair, poolings, pooling, rows),
-            partial(_own_pair, poolings, rows),
+            partial(_smooth_pair, poolings, pooling, pair),
+            partial(_own_pair, poolings, pair),
         )

@@ -18,9 +18,10 @@ from ..inference.hypothesis_test import HypothesisTest
 from ..inference.resampling import Seed
 from ..likelihood.solver import Restriction
 from .base import FitResults
+from .naming import NamingMethods
 
 
-class TestMethods(FitResults):
+class TestMethods(NamingMethods):
     __test__ = False  # for pytest
 
     @cached_property
@@ -356,7 +357,7 @@ class TestMethods(FitResults):
                 f"of the factors ({listing(factors) or 'there are none'}), or use anova()."
             )
         variable = factors[0] if variable is None else variable
-        rows = {level: self._rows({variable: level}) for level in self._levels(variable)}
+        rows = {level: self._standardised({variable: level}) for level in self._levels(variable)}
         return anova.compare_rows(self._fit, self._tilt, rows, adjust)
 
     def test_fit(

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import warnings
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ..blocks import Array
+from ..blocks import Array, progress
 from ..data.columns import distinct_rows
-from ..exceptions import ExtrapolationWarning
+from ..exceptions import ExtrapolationWarning, InputError, check_alpha
 from ..inference import functionals, theta
 from ..inference.adaptive import Poolings
+from ..inference.estimates import Estimate, join
+from ..inference.mixture import Mixture
 from .base import FitResults
+
+MAX_PREDICTED = 50_000
 
 
 def _answerable(poolings: Poolings, pooling: str, rows: Array | None) -> tuple[Array, Array]:
@@ -32,47 +36,156 @@ def _answerable(poolings: Poolings, pooling: str, rows: Array | None) -> tuple[A
             f"{far.sum():,} of {len(rows):,} rows lie too far beyond the data, or where separation "
             "leaves the fit undetermined. Their predictions are NaN."
         )
-        warnings.warn(message, ExtrapolationWarning, stacklevel=4)
+        warnings.warn(message, ExtrapolationWarning, stacklevel=5)
     known = known[~far]
     if known.size:
-        place[known], representative = distinct_rows(list(rows[known].T))
+        place[known], representative = distinct_rows([0 * known, *rows[known].T])
         known = known[representative]
     return tilt.standardised(rows[known]), place
 
 
-def predictions(
-    poolings: Poolings,
-    pooling: str,
-    exog: Any,
-    rows: Array | None,
-    levels: Array | None = None,
-    response: int | None = None,
-) -> Any:
-    """Means, or quantiles at `levels`, for the design's `rows` of `exog`; or the data's if None."""
-    problem = poolings.fit.problem
-    data = poolings.tilt.data
-    source = poolings[pooling]
-    responses = list(range(len(data.responses))) if response is None else [response]
-    if levels is None and any(problem.open_ends):
-        functionals.mean(source.distribution(problem.design), "", {"": 0})  # which says why not
-    distinct, place = _answerable(poolings, pooling, rows)
-    index = data.index if rows is None else getattr(exog, "index", None)
-    index = index if isinstance(index, pd.Index) and len(index) == len(place) else None
-    columns = (
-        [data.responses[j] for j in responses] if levels is None else pd.Index(levels, name="q")
-    )
-    table = np.full((len(distinct) + 1, len(columns)), np.nan)
-    if len(distinct) and levels is None:
-        table[:-1] = source.means(distinct, problem.values[responses])
-    elif len(distinct) and levels is not None:
-        low, high = problem.limits
-        found = source.quantiles(distinct, responses[0], levels)
-        table[:-1] = np.where((found < low) | (found > high), np.nan, found)
-    frame = pd.DataFrame(table[place], index, columns)
-    return frame.squeeze(axis=1) if levels is None else frame
+class NewRows:
+    """The design's `rows` for `exog`, or the data's own if None. Each distinct one is read once."""
+
+    def __init__(self, poolings: Poolings, pooling: str, exog: Any, rows: Array | None) -> None:
+        self.data = poolings.tilt.data
+        self.problem = poolings.fit.problem
+        self.source = poolings[pooling]
+        self.distinct, self._place = _answerable(poolings, pooling, rows)
+        index = self.data.index if rows is None else getattr(exog, "index", None)
+        fits = isinstance(index, pd.Index) and len(index) == len(self._place)
+        self._index = index if fits else None
+
+    def frame(self, table: Array, columns: Any) -> pd.DataFrame:
+        """From figures for the distinct rows."""
+        padded = np.vstack([table.reshape(-1, len(columns)), np.full(len(columns), np.nan)])
+        return pd.DataFrame(padded[self._place], self._index, columns)
+
+    def means(self, response: int | None = None) -> pd.Series | pd.DataFrame:
+        problem = self.problem
+        responses = range(len(problem.values)) if response is None else [response]
+        if problem.censored:  # which refuses, if the follow-up is too short
+            functionals.mean(self.source.distribution(Mixture.of_data(problem)), "", {"": 0})
+        table = np.zeros((0, len(responses)))
+        if len(self.distinct):
+            table = self.source.means(self.distinct, problem.centres[responses])
+            followed_less = np.not_equal(problem.limits_at(self.distinct).T, problem.limits)
+            table[followed_less.any(1)] = np.nan
+        return self.frame(table, [self.data.responses[j] for j in responses]).squeeze(axis=1)
+
+    def quantiles(self, response: int, q: Array) -> pd.DataFrame:
+        table = np.zeros((0, len(q)))
+        if len(self.distinct):
+            low, high = self.problem.limits_at(self.distinct)[..., None]
+            table = self.source.quantiles(self.distinct, response, q)
+            table[(table < low) | (table > high)] = np.nan
+        return self.frame(table, pd.Index(q, name="q"))
+
+
+class Prediction:
+    """Conditional means with their errors, and prediction intervals, as in statsmodels.
+
+    Attributes
+    ----------
+    predicted_mean, se_mean : ndarray
+        NaN where censoring leaves the mean unknown.
+
+    Examples
+    --------
+    >>> res.get_prediction({"species": ["Gentoo"]}).predicted_mean.round(1).tolist()
+    [217.2]
+    """
+
+    def __init__(self, rows: NewRows, response: int) -> None:
+        self._rows = rows
+        self._response = response
+
+    @cached_property
+    def _means(self) -> dict[int, Estimate]:
+        """By the position of each distinct row that has one."""
+        rows = self._rows
+        if len(rows.distinct) > MAX_PREDICTED:
+            raise InputError(
+                f"Standard errors are limited to {MAX_PREDICTED:,} distinct rows, not "
+                f"{len(rows.distinct):,}. Use predict(), with quantiles= for prediction intervals."
+            )
+        found = {}
+        for position, row in enumerate(progress(rows.distinct, "row")):
+            distribution = rows.source.at(row)
+            if np.isinf(distribution.limits).all():
+                found[position] = functionals.mean(distribution, "", {"": self._response})
+        return found
+
+    def _of_means(self, alpha: float) -> pd.DataFrame:
+        table = np.full((len(self._rows.distinct), 4), np.nan)
+        positions = list(self._means)
+        for start in range(0, len(positions), 100):
+            some = positions[start : start + 100]
+            means = join([self._means[position] for position in some])
+            table[some] = np.column_stack([means.value, means.se, means.conf_int(alpha)])
+        return self._rows.frame(table, ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"])
+
+    @property
+    def predicted_mean(self) -> Array:
+        return self._of_means(0.05)["mean"].to_numpy()
+
+    @property
+    def se_mean(self) -> Array:
+        return self._of_means(0.05)["mean_se"].to_numpy()
+
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Array:
+        """Limits for each row's mean, or for a new observation.
+
+        Parameters
+        ----------
+        obs : bool
+            Give prediction intervals: the row's fitted quantiles at alpha / 2 and 1 - alpha / 2.
+        alpha : float
+            0.05 gives 95% intervals.
+
+        Returns
+        -------
+        ndarray
+            Rows x 2.
+
+        Examples
+        --------
+        >>> res.get_prediction({"species": ["Gentoo"]}).conf_int(True, 0.5).tolist()
+        [[212.0, 221.0]]
+        """
+        check_alpha(alpha)
+        if not obs:
+            return self._of_means(alpha).to_numpy()[:, 2:]
+        return self._rows.quantiles(self._response, np.array([alpha / 2, 1 - alpha / 2])).to_numpy()
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """A table with a row for each new row.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``mean``, ``mean_se``, ``mean_ci_lower``, ``mean_ci_upper``, ``obs_ci_lower``
+            and ``obs_ci_upper``.
+
+        Examples
+        --------
+        >>> res.get_prediction().summary_frame().shape
+        (342, 6)
+        """
+        lower, upper = self.conf_int(True, alpha).T
+        return self._of_means(alpha).assign(obs_ci_lower=lower, obs_ci_upper=upper)
 
 
 class PredictionMethods(FitResults):
+    def _new_rows(self, exog: Any, pooling: str) -> NewRows:
+        poolings = self._poolings
+        return NewRows(poolings, pooling, exog, None if exog is None else self._data.code(exog))
+
     def predict(
         self,
         exog: Any = None,
@@ -113,8 +226,32 @@ class PredictionMethods(FitResults):
         >>> res.predict({"species": ["Gentoo"]}, quantiles=[0.25, 0.5]).to_numpy().tolist()
         [[212.0, 216.0]]
         """
-        poolings = self._poolings
-        rows = None if exog is None else self._data.code(exog)
-        levels = None if quantiles is None else functionals.points(quantiles, "quantiles", True)
-        column = None if response is None and levels is None else self._data.response(response)
-        return predictions(poolings, pooling, exog, rows, levels, column)
+        if quantiles is None:
+            column = None if response is None else self._data.response(response)
+            return self._new_rows(exog, pooling).means(column)
+        levels = functionals.points(quantiles, "quantiles", True)
+        return self._new_rows(exog, pooling).quantiles(self._data.response(response), levels)
+
+    def get_prediction(
+        self, exog: Any = None, *, response: str | None = None, pooling: str = "adaptive"
+    ) -> Prediction:
+        """Each row's mean with its confidence interval, and its prediction interval.
+
+        Parameters
+        ----------
+        exog, pooling
+            As in `predict`.
+        response : str, optional
+            Needed if there are several.
+
+        Returns
+        -------
+        Prediction
+
+        Examples
+        --------
+        >>> table = res.get_prediction({"species": ["Gentoo"]}).summary_frame(alpha=0.1)
+        >>> table.round().to_numpy().tolist()
+        [[217.0, 1.0, 216.0, 218.0, 208.0, 230.0]]
+        """
+        return Prediction(self._new_rows(exog, pooling), self._data.response(response))

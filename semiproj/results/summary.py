@@ -15,14 +15,15 @@ from ..exceptions import NOT_CONVERGED, InputError, listing
 from ..inference import theta, wald
 from ..inference.adaptive import LEARNT, PenalisedPooling
 from ..inference.coefficients import critical_value, two_sided_pvalue
-from ..inference.estimates import Estimate
-from ..inference.hypotheses import GUARDED
+from ..inference.effects import Measures
+from ..inference.estimates import join
 from ..inference.hypothesis_test import HypothesisTest
 from ..tables import Summary, coefficient_header, coefficient_row, number, p_value, text_table
 from .comparisons import ComparisonMethods
 from .hypotheses import TestMethods
 
 MAX_LISTED = 200  # samples, in the table of sizes and alphas
+MAX_DIFFERENCES = 30  # of one factor
 MAX_LISTED_CELLS = 24  # the same where samples share parameters
 
 
@@ -52,47 +53,53 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             return []
         return list(self.anova()[["statistic", "df", "pvalue"]].itertuples(name=None))
 
-    def _location(self, labels: list[Any], response: str) -> tuple[str, Estimate]:
-        """Means. Under censoring, they are of the response held within the limits."""
-        problem = self._fit.problem
-        low, high = problem.limits
-        if np.isfinite(low):
-            name = f"mean from {low:.6g}"
-            if np.isfinite(high):
-                name += f" up to {high:.6g}"
-            return name, self.expect(labels, lambda y: y.clip(low, high))
-        if np.isfinite(high):
-            return f"mean up to {high:.6g}", self.mean(labels, upto=high)
-        return "mean", self.mean(labels, response=response)
+    def _differences_of(self, variable: Any) -> tuple[str, list[tuple[Any, ...]], list[str]]:
+        """As `_differences`, for one factor."""
+        data = self._data
+        base, *levels = data.design.levels[variable]
+        if len(levels) > MAX_DIFFERENCES:
+            raise InputError(f"it has {len(levels) + 1:,} levels. See effects({variable!r}).")
+        pairs, shares = self._paired(variable, {v: (v, base) for v in levels}, None, "adaptive")
+        notes = [
+            f"{variable}: {level} and {base} overlap in {share:.0%} of rows; only those count."
+            for level, share in shares.items()
+            if not np.isclose(share, 1)
+        ]
+        distributions = list(dict.fromkeys(each for pair in pairs.values() for each in pair))
+        measure = ""
+        rows: list[tuple[Any, ...]] = []
+        for column, response in enumerate(data.responses) if pairs else ():
+            measure, means = Measures(column).means(distributions)
+            mean_of = dict(zip(distributions, means, strict=True))
+            gaps = join([mean_of[own] - mean_of[other] for own, other in pairs.values()])
+            if gaps._influence.only_bounded.any():
+                raise InputError(f"the intervals only bound them. See effects({variable!r}).")
+            stem = f"{response}, " if len(data.responses) > 1 else ""
+            names = [f"{stem}{variable}: {level} - {base}" for level in pairs]
+            rows += zip(names, gaps.value.tolist(), gaps.se.tolist(), gaps.df.tolist(), strict=True)
+        return measure, rows, notes
 
     @cached_property
     def _differences(self) -> tuple[str, list[tuple[Any, ...]], list[str]]:
         """What is compared, each `Difference`, and notes on them."""
-        if not self.converged:
-            return "", [], []
-        data = self._data
-        measure = ""
-        rows: list[tuple[Any, ...]] = []
+        found = []
         notes = []
-        for variable, levels in data.design.levels.items():
-            for response in data.responses:
-                try:
-                    measure, located = self._location([{variable: v} for v in levels], response)
-                except InputError as error:
-                    notes.append(f"No differences for {variable}: {error}")
-                    break
-                gaps = located[1:] - located[0]
-                stem = f"{response}, " if len(data.responses) > 1 else ""
-                names = [f"{stem}{variable}: {level} - {levels[0]}" for level in levels[1:]]
-                figures = [gaps.value.tolist(), gaps.se.tolist(), gaps.df.tolist()]
-                rows += zip(names, *figures, strict=True)
-        if not rows:
-            return measure, rows, notes
-        if len(data.design.variables) > 1:
-            notes.append("The differences are averaged over the other variables.")
-        if any(self._fit.problem.open_ends):
-            notes.append("In those means, a value beyond a censoring limit counts as the limit.")
-        return measure, rows, notes
+        for variable in self._data.design.levels if self.converged else ():
+            try:
+                found.append(self._differences_of(variable))
+            except InputError as error:
+                notes.append(f"No differences for {variable}: {error}")
+        notes += [note for _, _, own in found for note in own]
+        measures = list(dict.fromkeys(measure for measure, own, _ in found if own))
+        rows = []
+        for measure, own, _ in found:  # the factors' follow-ups may differ
+            suffix = f" ({measure.removeprefix('mean').strip() or 'whole'})" * (len(measures) > 1)
+            rows += [(name + suffix, *figures) for name, *figures in own]
+        if rows and len(self._data.design.variables) > 1:
+            notes.append("The differences are standardised: averaged over the other variables.")
+        if set(measures) - {"mean"}:
+            notes.append("In those means, a value beyond the limit counts as the limit.")
+        return measures[0] if len(measures) == 1 else "mean", rows, notes
 
     @cached_property
     def _learnt(self) -> dict[str, list[float]]:
@@ -103,7 +110,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
     @property
     def _lists_samples(self) -> bool:
         design = self._data.design
-        return len(design) <= (MAX_LISTED if design.saturated else MAX_LISTED_CELLS)
+        return 1 < len(design) <= (MAX_LISTED if design.saturated else MAX_LISTED_CELLS)
 
     @cached_property
     def _alpha_errors(self) -> Array | None:
@@ -243,15 +250,21 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             )
         if self._default_limits is not None:
             notes.append("The coefficients' intervals are from the profile likelihood.")
-        test = self._homogeneity
-        method = test.method.replace(" of homogeneity", "")
-        if test.correction != 1 and not method.endswith(GUARDED):
-            method += f", p-value with Bartlett factor {test.correction:.3f}"
-        notes.append(f"Homogeneity: {method}.")
+        notes += self._test_notes() if self.df_model or not self._tilt.labels.log_linear else []
         _, _, on_differences = self._differences
         notes += on_differences
         if self._learnt:
             notes.append("Estimates add the remainder to the formula. A few df arise by chance.")
+        if len(data.design) == 1:
+            notes.append("One sample has no tilt. See mean(), quantile(q), density() and mise().")
+        return notes
+
+    def _test_notes(self) -> list[str]:
+        test = self._homogeneity
+        method = test.method.replace(" of homogeneity", "")
+        if test.correction != 1 and method == "Likelihood ratio test":
+            method += f", p-value with Bartlett factor {test.correction:.3f}"
+        notes = [f"Homogeneity: {method}."]
         if np.isnan(self._lack_of_fit.pvalue):
             notes.append(f"Lack of fit: {self._lack_of_fit.method}.")
         elif self._lack_of_fit.pvalue < 0.05:

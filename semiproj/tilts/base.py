@@ -7,7 +7,7 @@ parameters. Everything is worked out on first use, so saved results open without
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -124,8 +124,11 @@ def observations(data: ModelData, merge_ties: bool = False) -> tuple[Rows, Array
         merge_ties = len(np.unique(probe)) < 0.8 * len(probe)
     if merge_ties:
         atom, representative = distinct_rows(list(y))
-        first = None if data.censoring is None else data.censoring.first
-        return Rows(data.sample, atom, data.freq, data.weight, first=first), representative
+        rows = Rows(data.sample, atom, data.freq, data.weight)
+        if (atoms := data.censoring) is not None:
+            entry = None if data.entry is None else atoms.values.searchsorted(data.entry, "right")
+            rows = replace(rows, first=atoms.first, entry=entry)
+        return rows, representative
     return Rows(data.sample, np.arange(y.shape[1]), data.freq, data.weight), slice(None)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -19,10 +20,12 @@ from ..likelihood.base import Likelihood
 from ..likelihood.censoring import Censored
 from ..likelihood.coordinates import Coordinates, DependentColumn, standardise
 from ..likelihood.dual import ExponentialDual
+from ..likelihood.known import Known, shortest
 from ..likelihood.problem import Problem
 from ..likelihood.quadrature import Quadrature
 from ..likelihood.solver import Restriction
 from .base import Tilt, TiltLabels, function_name, observations
+from .follow_up import FollowUp, own_limits
 from .terms import (
     FAMILIES,
     Terms,
@@ -36,6 +39,7 @@ from .terms import (
 MAX_REACH = 1e21
 DUAL_SAMPLES = 64  # up to here the dual is the cheaper form of an unsaturated design
 DUAL_SAMPLES_OF_SEVERAL = 400  # the same with several responses
+LEAST_ATOMS = 10  # between the horizons, for h to be fitted to
 END_TERMS = ("I(y < limit)", "I(y > limit)")
 
 
@@ -43,6 +47,8 @@ class ExponentialTilt(Tilt):
     """`values` are the user's terms at the rows, and spare evaluating their code again.
 
     Under censoring, a region beyond all the data has no value of h. It gets a term of its own.
+    That region starts at the `horizons`, where the shortest follow-up ends, so that no level has a
+    coefficient for responses that it never reaches.
     """
 
     cure_for_separation = (
@@ -57,6 +63,7 @@ class ExponentialTilt(Tilt):
         namespace: Namespace,
         values: Array | None = None,
         centres: list[float] | None = None,
+        horizons: list[float] | None = None,
     ) -> None:
         self.tilt = tilt
         self.data = data
@@ -65,6 +72,7 @@ class ExponentialTilt(Tilt):
         self._frozen_on = data
         self._values = values
         self._centres = centres
+        self._horizons = horizons
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_terms"}
@@ -84,26 +92,66 @@ class ExponentialTilt(Tilt):
         if not is_formula(self.tilt):
             return function_terms(loaded(self.tilt), data.y)
         if data.censoring is not None:  # censored rows say nothing of where the knots belong
-            atoms = data.censoring.values[None]
+            atoms = np.unique(self._held(data.censoring.values))[None]
             return formula_terms(self.tilt, atoms, data.responses, self.namespace, None)
         return formula_terms(self.tilt, data.y, data.responses, self.namespace, data.freq)
 
     def _at_rows(self) -> Array:
         if self._is_named:
-            return self._terms(self.data.y)
+            return self._terms(self._held(self.data.y))
         if self._values is None:
-            self._values = self._terms(self.data.y)
+            self._values = self._terms(self._held(self.data.y))
         return self._values
+
+    # Censoring
 
     @property
     def _open_ends(self) -> tuple[bool, bool]:
         return (False, False) if self.data.censoring is None else self.data.censoring.open_ends
 
+    @cached_property
+    def _follow_up(self) -> FollowUp:
+        assert self.data.bounds is not None
+        return FollowUp(self.data, self.data.bounds)
+
+    @cached_property
+    def _ends(self) -> tuple[float, float]:
+        """Where the end terms begin. They are infinite where the data have no open end."""
+        data = self.data
+        if data.censoring is None:
+            return -np.inf, np.inf
+        values = data.censoring.values
+        if self._horizons is None:
+            low, high = shortest(self._follow_up.at(data.design.matrix), data.sizes)
+            has_room = np.count_nonzero((values >= low) & (values <= high)) >= LEAST_ATOMS
+            self._horizons = [low, high] if has_room else [-np.inf, np.inf]
+        outside = np.nextafter(self._horizons, [-np.inf, np.inf]).clip(*values[[0, -1]])
+        low, high = np.where(self._open_ends, outside, [-np.inf, np.inf])
+        return low, high
+
+    def _held(self, y: Array) -> Array:
+        return y.clip(*self._ends) if any(self._open_ends) else y
+
     def _with_ends(self, terms: Array, y: Array) -> Array:
         if not any(self._open_ends):
             return terms
-        ends = np.array([y[0] <= self.data.y.min(), y[0] >= self.data.y.max()])
+        ends = np.array([y[0] <= self._ends[0], y[0] >= self._ends[1]])
         return np.vstack([terms, ends[list(self._open_ends)]])
+
+    def _limits_at(self, rows: Array) -> Array:
+        return self._follow_up.at(self._coordinates.user_rows(rows))
+
+    def _with_known(self, problem: Problem) -> Problem:
+        data = self.data
+        if data.bounds is None or data.censoring is None:
+            return problem
+        if data.entry is not None:
+            _check_risk_sets(problem)
+        of_samples = own_limits(data.bounds, data.sample)
+        known = Known(data.censoring.extents, problem.totals, self._limits_at, of_samples)
+        return replace(problem, known=known)
+
+    # The model
 
     @cached_property
     def _affine(self) -> tuple[Array, Array]:
@@ -123,13 +171,14 @@ class ExponentialTilt(Tilt):
         ends = [name for name, is_open in zip(END_TERMS, self._open_ends, strict=True) if is_open]
         terms = self._terms.names + ends
         notes = list(self._terms.notes)
-        limits = self.data.y.min(), self.data.y.max()
-        for name, limit in zip(END_TERMS, limits, strict=True) if ends else ():
-            if name in ends:
+        for name, limit, is_open in zip(END_TERMS, self._ends, self._open_ends, strict=True):
+            if is_open:
                 notes.append(
-                    f"{name} frees the mass beyond {limit:.6g}, where nothing is observed. It has "
-                    "no estimate if a sample has no mass there."
+                    f"{name} frees the mass beyond {limit:.6g}, where a level's observation ends. "
+                    "It has no estimate if a sample has no mass there."
                 )
+        if self.data.entry is not None:
+            notes.append(f"Distributions are conditional on exceeding {self.data.entry.min():.6g}.")
         return TiltLabels(
             name=self.tilt if isinstance(self.tilt, str) else function_name(self.tilt),
             terms=terms,
@@ -174,7 +223,7 @@ class ExponentialTilt(Tilt):
                 "arithmetic of this tilt. If it is a code for a missing value, set it to NaN; if "
                 "not, take logs."
             )
-        return coordinates, problem
+        return coordinates, self._with_known(problem)
 
     def _collinear(self, dependent: DependentColumn) -> str:
         term = self.labels.terms[dependent.index]
@@ -216,7 +265,7 @@ class ExponentialTilt(Tilt):
 
     def arguments(self) -> dict[str, Any]:
         values = None if self._is_named or not self.data.has_rows else self._at_rows()
-        frozen = {"values": values, "centres": self._centres}
+        frozen = {"values": values, "centres": self._centres, "horizons": self._horizons}
         return {"tilt": self.tilt, "namespace": self.namespace} | frozen
 
     def resampled(self, rows: Array) -> ExponentialTilt:
@@ -234,10 +283,10 @@ class ExponentialTilt(Tilt):
 
     def _standard_terms(self, y: Array) -> Array:
         if not self._is_named:
-            at_first_rows = self._terms(self.data.y[:, :2])
+            at_first_rows = self._terms(self._held(self.data.y[:, :2]))
             if not np.allclose(at_first_rows, self._at_rows()[:, :2], rtol=1e-9, atol=1e-12):
                 raise InputError(f"The tilt {NOT_ROWWISE}")
-        return self._coordinates.terms(self._with_ends(self._terms(y), y))[1:]
+        return self._coordinates.terms(self._with_ends(self._terms(self._held(y)), y))[1:]
 
     def log_weight(self, slopes: Array, row: Array, y: Array) -> tuple[Array, Array]:
         gradient = np.kron(row, self._standard_terms(y).T)
@@ -257,7 +306,7 @@ class ExponentialTilt(Tilt):
     def sample_slopes(self, slopes: Array) -> Array:
         rows = self.likelihood.problem.design
         contrasts = rows - rows[self.data.design.reference]
-        return contrasts @ slopes.reshape(rows.shape[1], -1) @ self._to_terms
+        return contrasts @ slopes.reshape(rows.shape[1], len(self._to_terms)) @ self._to_terms
 
     def slope_gradient(self, sample: int) -> Array:
         rows = self.likelihood.problem.design
@@ -270,3 +319,14 @@ class ExponentialTilt(Tilt):
         _, lengths, directions = np.linalg.svd(first - second, full_matrices=False)
         equations = np.kron(directions[lengths > 1e-9 * lengths[0]], np.eye(len(self._to_terms)))
         return Restriction.linear(equations, np.zeros(len(equations)))
+
+
+def _check_risk_sets(problem: Problem) -> None:
+    """If all the rows at risk end at once, nothing links the later ones to the start."""
+    emptied = problem.rows.hazards(problem.atoms)[:-1] > 1 - 1e-9
+    if emptied.any():
+        time = problem.values[0, :-1][emptied][-1]
+        raise InputError(
+            f"No row is left at risk after {time:.6g}, though others enter later. Keep the rows "
+            "that exit after that time, or if they are few, those that enter before it."
+        )

@@ -45,8 +45,10 @@ def test_influence_is_the_effect_of_nudging_one_case_weight(data, formula, tilt,
         ]
         pairs = zip(*(estimates(each, l) for each in nudged), strict=True)
         numeric = [(up.value - down.value) / (2 * step) for (up, _), (down, _) in pairs]
-        one = res._fit.rows.take([row])
-        exact = [each._influence.at_rows(one).item() / scale for each, scale in estimates(res, l)]
+        one = np.array([row])
+        exact = [
+            each._influence.at_observations(one).item() / scale for each, scale in estimates(res, l)
+        ]
         assert_allclose(exact, numeric, rtol=2e-3, atol=1e-7)
 
 

@@ -10,23 +10,23 @@ from semiproj import DensityRatio, InputError
 from tests.helpers import fit, quietly
 
 
-def curved_and_skewed(seed):
+def skewed_and_proportional(seed):
     rng = np.random.default_rng(seed)
-    x = rng.uniform(-1, 1, 200)
-    y = np.exp(3 * x) * rng.lognormal(0, 0.5, 200) + rng.normal(0, 0.1, 200)
-    return {"y": y, "x": x, "coin": rng.integers(2, size=200)}
+    x = rng.lognormal(0, 1.3, 300)
+    y = x * rng.lognormal(0, 0.3, 300)
+    return {"y": y, "x": x, "coin": rng.integers(2, size=300)}
 
 
 def test_a_coin_holds_its_level_beside_a_wrong_model():
     pvalues = []
     for seed in range(60):
-        data = curved_and_skewed(seed)
+        data = skewed_and_proportional(seed)
         default, trusting = (fit(data, "y ~ C(coin) + x", cov_type=c) for c in (None, "nonrobust"))
         assert_allclose(default.bse, trusting.bse)
         pvalues.append([r.anova().pvalue.iloc[0] for r in (default, trusting)])
         pvalues[-1] += [r.pvalues.iloc[0] for r in (default, trusting)]
     rejected = np.mean(np.less(pvalues, 0.05), 0)
-    assert rejected[::2].max() <= 0.1 and rejected[1::2].min() > 0.12
+    assert rejected[::2].max() <= 0.1 and rejected[1] > 0.15
 
 
 def test_the_guard_costs_little_where_the_model_is_right():

@@ -22,14 +22,14 @@ def lifetimes(n, end=np.inf, seed=0):
     return pd.DataFrame(columns | {"x": rng.normal(size=n), "life": life})
 
 
-def brute_force(allowed, terms, design):
+def brute_force(allowed, terms, design, seen=True):
     """Maximise over every atom's mass and every coefficient, by a general optimiser."""
     size = allowed.shape[1] - 1
 
     def deviance(z):
         slopes = z[size:].reshape(design.shape[1], len(terms))
         masses = special.softmax(np.r_[0, z[:size]] + design @ slopes @ terms, axis=1)
-        return -np.log((masses * allowed).sum(1)).sum()
+        return -np.log((masses * allowed).sum(1) / (masses * seen).sum(1)).sum()
 
     start = np.zeros(size + design.shape[1] * len(terms))
     best = optimize.minimize(deviance, start, jac="3-point", tol=1e-9)
@@ -151,7 +151,9 @@ def test_everything_else_comes_with_it():
     ("formula", "message"),
     [
         ("Surv(y, group * 3) ~ C(group)", "0/1 or 1/2"),
-        ("Surv(y, event & (group == 0)) ~ C(group)", "sample 1 has no events"),
+        ("Surv(y, y < 0) ~ C(group)", "no events"),
+        ("Surv(y + 1, y, event) ~ C(group)", "comes after the exit"),
+        ("Surv(y - 1e-3, y, event) ~ C(group)", "No row is left at risk"),
         ("Surv(y + 1, y, type='interval2') ~ C(group)", "reversed"),
         ("Surv(y, event, type='middle') ~ C(group)", "'interval2'"),
         ("Surv(y, event) + x ~ C(group)", "only one"),

@@ -1,0 +1,50 @@
+"""`Mixture`: the rows of the design that a distribution averages over, with their shares."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..blocks import Array
+from ..likelihood.problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """An average over the data's covariates also knows whose they are, for their sampling."""
+
+    rows: Array  # of the standardised design
+    shares: Array
+    samples: Array | None = None  # sorted: whose covariates each row has
+    members: Array | None = None  # whether each observation is averaged over; None for all
+    note: str = field(default="", kw_only=True)  # what a label must say of it
+
+    @classmethod
+    def at(cls, row: Array) -> Mixture:
+        return cls(row[None], np.ones(1))
+
+    @classmethod
+    def over(cls, problem: Problem, rows: Array, members: Array | None = None) -> Mixture:
+        """`rows` has one for each sample, and each counts as often as the sample has members."""
+        if members is None or members.all():
+            members, sizes = None, problem.sizes
+        else:
+            sizes = np.bincount(problem.rows.sample, problem.rows.weights * members)
+        samples = np.flatnonzero(sizes)
+        if len(samples) == 1:
+            return cls.at(rows[samples[0]])
+        rows = rows if members is None else rows[samples]
+        return cls(rows, sizes[samples] / sizes.sum(), samples, members)
+
+    @classmethod
+    def of_data(cls, problem: Problem) -> Mixture:
+        """All the observations, as they are."""
+        return cls.over(problem, problem.design)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def equals(self, other: Mixture) -> bool:
+        pairs = (self.rows, other.rows), (self.shares, other.shares), (self.members, other.members)
+        return all(np.array_equal(np.asarray(mine), np.asarray(theirs)) for mine, theirs in pairs)

@@ -1,0 +1,250 @@
+"""The results' plots of estimates: survival curves, and curves over a covariate."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .. import plots
+from ..blocks import Array, progress
+from ..data.design import short_name
+from ..exceptions import InputError, check_alpha, check_choice, listing
+from ..inference import functionals, positivity
+from ..inference.empirical import own_sample
+from ..inference.estimates import Estimate, join
+from ..inference.marginal import marginal_of
+from .estimates import EstimateMethods
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MAX_CURVES = 28
+MAX_LEVELS = 7  # of the factor in a partial plot, each with a colour
+BAND_POINTS = 200
+GRID_POINTS = 25
+MAX_SCATTER = 3000
+
+
+def _table(estimate: Estimate, at: Array, alpha: float, simultaneous: bool = False) -> pd.DataFrame:
+    lower, upper = estimate.conf_int(alpha, simultaneous=simultaneous).T
+    return pd.DataFrame({"estimate": estimate.value, "lower": lower, "upper": upper}, at)
+
+
+class CurveMethods(EstimateMethods):
+    # Survival
+
+    def _survival_curve(self, l: Any, column: int, pooling: str) -> pd.Series:
+        """At every step, up to its own limits."""
+        distribution = self._poolings[pooling].distribution(self._mixture(l, pooling))
+        marginal = marginal_of(distribution, column)
+        known = self._fit.problem.intervals
+        y = marginal.distinct if known is None else known.points[:, ::2]
+        y = np.unique(y.clip(*distribution.limits))
+        if known is None and self._data.censored.get("right") and "left" not in self._data.censored:
+            start = 0.0 if self._data.entry is None else self._data.entry.min()
+            y = np.union1d(min(start, y[0]), y)
+        return pd.Series(1 - marginal.cdf(y), y)
+
+    def _own_survival(self, l: Any, column: int, y: Array) -> pd.Series:
+        problem = self._fit.problem
+        own = own_sample(problem, problem.rows.take(self._observations(l)))
+        known = problem.intervals
+        values = problem.values[column] if known is None else known.extents[1]
+        masses = np.bincount(y.searchsorted(values[own.atoms]), own.masses, len(y) + 1)
+        return pd.Series(1 - masses.cumsum()[:-1], y)
+
+    def _at_risk(self, l: Any, times: Array) -> Array:
+        data = self._data
+        assert data.bounds is not None
+        at_risk = (data.bounds[0] >= times[:, None]) & self._observations(l)
+        if data.entry is not None:
+            at_risk &= data.entry <= times[:, None]
+        return at_risk.sum(1) if data.freq is None else at_risk @ data.freq
+
+    def plot_survival(
+        self,
+        samples: Any = None,
+        *,
+        ax: Axes | None = None,
+        at_risk: bool = True,
+        band: str | None = "pointwise",
+        alpha: float = 0.05,
+        response: str | None = None,
+        pooling: str = "adaptive",
+    ) -> Axes:
+        """Draw fitted survival curves, over each sample's own: Kaplan and Meier's, or Turnbull's.
+
+        Parameters
+        ----------
+        samples : list, optional
+            Up to 28. By default all samples, or beside covariates the levels of a factor.
+        ax : Axes, optional
+        at_risk : bool
+            Print the numbers at risk under the axis, if the response is right-censored.
+        band : {"pointwise", "simultaneous", None}
+        alpha : float
+            0.05 gives 95% bands.
+        response : str, optional
+            Needed if there are several.
+        pooling : {"adaptive", "full", "none"}
+            As in `mean`.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> res.plot_survival().get_ylim()[0]
+        np.float64(0.0)
+        """
+        check_choice("band", band, ("pointwise", "simultaneous", None))
+        check_alpha(alpha)
+        column = self._data.response(response)
+        labels = self._chosen(samples, MAX_CURVES)
+        curves = {}
+        for l in labels:
+            curve = self._survival_curve(l, column, pooling)
+            y = curve.index.to_numpy()
+            # The band is read at points evenly spread in rank and in time.
+            even = y[:-1].searchsorted(np.linspace(y[0], y[-1], BAND_POINTS))
+            at = y[np.union1d(even, np.linspace(0, len(y) - 1, BAND_POINTS).astype(int))]
+            limits = None
+            if band is not None:
+                survival = self.survival(l, at, response=response, pooling=pooling)
+                limits = _table(survival, at, alpha, band == "simultaneous")
+            has_own = pooling != "none" and self._is_as_observed(l)
+            own = self._own_survival(l, column, y) if has_own else None
+            curves[self._caption(l)] = curve, limits, own
+        ax = plots.survival(ax, curves, self._data.responses[column])
+        if at_risk and {*self._data.censored} - {"entered late"} == {"right"}:
+            times = plots.visible_ticks(ax)
+            plots.numbers_at_risk(ax, times, [self._at_risk(l, times) for l in labels])
+        return ax
+
+    # Curves over a covariate
+
+    def _separate_factor(self, x: Array) -> Any:
+        """A factor with a level that lacks much of the covariate's range, if there is one."""
+        for variable, levels in self._data.design.levels.items():
+            if len(levels) <= MAX_LEVELS:
+                owns = (self._covered({variable: level})[0] for level in levels)
+                if any(positivity.lacking(x[:, None], own, np.ones(len(x))).any() for own in owns):
+                    return variable
+        return None
+
+    def _partial_groups(self, by: Any, x: Array) -> dict[str, Array]:
+        """The observations behind each set of curves."""
+        if by is None:
+            return {"": np.ones(len(x), bool)}
+        groups = self._subgroups(by)
+        if len(groups) > MAX_LEVELS:
+            raise InputError(
+                f"by may have up to {MAX_LEVELS} levels, and {by!r} has {len(groups)}."
+            )
+        return {short_name({by: level}): members for level, members in groups.items()}
+
+    def _partial_curves(
+        self, variable: Any, grid: Array, members: Array, q: Array | None, column: int, pooling: str
+    ) -> Estimate:
+        """Point by point, and at each all the levels of q."""
+        estimates = []
+        for value in progress(grid.tolist(), "point"):
+            mixture = self._averaged(self._standardised({variable: value}, pooling), members)
+            distribution = self._poolings[pooling].distribution(mixture)
+            if q is None:
+                estimates.append(functionals.mean(distribution, "", {"": column}))
+            else:
+                estimates.append(functionals.quantile(distribution, "", column, q, "spread"))
+        return join(estimates)
+
+    def plot_partial(
+        self,
+        variable: Any,
+        *,
+        by: Any = None,
+        quantiles: Sequence[float] | None = None,
+        ax: Axes | None = None,
+        alpha: float = 0.05,
+        response: str | None = None,
+        pooling: str = "adaptive",
+    ) -> Axes:
+        """Draw the mean or some quantiles over a covariate, with pointwise bands and the data.
+
+        Parameters
+        ----------
+        variable : str
+            A numeric column of the design.
+        by : str, optional
+            A column with up to seven levels. Each gets curves across its own range, averaged over
+            its own rows. By default, any factor whose levels lack parts of the range.
+        quantiles : sequence of float, optional
+            By default the mean is drawn, or under censoring the median.
+        ax : Axes, optional
+        alpha : float
+            0.05 gives 95% bands.
+        response : str, optional
+            Needed if there are several.
+        pooling : {"adaptive", "full", "none"}
+            As in `mean`.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> formula = "body_mass_g ~ C(sex) + flipper_length_mm"
+        >>> fit = DensityRatio.from_formula(formula, datasets.load_penguins()).fit()
+        >>> fit.plot_partial("flipper_length_mm", by="sex", quantiles=[0.1, 0.9]).get_ylabel()
+        'body_mass_g'
+        """
+        check_alpha(alpha)
+        data = self._data
+        column = data.response(response)
+        numeric = [name for name in data.columns if name not in data.design.levels]
+        if variable not in numeric or data.column(variable).dtype.kind not in "if":
+            raise InputError(
+                f"{variable!r} is no numeric column of the design; those are "
+                f"{listing(numeric) or 'none'}. For a factor, use plot_effects or plot_densities."
+            )
+        quantiles = [0.5] if quantiles is None and data.censored else quantiles
+        q = (
+            None
+            if quantiles is None
+            else np.unique(functionals.points(quantiles, "quantiles", True))
+        )
+        names = ["mean"] if q is None else [f"{100 * level:g}%" for level in q]
+        x = data.column(variable).to_numpy(float)
+        by = self._separate_factor(x) if by is None else by
+        groups = {}
+        for label, members in self._partial_groups(by, x).items():
+            grid = _grid(x[members])
+            estimate = self._partial_curves(variable, grid, members, q, column, pooling)
+            table = _table(estimate, np.repeat(grid, len(names)), alpha)
+            curves = {name: table.iloc[j :: len(names)] for j, name in enumerate(names)}
+            seen = np.flatnonzero(members & self._seen)
+            seen = seen[:: members.size // MAX_SCATTER + 1]
+            groups[label] = curves, x[seen], data.y[column, seen]
+        others = [name for name in data.columns if name not in (variable, by)]
+        title = "Fitted mean" if q is None else "Fitted quantiles"
+        title += f", with {1 - alpha:.0%} bands" + ", standardised" * bool(others)
+        return plots.partial(ax, groups, str(variable), data.responses[column], title)
+
+    @property
+    def _seen(self) -> Array:
+        """Whether each observation's response is known exactly."""
+        bounds = self._data.bounds
+        return np.ones(len(self._data.sample), bool) if bounds is None else bounds[0] == bounds[1]
+
+
+def _grid(x: Array) -> Array:
+    """Across the bulk of the values, and closer together where they are."""
+    distinct = np.unique(x)
+    if len(distinct) <= GRID_POINTS:
+        return distinct
+    by_rank = np.quantile(x, np.linspace(0.01, 0.99, GRID_POINTS))
+    return (by_rank + np.linspace(by_rank[0], by_rank[-1], GRID_POINTS)) / 2
