@@ -117,12 +117,13 @@ class Smoothing:
         sizes = self.sizes[self._has_curve, None]
         beyond = np.abs((fitted - self._binned).cumsum(1)) / sizes > _allowance(sizes)
         beyond |= np.roll(beyond, 1, axis=1)
-        if not self.support.discrete:  # no curve comes nearer to a tie's step than half its height
+        if not self.support.discrete:
+            # No curve comes nearer to a tie's step than half its height, unless that is rounding.
+            gaps = np.diff(self.counts.values, prepend=-np.inf, append=np.inf)
+            apart = self._smooth & (np.minimum(gaps[1:], gaps[:-1]) > 1.5 * gaps.min())
             ties = self.counts.table[np.flatnonzero(self._has_curve)].tocoo()
-            too_high = (ties.data / 2 > (sizes * _allowance(sizes))[ties.row, 0]) & self._smooth[
-                ties.col
-            ]
-            beyond[ties.row[too_high], self._bin_of[ties.col[too_high]]] = True
+            steep = (ties.data / 2 > (sizes * _allowance(sizes))[ties.row, 0]) & apart[ties.col]
+            beyond[ties.row[steep], self._bin_of[ties.col[steep]]] = True
         return beyond
 
     def _moves_the_mean(self, sample: int) -> bool:
