@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", ":", "-.")
 OWN: dict[str, Any] = {"linewidth": 0.7, "linestyle": "--"}  # a curve from a sample's own rows
+MAX_NAMED = 80  # sites on an axis
 MAX_INSIDE = 8  # entries of a legend; more go beside the plot
 SHOWN_SPIKE = 0.005  # the least mass that is drawn
 
@@ -366,6 +367,30 @@ def partial(
     low, high = np.nanmin(shown), np.nanmax(shown)
     ax.set_ylim(*np.clip(ax.get_ylim(), low - 0.3 * (high - low), high + 0.3 * (high - low)))
     return _finish(ax, x, y, title)
+
+
+def sites(ax: Axes | None, table: pd.DataFrame, x: str, y: str, coverage: float) -> Axes:
+    """A line for each row of `table`, from the bottom up."""
+    named = len(table) <= MAX_NAMED
+    if ax is None:
+        ax = axes(ax)
+        ax.figure.set(figheight=max(3.5, 1.2 + 0.13 * len(table)) if named else 6)
+    places = np.arange(len(table)) + 1
+    size = 4 if named else 1.5
+    ax.plot(table.own, places, "x", color="grey", markersize=size, label="its own rows alone")
+    label = f"fitted, with {coverage:.0%} interval"
+    ax.plot(table.estimate, places, "o", color=COLOURS[0], markersize=size, label=label)
+    shown = table.to_numpy()[np.isfinite(table.to_numpy())]
+    ends = table[["lower", "upper"]].clip(
+        shown.min(), shown.max()
+    )  # an infinite one runs to the edge
+    ax.hlines(places, ends.lower, ends.upper, color=COLOURS[0], alpha=0.5, linewidth=size / 3)
+    if named:
+        ax.set_yticks(places, [_text(each) for each in table.index], fontsize="x-small")
+    ax.set_ylim(0, len(table) + 1)
+    _finish(ax, x, y if named else f"{y}, by rank")
+    ax.legend(frameon=False, fontsize="small", loc="lower right")
+    return ax
 
 
 # Diagnostics

@@ -22,7 +22,7 @@ from ..exceptions import InputError, listing
 from . import columns as cols
 from .design import Design, check_several, check_size, independent_columns, reference_sample
 from .expression import NOT_ROWWISE, Categorical, Evaluated, Expression
-from .formula import factor_codes, parse_model, reported
+from .formula import factor_codes, parse_model, reported, site_terms
 from .frame import kept_rows
 from .namespace import Namespace
 
@@ -182,8 +182,17 @@ class FormulaCoder:
         return parse_model(self.formula)[1]
 
     @cached_property
+    def _sites(self) -> dict[str, list[str]]:
+        return site_terms(self.formula)
+
+    @cached_property
+    def _random(self) -> set[str]:
+        """The factors that only name sites."""
+        return set(self.expressions) - set(factor_codes(self._terms))
+
+    @cached_property
     def expressions(self) -> dict[str, Expression]:
-        codes = factor_codes(self._terms)
+        codes = factor_codes(self._terms) + [c for codes in self._sites.values() for c in codes]
         return {c: Expression(c, self.columns, self.namespace, self.freq) for c in codes}
 
     @cached_property
@@ -219,10 +228,36 @@ class FormulaCoder:
         """All columns, the intercept and any aliased ones included."""
         if not self._terms:
             return np.ones((len(next(iter(factors.values())).values) if factors else 1, 1))
-        values = {code: factor.for_patsy() for code, factor in factors.items()}
+        values = {code: factors[code].for_patsy() for code in factor_codes(self._terms)}
         keep_all = patsy.NAAction(NA_types=[])
         with reported("Cannot code the design"):
             return np.asarray(patsy.build_design_matrices([self._info], values, keep_all)[0])
+
+    def _site_codes(self, factors: Mapping[str, Factor]) -> Array:
+        """Rows x random terms: each row's site among the data's, or -1 for a new one."""
+        columns = []
+        for codes in self._sites.values():
+            known, wanted = (
+                pd.MultiIndex.from_arrays([each[code].values for code in codes])
+                for each in (self._samples[2], factors)
+            )
+            columns.append(known.unique().sort_values().get_indexer(wanted))
+        return np.transpose(columns)
+
+    def _site_columns(self) -> dict[str, list[Any]]:
+        """For each random term, the user's columns that name its sites."""
+        counts = self._site_codes(self._samples[2]).max(0) + 1 if self._sites else []
+        rows = self.kept.sum() if self.freq is None else self.freq[self.kept].sum()
+        for name, count in zip(self._sites, counts, strict=True):
+            if not 1 < count < rows:
+                raise InputError(
+                    f"{name} needs two or more sites, and some with several rows, but has "
+                    f"{count:,} in {rows:,.0f} rows. Choose another grouping."
+                )
+        return {
+            name: [self.expressions[code].columns[0] for code in codes]
+            for name, codes in self._sites.items()
+        }
 
     def _variables(self) -> dict[Any, Any]:
         """The columns' own values if each sample has one, as under log(dose) but not age > 40."""
@@ -244,7 +279,7 @@ class FormulaCoder:
         levels = {}
         for code, expression in self.expressions.items():
             own = self._samples[2][code].levels
-            if own is not None and expression.reading.is_bare:
+            if own is not None and expression.reading.is_bare and code not in self._random:
                 first = int(contrasts[code][1].any(1).argmin()) if code in contrasts else 0
                 levels[expression.columns[0]] = [own[first], *own[:first], *own[first + 1 :]]
         return levels
@@ -254,6 +289,7 @@ class FormulaCoder:
         """The design, which of patsy's columns it keeps, and the others in terms of those."""
         factors = self._samples[2]
         variables = self._variables()
+        sites = self._site_columns()
         if factors:
             check_several(next(iter(variables.values())))
         names = [_spelled(name, factors) for name in self._info.column_names[1:]]
@@ -293,6 +329,8 @@ class FormulaCoder:
             contrasts=contrasts,
             levels=self._levels(contrasts),
             aliased=np.array(names, object)[~kept].tolist(),
+            sites=sites,
+            site_codes=self._site_codes(factors) if sites else None,
         )
         return design, used, aliases
 
@@ -331,11 +369,13 @@ class FormulaCoder:
             data = np.asarray(evaluated.data)[rows].reshape(rows.sum(), -1)
             return Factor(np.column_stack([cols.numbers(c, f"The term {code!r}") for c in data.T]))
         codes, labels = pd.factorize(evaluated.data[rows])
-        if unknown := [label for label in labels.tolist() if label not in own.levels]:
+        places = {level: position for position, level in enumerate(own.levels)}
+        positions = np.array([places.get(label, -1) for label in labels.tolist()])
+        if positions.min() < 0 and code not in self._random:
+            unknown = labels[positions < 0].tolist()
             raise InputError(
                 f"{code!r} has no level {listing(unknown)}; it has {listing(own.levels)}."
             )
-        positions = np.array([own.levels.index(label) for label in labels.tolist()])
         return Factor(positions[codes], own.levels, own.contrast)
 
     def _design_rows(self, factors: Mapping[str, Factor]) -> Array:
@@ -346,14 +386,15 @@ class FormulaCoder:
                 "That cell has no data, and the interaction leaves it free. "
                 "Join the factors with +."
             )
-        return whole[:, used][:, 1:]
+        rows = whole[:, used][:, 1:]
+        return np.hstack([rows, self._site_codes(factors)]) if self._sites else rows
 
     def code(self, columns: Columns) -> Array:
         length = len(next(iter(columns.values())))
         columns = {name: column.reset_index(drop=True) for name, column in columns.items()}
         evaluated = {c: self._at_new_rows(e, columns, length) for c, e in self.expressions.items()}
         complete = ~np.any([each.missing for each in evaluated.values()], axis=0)
-        rows = np.full((length, len(self._coding[0].columns)), np.nan)
+        rows = np.full((length, self._coding[0].rows.shape[1]), np.nan)
         if complete.any():
             factors = {
                 code: self._recoded(code, each, complete) for code, each in evaluated.items()

@@ -80,6 +80,8 @@ class Design:
     contrasts: dict[str, tuple[list[Any], Array]] = field(default_factory=dict)  # by term
     levels: dict[Any, list[Any]] = field(default_factory=dict)  # by column, the reference first
     aliased: list[str] = field(default_factory=list)
+    sites: dict[str, list[Any]] = field(default_factory=dict)  # each random term's columns
+    site_codes: Array | None = None  # samples x random terms
 
     @classmethod
     def of_labels(cls, groups: Any, name: str) -> tuple[Design, Array]:
@@ -116,6 +118,11 @@ class Design:
     def __len__(self) -> int:
         return len(self.matrix)
 
+    @cached_property
+    def rows(self) -> Array:
+        """`matrix`, and after its columns the number of each sample's site in each random term."""
+        return self.matrix if self.site_codes is None else np.hstack([self.matrix, self.site_codes])
+
     def take(self, samples: Array) -> Design:
         """The design of some samples, in order."""
         if len(samples) == len(self):
@@ -137,6 +144,7 @@ class Design:
         Only main effects count, so a new combination of values within their ranges has none.
         """
         low, high, reach_below, reach_above = self._ranges
+        rows = rows[:, : len(low)]
         beyond = np.maximum((low - rows) / reach_below, (rows - high) / reach_above)
         return beyond.max(1, initial=0)
 
@@ -186,12 +194,13 @@ class Design:
     @property
     def saturated(self) -> bool:
         """Whether each sample has a tilt of its own, as in the paper."""
-        return len(self.columns) == len(self) - 1
+        return len(self.columns) == len(self) - 1 and not self.sites
 
     @cached_property
     def has_covariate(self) -> bool:
         """Whether a variable with more than two values enters as a number, and not as a factor."""
-        numeric = (values for name, values in self.variables.items() if name not in self.levels)
+        labelling = {*self.levels, *(name for names in self.sites.values() for name in names)}
+        numeric = (values for name, values in self.variables.items() if name not in labelling)
         return not self.saturated and any(len(pd.unique(pd.Series(each))) > 2 for each in numeric)
 
     def caption(self, label: Any) -> str:

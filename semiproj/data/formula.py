@@ -14,6 +14,11 @@ from ..exceptions import InputError, listing
 
 QUOTING = "Write a column with an odd name as Q('name')."
 
+GROUPING = r"""(?:[^\W\d]\w*|C\(\s*\w+\s*\)|Q\(\s*(?:'[^']*'|"[^"]*")\s*\))"""
+SITE_TERM = re.compile(
+    rf"(?<=[~+])\s*\(\s*1\s*\|\s*({GROUPING}(?:\s*[:/]\s*{GROUPING})*)\s*\)\s*(?=[+-]|$)"
+)
+
 
 @contextmanager
 def reported(what: str, cure: str = "") -> Iterator[None]:
@@ -64,14 +69,41 @@ def parse(formula: str) -> tuple[list[patsy.Term], list[patsy.Term]]:
     return left, right
 
 
+def site_terms(formula: str) -> dict[str, list[str]]:
+    """Each random term's name, and the factors whose combinations are its sites.
+
+    As in lme4, (1 | a / b) stands for (1 | a) and (1 | a:b).
+    """
+    found = {}
+    for grouping in SITE_TERM.findall(formula):
+        for term in _sides(grouping)[1]:
+            parts = [re.sub(r"^C\((.*)\)$", r"\1", factor.code) for factor in term.factors]
+            found[f"(1 | {':'.join(parts)})"] = [f"C({part})" for part in parts]
+    return found
+
+
+def _refuse_bars(codes: list[str]) -> None:
+    for code in codes:
+        outer = re.sub(r"'[^']*'|\"[^\"]*\"", "", code)
+        while (shorter := re.sub(r"\([^()]*\)|\[[^][]*\]", "", outer)) != outer:
+            outer = shorter
+        if "|" in outer:
+            raise InputError(
+                f"Cannot fit {code!r}: a random slope, or any other term with a bar, is not "
+                "supported. Write sites as a term of their own, + (1 | site), + (1 | a / b) or "
+                "+ (1 | a:b); and a logical or as I(a | b)."
+            )
+
+
 def parse_model(formula: Any) -> tuple[list[str], list[patsy.Term]]:
-    """The code of each response, and the terms of the design."""
-    left, right = parse(formula) if isinstance(formula, str) else ([], [])
+    """The code of each response, and the terms of the design but for the sites."""
+    left, right = parse(SITE_TERM.sub(" 1 ", formula)) if isinstance(formula, str) else ([], [])
     if not left:
         raise InputError(
             "The formula must have the response on its left, as in 'y ~ C(group)', "
             f"not {formula!r}."
         )
+    _refuse_bars(factor_codes(right))
     responses = factor_codes(left)
     typed = re.sub(r"[\s()]", "", formula)
     if not typed.startswith(re.sub(r"[\s()]", "", "+".join(responses)) + "~"):

@@ -200,7 +200,7 @@ class ModelData:
             return design.matrix
         if len(given) == len(names):
             sample = design.position(tuple(given.values()) if len(names) > 1 else given[names[0]])
-            return self._complete(self.code(given)) if sample is None else design.matrix[[sample]]
+            return self._complete(self.code(given)) if sample is None else design.rows[[sample]]
         if unknown := [name for name in l.keys() if name not in names]:  # noqa: SIM118
             raise InputError(f"The design has no {listing(unknown)}; it has {listing(names)}.")
         rows = self._coder.code_with(given)
@@ -210,7 +210,7 @@ class ModelData:
         design = self.design
         sample = 0 if l is None and len(design) == 1 else design.position(l)
         if sample is not None:
-            return design.matrix[[sample]]
+            return design.rows[[sample]]
         if hasattr(l, "columns"):
             raise InputError("This takes one row at a time, such as frame.iloc[0].")
         if l is None or isinstance(l, list) or not self._coder.names:

@@ -15,7 +15,7 @@ from . import columns as cols
 from .coder import ArrayCoder, Coder, FormulaCoder
 from .design import Design
 from .expression import Expression, Reading
-from .formula import QUOTING, factor_codes, parse_model
+from .formula import QUOTING, factor_codes, parse_model, site_terms
 from .frame import Frame, kept_rows
 from .model_data import ModelData
 from .namespace import Namespace
@@ -265,7 +265,8 @@ def from_formula(
         responses[_response_name(code)] = evaluated.data
         gaps[_response_name(code)] = evaluated.missing
 
-    columns, names = _inputs(factor_codes(right), frame, namespace)
+    groupings = [code for codes in site_terms(formula).values() for code in codes]
+    columns, names = _inputs(factor_codes(right) + groupings, frame, namespace)
     coder = FormulaCoder(formula, columns, names, frame.index, freq)
     gaps |= {code: evaluated.missing for code, evaluated in coder.evaluated.items()}
     dropped = _select(frame, gaps, given, missing)

@@ -93,7 +93,9 @@ class Densities:
         return replace(self.support, spikes=()) if self.support.discrete else self.support
 
     def _correction(self, mixture: Mixture) -> Correction:
-        return self.fit.working_model.correction(np.append(1, mixture.shares @ mixture.rows))
+        return self.fit.working_model.correction(
+            np.append(1, mixture.shares @ self.fit.problem.fixed(mixture.rows))
+        )
 
     def _of_sample(self, mixture: Mixture, pooling: str) -> Curve:
         """In a one-way layout, from the table of all samples."""

@@ -12,6 +12,7 @@ from ..exceptions import check_choice
 from ..likelihood import assembly
 from ..likelihood.fit import Fit
 from ..likelihood.remainder import Remainder
+from ..likelihood.sites import Sites, site_groups
 from ..tilts.base import Tilt
 from .influence import Influence, Parameters, sandwich
 from .mixture import Mixture
@@ -21,34 +22,39 @@ LEARNT = ["curve", "shape", "interactions", "ties"]
 WEAK = 100.0  # a variance under which each sample is as good as alone
 
 
-def learnt(fitted: Remainder) -> dict[str, list[float]]:
+def learnt(fitted: Remainder, site_names: list[str]) -> dict[str, list[float]]:
     """For each term, the effective degrees of freedom of each kind in `LEARNT`.
 
     A term's own location and spread stand in for the formula's tilt, and so do not count.
+    Nor does anything of a random term but its ties.
     """
     table: dict[str, list[float]] = {}
     for part, degrees in fitted.degrees().items():
         by_effect = {"curve": "curve", "interaction": "interactions"}
         by_functions = {"shape": "shape", "tilt": "shape", "ties": "ties"}
         kind = by_effect.get(part.effect.kind) or by_functions.get(part.name)
-        for name in part.effect.names:
+        names = part.effect.names
+        if isinstance(part.effect, Sites):
+            names = (site_names[part.effect.term],) if kind == "ties" else ()
+        for name in names:
             row = table.setdefault(name, [0.0] * len(LEARNT))
             if kind:
-                row[LEARNT.index(kind)] += degrees / len(part.effect.names)
+                row[LEARNT.index(kind)] += degrees / len(names)
     return table
 
 
 class PenalisedPooling(NodePooling):
-    def __init__(self, name: str, fitted: Remainder) -> None:
+    def __init__(self, name: str, fitted: Remainder, tilt: Tilt) -> None:
         self.remainder = fitted
         self.bins = fitted.nodes
-        self.learnt = learnt(fitted)
+        self.learnt = learnt(fitted, list(tilt.data.design.sites))
         solution = fitted.polished()
         curvature = solution.curvature
         scores = partial(fitted.model.score_along, solution.z)
         # The precision was inflated with the noise, and a sandwich inflates only the noise.
         precision = curvature.precision * fitted.design_effect * (solution.prior.group >= 0)
-        parameters = Parameters(solution.z, curvature.solve, scores, prior_precision=precision)
+        sites = site_groups(fitted.layout, solution)
+        parameters = Parameters(solution.z, curvature.solve, scores, None, precision, sites)
         added = sum(map(sum, self.learnt.values()))
         description = f"{name} (the remainder adds {added:.1f} df)"
         super().__init__(fitted.fit, description, fitted.model, parameters)
@@ -56,11 +62,10 @@ class PenalisedPooling(NodePooling):
     def log_weight(self, tilt: Tilt, row: Array, y: Array) -> tuple[Array, Influence]:
         fit = self.fit
         terms = self.remainder.terms_at(y, tilt.linear_terms(fit.slopes, row, y))
-        gradient = terms.jacobian(self.model.code(row[None])).T
-        value = gradient @ self.parameters.z[-len(terms) :]
+        value, influence = self._log_weight_of(terms, row)
         if self.model.terms.own_offset is not None:
             value += tilt.log_weight(fit.slopes, row, y)[0]
-        return value, self.of_slopes(gradient, np.append(0, row))
+        return value, influence
 
 
 class Poolings:
@@ -117,24 +122,25 @@ class Poolings:
 
     @cached_property
     def adaptive(self) -> SmoothPooling:
-        if not self.fit.likelihood.n_slopes or not self._formula.layout.learnt:
+        has_terms = self.fit.likelihood.n_slopes or self.fit.problem.sites
+        if not has_terms or not self._formula.layout.learnt:
             return self.full  # a known weight stays as given, and a saturated tilt misses nothing
         fitted = replace(self._formula, design_effect=self.design_effect)
         if not self.fit.problem.saturated:
             fitted = self._regression.screened(fitted)
-        return PenalisedPooling("adaptive", assembly.with_ties(fitted))
+        return PenalisedPooling("adaptive", assembly.with_ties(fitted), self.tilt)
 
     @cached_property
     def free(self) -> SmoothPooling:
-        if not self._formula.layout.learnt:
+        if self.fit.problem.samples == 1 or not self._formula.layout.learnt:
             return self.full
         fitted = replace(self._formula, design_effect=self.design_effect)
-        return PenalisedPooling("none", fitted.weakened(WEAK))
+        return PenalisedPooling("none", fitted.weakened(WEAK), self.tilt)
 
     @cached_property
     def design_effect(self) -> float:
         """How much clusters and sampling weights inflate the noise in the samples' shapes."""
-        if self.fit.exchangeable:
+        if self.fit.exchangeable or self.fit.problem.samples == 1:
             return 1.0
         # Under a weak penalty, what the tilt misses is not mistaken for noise.
         weak = self._formula.weakened(WEAK / 100)

@@ -141,6 +141,11 @@ def _as_restriction(large: Fit, small: Fit) -> Restriction:
 
 def compare_nested(large: Fit, small: Fit) -> HypothesisTest:
     for fit in (large, small):
+        if fit.problem.sites:
+            raise InputError(
+                "Fits with random sites have variances of their own, so their likelihoods do not "
+                "compare. Use anova() or lr_test(); the summary tests the sites."
+            )
         hypotheses.refuse_if_robust(fit, "A likelihood ratio test", "score_test or anova")
     df = len(large.slopes) - len(small.slopes)
     if df <= 0:

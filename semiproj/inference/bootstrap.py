@@ -161,6 +161,11 @@ def _resampled(
 def bootstrap(
     fit: Fit, statistic: Any, analyse: Analysis, n_resamples: int, rng: Seed, n_jobs: int | None
 ) -> Bootstrap:
+    if fit.problem.sites:
+        raise InputError(
+            "A bootstrap of rows is not valid with random sites. Use the estimates' own errors; or "
+            "drop the random terms, and fit with the sites as clusters."
+        )
     value = as_series(statistic)
     task = partial(_resampled, analyse, Units.of(fit), value.index)
     batch = int(np.clip(4 * CACHE // fit.problem.nobs, 1, 25))

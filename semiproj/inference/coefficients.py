@@ -56,14 +56,14 @@ class Coefficients:
     recession: Array
     to_params: Array
     clusters: int | None = None
-    df: Array | None = None  # under clusters, for each coefficient; NaN where too few inform it
+    df: Array | None = None  # of each coefficient, with clusters or sites; NaN if too few
     sandwich: Array | None = None  # a second covariance, which counts wherever it is the larger
 
     @classmethod
     def of(cls, fit: Fit, tilt: Tilt) -> Coefficients:
         covariance = fit.solution.covariance
         df = None
-        if fit.robust:
+        if fit.robust and fit.slopes.size:
             # Clusters are corrected for by contrast, so the slopes go by the user's columns.
             column = np.array(tilt.labels.column_of, int)
             term = np.arange(len(column)) - column.searchsorted(column)
@@ -72,6 +72,8 @@ class Coefficients:
             back = np.linalg.inv(by_column)
             covariance = back @ influence.unmasked_covariance() @ back.T
             df = None if fit.clusters is None else influence.df
+        if fit.problem.sites and fit.clusters is None and fit.slopes.size:
+            df = full_pooling(fit).of_slopes(tilt.to_params).df.clip(max=fit.problem.nobs)
         if not fit.solution.converged:  # standard errors would make it look like an estimate
             covariance = covariance * np.nan
         return cls(fit.slopes, covariance, fit.solution.recession, tilt.to_params, fit.clusters, df)

@@ -102,7 +102,7 @@ class FittedDistribution(ABC):
     @cached_property
     def contrast(self) -> Array:
         """The fitted value of a linear model that this distribution is like."""
-        return np.append(1, self.shares @ self.rows)
+        return np.append(1, self.shares @ self.fit.problem.fixed(self.rows))
 
     @cached_property
     def _correction(self) -> Correction:
@@ -281,5 +281,6 @@ class NodeDistribution(FittedDistribution):
             by_atom=None if exact else partial(self._unresolved, features, projected),
             mostly_resolved=True,
             largest_mass=self._unit.max(),
+            drawn=np.flatnonzero(np.ptp(self.fit.problem.sites_of(self.rows), axis=0)).tolist(),
         )
         return value, self._with_covariates(linearisation, self._deviations(projected, value))

@@ -31,7 +31,7 @@ MAX_CELLS = 2 * 10**7  # samples x observations, in a test of distance
 
 
 def _test_of_added_terms(fit: Fit, richer: Likelihood) -> HypothesisTest:
-    columns = fit.problem.design.shape[1]
+    columns = fit.problem.columns
     is_added = np.arange(richer.n_slopes // columns) >= len(fit.slopes) // columns
     added = np.tile(is_added, columns)
     slopes = np.zeros(len(added))
@@ -77,7 +77,7 @@ def score_test_of_fit(fit: Fit) -> HypothesisTest:
     """Add three cosines of each response's pooled mid-ranks to the tilt, and test them."""
     if not fit.solution.converged:
         return no_test("the fit did not converge")
-    if not fit.problem.design.size:
+    if not fit.problem.columns:
         return no_test(NO_TERMS)
     fit = fit.binned()
     problem = fit.problem
@@ -204,7 +204,7 @@ def _binned_distributions(fit: Fit) -> tuple[Nodes, Callable[[Array], Array]]:
     """Bins, and a function from samples to their probabilities: bins x samples."""
     likelihood = fit.likelihood
     if isinstance(likelihood, TableLikelihood) and likelihood.nodes.are_bins:
-        return likelihood.nodes, partial(likelihood.model.probabilities, fit.z)
+        return likelihood.nodes, partial(likelihood.model.probabilities, likelihood.in_table(fit.z))
     nodes = Nodes.bins(fit.problem, 256)
     log_masses, loadings, functions = fit.on_bins(nodes)
     return nodes, lambda samples: normalise(log_masses + loadings[samples] @ functions, 1)[0].T

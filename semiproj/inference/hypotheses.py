@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from ..blocks import Array, chunks
 from ..exceptions import IRREGULAR, InputError, check_choice
@@ -66,7 +66,8 @@ def score_test_at(fit: Fit, tested: Array, name: str = "Score test") -> Hypothes
     scores = partial(likelihood.score_along, point.z, directions)
 
     if fit.robust or not likelihood.concave:  # a general w can have negative curvature here
-        covariances = [sandwich(fit, scores, tested.shape[1], at_null=True)]
+        by_rows = sandwich(fit, scores, tested.shape[1], at_null=True)
+        covariances = [by_rows + likelihood.prior_variance(directions)]
     else:
         covariances = [directions.T @ point.curvature.times(directions)]
     if fit.robust and fit.clusters is None and problem.saturated and not problem.censored:
@@ -95,8 +96,20 @@ def _score_test(
     return score_test_at(replace(fit, solution=solution), tested)
 
 
+def _allowing_for_sites(fit: Fit, null: Restriction, test: HypothesisTest) -> HypothesisTest:
+    """Refer a test to F, since the sites' variances are estimated. Its df are Satterthwaite's."""
+    if not fit.problem.sites or fit.clusters is not None or not test.pvalue > 0:
+        return test
+    contrasts = linalg.null_space(null.free.T).T if null.free.size else np.eye(len(fit.slopes))
+    df = full_pooling(fit).of_slopes(contrasts).df.min()
+    pvalue = float(special.fdtrc(test.df, df, test.statistic / test.correction / test.df))
+    correction = test.statistic / max(special.chdtri(test.df, pvalue), 1e-300)
+    method = test.method + f", referred to F with {df:.0f} df" * bool(df < fit.problem.nobs)
+    return replace(test, pvalue=pvalue, correction=max(correction, 1.0), method=method)
+
+
 def score_test(fit: Fit, null: Restriction, within: Restriction | None = None) -> HypothesisTest:
-    return _score_test(fit, null, within, fit.restricted(null))
+    return _allowing_for_sites(fit, null, _score_test(fit, null, within, fit.restricted(null)))
 
 
 def _lr_test(
@@ -117,7 +130,8 @@ def _lr_test(
 def lr_test(fit: Fit, null: Restriction, method: str = "bartlett") -> HypothesisTest:
     check_choice("method", method, ("bartlett", "chi2"))
     refuse_if_robust(fit, "A likelihood ratio test", "score_test or wald_test")
-    return _lr_test(fit, null, None, fit.restricted(null), method == "bartlett")
+    test = _lr_test(fit, null, None, fit.restricted(null), method == "bartlett")
+    return test if method == "chi2" else _allowing_for_sites(fit, null, test)
 
 
 def _guarded(test: HypothesisTest, robust: HypothesisTest) -> HypothesisTest:
@@ -136,11 +150,12 @@ def best_test(fit: Fit, null: Restriction, within: Restriction | None = None) ->
     """The corrected likelihood ratio where it is valid, and the robust score test elsewhere."""
     small = fit.restricted(null)
     if fit.robust:
-        return _score_test(fit, null, within, small)
-    test = _lr_test(fit, null, within, small, corrected=True)
-    if not fit.guarded:
-        return test
-    return _guarded(test, _score_test(replace(fit, robust=True), null, within, small))
+        test = _score_test(fit, null, within, small)
+    else:
+        test = _lr_test(fit, null, within, small, corrected=True)
+    if fit.guarded:
+        test = _guarded(test, _score_test(replace(fit, robust=True), null, within, small))
+    return _allowing_for_sites(fit, null, test)
 
 
 def homogeneity(fit: Fit, corrected: bool = True) -> HypothesisTest:
@@ -156,6 +171,10 @@ def homogeneity(fit: Fit, corrected: bool = True) -> HypothesisTest:
         return no_test("the fit did not converge", fit.llr, df)
     factor = fit.likelihood.homogeneity_factor() if corrected else 1.0
     test = chi_square_test(fit.llr, df, "Likelihood ratio test of homogeneity", factor)
-    if not (fit.guarded and corrected):
+    if not corrected:
         return test
-    return _guarded(test, score_test(replace(fit, robust=True), Restriction.fixed(null)))
+    alike = Restriction.fixed(null)
+    if fit.guarded:
+        robust = replace(fit, robust=True)
+        test = _guarded(test, _score_test(robust, alike, None, fit.restricted(alike)))
+    return _allowing_for_sites(fit, alike, test)

@@ -7,6 +7,8 @@ sums the squares of the same influences instead.
 
 An average over the rows' covariates has a third term: each row's conditional mean less T. Under a
 penalty H includes the prior's precision, so D'H^-1 D allows for the bias that the prior expects.
+An average over random sites has a fourth: they are a sample of sites, which adds their prior
+variance times the square of their part of D.
 """
 
 from __future__ import annotations
@@ -22,6 +24,7 @@ from scipy import sparse, special
 from ..blocks import Array, Index, chunks, sum_over_chunks
 from ..likelihood.fit import Fit
 from ..likelihood.problem import Rows
+from ..likelihood.sites import SiteGroup
 from ..likelihood.small_sample import Correction
 
 RowValues: TypeAlias = Callable[[Rows], Array]  # quantities x rows
@@ -36,6 +39,7 @@ class Parameters:
     score_along: Callable[[Array, Rows], Array]
     denominator_jacobian: Callable[[Index], Array] | None = None  # where masses are profiled out
     prior_precision: Array | None = None
+    sites: Sequence[SiteGroup] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +53,7 @@ class Linearisation:
     mostly_resolved: bool = False  # whether `by_atom` is only what the nodes of a table miss
     by_sample: Callable[[Array], Array] | None = None
     members: Array | None = None  # the observations that `by_sample` holds for; None for all
+    drawn: Sequence[int] = ()  # the random terms that are averaged over
     by_row: RowValues | None = None  # a whole influence, which has no model-based variance
     noise: Array | None = None  # the root of a covariance that is independent of all else
     # For small samples: the functions of a linear model's coefficients that the quantities are
@@ -166,7 +171,7 @@ class Influence:
     @cached_property
     def _of_contrasts(self) -> list[Correction]:
         """With clusters, each quantity has the correction of the contrast that it amounts to."""
-        width = 1 + self.fit.problem.design.shape[1]
+        width = 1 + self.fit.problem.columns
         rows = np.zeros((self.mix.shape[1], width))
         for number, part in enumerate(self.parts):
             rows[self._part_of == number] = 0 if part.contrasts is None else part.contrasts
@@ -219,7 +224,18 @@ class Influence:
             variances = np.nan_to_num(self._rough_variances()) + 1e-150
             shares = squares @ sparse.diags_array(variances) @ by_group
         shares = sparse.diags_array(1 / (shares.sum(1) + 1e-300)) @ shares
-        return 1 / (shares.power(2) @ (1 / np.array(list(keys.values()))) + 1e-12)
+        of_rows = shares.power(2) @ (1 / np.array(list(keys.values())))
+        return 1 / (of_rows + self._of_site_variances() + 1e-12)
+
+    def _of_site_variances(self) -> Array:
+        """Satterthwaite's terms for the sites' variances, which are estimated from few sites."""
+        total = np.zeros(self.size)
+        for parameters, _, response in self._responses if self.fit.problem.sites else ():
+            for group in parameters.sites:
+                variance = np.square(response[group.positions]).sum(0) / group.variance
+                variance += np.square(self._of_drawn(parameters, group)).sum(1)
+                total += (variance / (self.errors**2 + 1e-300)) ** 2 / group.df
+        return total
 
     # Variances
 
@@ -328,6 +344,23 @@ class Influence:
             if parameters.prior_precision is not None:  # the bias that the prior expects
                 yield _product(response.T * parameters.prior_precision, response.T, diagonal)
 
+    def _of_drawn(self, parameters: Parameters, group: SiteGroup) -> Array:
+        """Quantities x the group's coefficients: a root of what the sampling of sites adds."""
+
+        def get(part: Linearisation) -> Array | None:
+            is_drawn = part.parameters is parameters and group.term in part.drawn
+            return (
+                part.gradient[group.positions].T if is_drawn and part.gradient is not None else None
+            )
+
+        return np.sqrt(group.variance) * self._mixed(get, len(group.positions))
+
+    def _site_terms(self, diagonal: bool) -> Iterator[Array]:
+        for parameters, _, _ in self._responses if self.fit.clusters is None else ():
+            for group in parameters.sites:
+                root = self._of_drawn(parameters, group)
+                yield _product(root, root, diagonal)
+
     def _noise_terms(self, diagonal: bool) -> Iterator[Array]:
         for part in self.parts:
             if part.noise is not None:
@@ -353,7 +386,7 @@ class Influence:
             by_rows = self.fit.robust or self._has("by_row") or len(self._responses) > 1
             terms = self._robust_terms(diagonal) if by_rows else self._model_terms(diagonal)
             zero = np.zeros(self.size if diagonal else (self.size, self.size))
-            total = sum([*terms, *self._noise_terms(diagonal)], zero)
+            total = sum([*terms, *self._site_terms(diagonal), *self._noise_terms(diagonal)], zero)
         return np.maximum(total, 0) if diagonal else (total + total.T) / 2
 
     @cached_property

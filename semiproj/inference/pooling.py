@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -14,8 +15,9 @@ from ..likelihood.base import DualLikelihood
 from ..likelihood.fit import Fit
 from ..likelihood.nodes import Nodes
 from ..likelihood.quadrature import TableLikelihood
+from ..likelihood.sites import SiteLikelihood, site_groups
 from ..likelihood.table import NodeModel
-from ..likelihood.terms import normalise
+from ..likelihood.terms import Terms, normalise
 from ..tilts.base import Tilt
 from .distribution import DualDistribution, FittedDistribution, NodeDistribution, tabulated
 from .empirical import EmpiricalDistribution, OwnSample, own_sample, parameters_of
@@ -37,7 +39,8 @@ class Pooling(ABC):
 
     def distribution(self, mixture: Mixture) -> FittedDistribution:
         if len(mixture) == 1:
-            return self._distribution(mixture)
+            rows = np.vstack(self.fit.problem.stand_ins(mixture.rows))
+            return self._distribution(Mixture(rows, np.full(len(rows), 1 / len(rows))))
         for average in self._averages:
             if average.mixture.equals(mixture):
                 return average
@@ -76,18 +79,25 @@ class SmoothPooling(Pooling):
 
     def log_weight(self, tilt: Tilt, row: Array, y: Array) -> tuple[Array, Influence]:
         value, gradient = tilt.log_weight(self.fit.slopes, row, y)
-        return value, self.of_slopes(gradient, np.append(0, row))
+        return value, self.of_slopes(gradient, self._contrast(row))
 
-    def of_slopes(self, matrix: Array, contrasts: Array) -> Influence:
-        """The influence of `matrix @ slopes`, which are the last of the parameters."""
+    def _contrast(self, row: Array) -> Array:
+        return np.append(0, self.fit.problem.fixed(row))
+
+    def _of_last(self, matrix: Array, contrasts: Array | None) -> Influence:
+        """The influence of `matrix` times the last of the parameters."""
         gradient = np.pad(matrix.T, ((len(self.parameters.z) - matrix.shape[1], 0), (0, 0)))
         part = Linearisation(len(matrix), self.parameters, gradient, contrasts=contrasts)
         return Influence.of(self.fit, part)
 
+    def of_slopes(self, matrix: Array, contrasts: Array | None = None) -> Influence:
+        """That of `matrix @ slopes`."""
+        return self._of_last(matrix, contrasts)
+
     def of_coefficients(self, tilt: Tilt, matrix: Array) -> Influence:
         """The same for the tilt's slopes, each of which belongs to a column of the design."""
         column = np.array(tilt.labels.column_of, int)
-        by_column = np.equal.outer(1 + column, range(1 + self.fit.problem.design.shape[1]))
+        by_column = np.equal.outer(1 + column, range(1 + self.fit.problem.columns))
         # Each quantity is taken to be like the term of the tilt that it draws on most.
         term = np.arange(len(column)) - column.searchsorted(column)
         chief = term[np.abs(matrix).argmax(1)] if matrix.size else np.zeros(len(matrix))
@@ -134,7 +144,7 @@ class DualPooling(SmoothPooling):
         distribution = self._distribution(Mixture.at(row))
         ones = tabulated(np.broadcast_to(1.0, self.fit.problem.atoms))
         linearisation = distribution.linearised_sum(ones, np.zeros((1, 1)))
-        linearisation = replace(linearisation, contrasts=np.append(0, row))
+        linearisation = replace(linearisation, contrasts=self._contrast(row))
         return distribution.log_normalisers, Influence.of(self.fit, linearisation)
 
 
@@ -183,7 +193,43 @@ class NodePooling(SmoothPooling):
         x = model.code(row[None])
         probabilities, logs = normalise(model.terms.log_weights(self.parameters.z, x), 0)
         gradient = model.terms.jacobian(x) @ probabilities
-        return logs, self.of_slopes(gradient.T, np.append(0, row))
+        return logs, self._of_last(gradient.T, self._contrast(row))
+
+    def _log_weight_of(self, terms: Terms, row: Array) -> tuple[Array, Influence]:
+        """From the table's terms at some responses, without the baseline."""
+        gradient = terms.jacobian(self.model.code(row[None])).T
+        value = gradient @ self.parameters.z[-len(terms) :]
+        return value, self._of_last(gradient, self._contrast(row))
+
+
+class SitePooling(NodePooling):
+    """The tilt and the random sites, without a remainder."""
+
+    def __init__(self, fit: Fit, likelihood: SiteLikelihood) -> None:
+        self.likelihood = likelihood
+        self.bins = likelihood.nodes
+        z = likelihood.in_table(fit.z)
+        parameters = Parameters(
+            z,
+            partial(_in_table_order, likelihood, fit.solution.inverse_times),
+            partial(likelihood.model.score_along, z),
+            prior_precision=likelihood.precision,
+            sites=site_groups(likelihood.layout, likelihood.selected),
+        )
+        super().__init__(fit, "full", likelihood.model, parameters)
+
+    def of_slopes(self, matrix: Array, contrasts: Array | None = None) -> Influence:
+        return self._of_last(np.pad(matrix, ((0, 0), (0, self.model.terms.own.size))), contrasts)
+
+    def log_weight(self, tilt: Tilt, row: Array, y: Array) -> tuple[Array, Influence]:
+        h = tilt.linear_terms(self.fit.slopes, row, y)
+        return self._log_weight_of(self.likelihood.terms_at(self.fit.problem.ranks_at(y), h), row)
+
+
+def _in_table_order(
+    likelihood: SiteLikelihood, solve: Callable[[Array], Array], right: Array
+) -> Array:
+    return likelihood.in_table(solve(likelihood.from_table(right)))
 
 
 class NoPooling(Pooling):
@@ -213,6 +259,8 @@ class NoPooling(Pooling):
 def full_pooling(fit: Fit) -> SmoothPooling:
     """The paper's estimate."""
     likelihood = fit.likelihood
+    if isinstance(likelihood, SiteLikelihood):
+        return SitePooling(fit, likelihood)
     if isinstance(likelihood, TableLikelihood):
         return NodePooling(fit, "full", likelihood.model, parameters_of(fit))
     assert isinstance(likelihood, DualLikelihood)

@@ -95,7 +95,7 @@ def separation_message(fit: Fit, tilt: Tilt) -> str:
     exists = determined(tilt.to_params, recession)
     # Beyond the end of follow-up a sample may well have no mass, and that is no fault.
     ends = sum(problem.open_ends)
-    if ends and exists.reshape(problem.design.shape[1], -1)[:, :-ends].all():
+    if ends and exists.reshape(problem.columns, -1)[:, :-ends].all():
         return ""
     missing = np.array(tilt.labels.params)[~exists].tolist()
     who = "some rows from all the others"

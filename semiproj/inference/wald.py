@@ -78,6 +78,8 @@ def wald_test(
     clusters = coefficients.clusters
     if df is not None and clusters is not None and size < clusters:
         ratio, df = hotelling(statistic, size, coefficients.df_of(matrix).min(), clusters)
+    elif df is not None and coefficients.df is not None:
+        df = coefficients.df_of(matrix).min()
     shape = () if scalar else (1, 1)
     if df is None:
         chi_square = np.reshape(statistic, shape)[()]

@@ -22,8 +22,9 @@ from .covariates import DesignTerm, Effect, Factor, Interaction, Samples, effect
 from .fit import Fit
 from .layout import Part
 from .nodes import Nodes
-from .remainder import Remainder, at_nodes
+from .remainder import Remainder
 from .shapes import ROUNDING, Shapes, regression
+from .sites import random_terms, site_parts
 
 # The variances that are typical of real data, for each kind of effect and set of functions.
 TYPICAL = {
@@ -55,7 +56,7 @@ def of_samples(fit: Fit, name: str) -> Remainder:
     wanted = 8 * np.sqrt(problem.nobs / problem.samples / 400)
     cosines = int(np.clip(min(wanted, 3000 / problem.samples), 8, 48))
     weights = nodes.weights / nodes.weights.sum()
-    ranks, h = at_nodes(fit, nodes)
+    ranks, h = nodes.ranks_and_terms(fit.problem)
     shapes = Shapes.of(ranks, h, weights, cosines, ["shape"])
     form = fit.likelihood.linear_form(fit.z)
     parts = [Part(samples, "tilt", np.where(form.own < 0, 0, 1 + len(shapes) + form.own), np.inf)]
@@ -113,10 +114,11 @@ class Regression:
         count = 64 * self.sharpness**0.25 * len(fit.problem.values) ** 2
         nodes = Nodes.bins(fit.problem, int(min(count, 256)))
         weights = nodes.weights / nodes.weights.sum()
-        shapes = Shapes.of(*at_nodes(fit, nodes), weights, 8, list(TYPICAL["line"]))
+        shapes = Shapes.of(*nodes.ranks_and_terms(fit.problem), weights, 8, list(TYPICAL["line"]))
         factors = [effect for effect in self.effects if isinstance(effect, Factor)]
-        widest = max(factors, key=lambda factor: factor.width, default=None)
-        parts = []
+        sites = random_terms(fit.problem)
+        widest = max([*sites, *factors], key=lambda factor: factor.width, default=None)
+        parts = site_parts(sites, shapes, widest)
         for name in [name for name in shapes.sets if name != "tilt"]:
             for effect in self.effects:
                 part = self._part(effect, name, shapes)
@@ -132,7 +134,7 @@ class Regression:
         strength = {
             part.effect: np.square(remainder.entries(part, remainder.solution.z)).mean()
             for part in remainder.layout.parts
-            if part.name == "location" and not part.is_block and part.effect.names[0] in self.main
+            if part.name == "location" and not part.is_block and self.main & {*part.effect.names}
         }
         strongest = sorted(strength, key=strength.__getitem__)[-MAX_INTERACTING:]
         ordered = [effect for effect in strength if effect in strongest]
@@ -144,7 +146,7 @@ class Regression:
         dense = dict.fromkeys(part.effect for part in parts if not part.is_block)
         for effect in [*dense, *self.curves, *self._interactions(remainder)]:
             for name in remainder.shapes.sets:
-                if name in TYPICAL[effect.kind] and (effect, name) not in present:
+                if name in TYPICAL.get(effect.kind, ()) and (effect, name) not in present:
                     yield self._part(effect, name, remainder.shapes)
 
     def screened(self, remainder: Remainder) -> Remainder:

@@ -45,12 +45,13 @@ def _factor(excess: float, df: int) -> float:
 def homogeneity_factor(problem: Problem) -> float:
     """Under homogeneity the score is a product of design and tilt, and so are its cumulants."""
     shares = problem.sizes / problem.nobs
-    m, p = problem.design.shape
+    design = problem.fixed(problem.design)
+    m, p = design.shape
     if problem.saturated:
         total = (1 / shares).sum()
         of_design = np.array([total - m**2, total - 3 * m + 2, total - m**2 - 2 * m + 2])
     else:
-        centred = problem.design - shares @ problem.design
+        centred = design - shares @ design
         of_design = _moments(_orthonormal(centred.T, shares), shares) - [0, 0, p * (p + 2)]
     terms = _orthonormal(problem.terms, problem.totals)
     of_tilt = _moments(terms, problem.totals) - 1 / problem.nobs

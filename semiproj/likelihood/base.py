@@ -110,6 +110,10 @@ class Likelihood(ABC):
         """The same for one span of slopes within another, at the restricted maximum z."""
         return self.homogeneity_factor()
 
+    def prior_variance(self, directions: Array) -> Array | float:
+        """What random terms add to the covariance of the rows' scores along these directions."""
+        return 0.0
+
     def multipliers(self, z: Array) -> Array:
         """Each sample's lambda in the paper's Eq. (3): its share, if w has a free constant."""
         return self.problem.sizes / self.problem.nobs
@@ -140,7 +144,7 @@ class LogLinear(Likelihood):
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.n_slopes = problem.design.shape[1] * (len(problem.terms) - 1)
+        self.n_slopes = problem.columns * (len(problem.terms) - 1)
         self.reach = problem.reach
 
     @property
@@ -148,11 +152,13 @@ class LogLinear(Likelihood):
         return np.zeros(self.n_slopes)
 
     def slope_matrix(self, z: Array) -> Array:
-        shape = (self.problem.design.shape[1], len(self.problem.terms) - 1)
+        shape = (self.problem.columns, len(self.problem.terms) - 1)
         return z[..., self.n_nuisance :].reshape(*z.shape[:-1], *shape)
 
     def log_tilt(self, z: Array, design_rows: Array, atoms: Index) -> Array:
-        return design_rows @ self.slope_matrix(z) @ self.problem.terms[1:, atoms]
+        return (
+            self.problem.fixed(design_rows) @ self.slope_matrix(z) @ self.problem.terms[1:, atoms]
+        )
 
     def linear_form(self, z: Array) -> LinearForm:
         problem = self.problem

@@ -77,11 +77,14 @@ class Coordinates:
         return _with_constant(raw, self.centre, self.rotation)
 
     def design(self, rows: Array) -> Array:
-        return (rows - self.origin) @ self.design_map
+        """Any further columns are the numbers of sites, and stay as they are."""
+        fixed, sites = np.hsplit(rows, [len(self.origin)])
+        standard = (fixed - self.origin) @ self.design_map
+        return np.hstack([standard, sites]) if sites.size else standard
 
     def user_rows(self, rows: Array) -> Array:
-        """The inverse of `design`."""
-        return rows @ np.linalg.inv(self.design_map) + self.origin
+        """The inverse of `design`, without the sites."""
+        return rows[:, : len(self.origin)] @ np.linalg.inv(self.design_map) + self.origin
 
     def to_params(self, linear: Array) -> Array:
         """The matrix from slopes to the coefficients of h, where the raw terms are `linear @ h`."""
@@ -127,7 +130,9 @@ def standardise(raw: Array, design: Array, sample: Array) -> tuple[Coordinates, 
         rotation = rotation - np.outer(shear, rotation[pivot])
         terms = _with_constant(raw, centre, rotation)
 
-    if design.shape[1] == len(design) - 1:  # saturated: indicators of all samples but the anchor
+    if not design.size:
+        design_map = np.eye(0)
+    elif design.shape[1] == len(design) - 1:  # saturated: indicators of all samples but the anchor
         design_map = np.linalg.inv(design[np.arange(len(design)) != anchor] - design[anchor])
     else:
         design_map = whitening(design.T)[1].T

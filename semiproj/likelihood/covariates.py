@@ -36,7 +36,7 @@ class DesignTerm(NamedTuple):
 
 
 class Effect(ABC):
-    kind: str  # "factor", "line", "curve" or "interaction"
+    kind: str  # "factor", "line", "curve", "interaction" or "sites"
     names: tuple[str, ...]  # of the formula's terms that it belongs to
     width: int
 

@@ -36,8 +36,6 @@ class Block(Protocol):
 
     def solve(self, right: Array) -> Array: ...
 
-    def log_determinant(self) -> float: ...
-
 
 @dataclass(frozen=True)
 class Dense:
@@ -48,53 +46,6 @@ class Dense:
 
     def solve(self, right: Array) -> Array:
         return solve_symmetric(self.matrix, right)
-
-    def log_determinant(self) -> float:
-        return float(np.linalg.slogdet(self.matrix)[1])
-
-
-@dataclass(frozen=True)
-class DiagonalLessLowRank:
-    """diag(diagonal) - factor @ factor.T, never formed. It is solved by Woodbury's identity."""
-
-    diagonal: Array
-    factor: Array
-
-    @cached_property
-    def _scaled(self) -> Array:
-        return self.factor / (self.diagonal[:, None] * (1 + 10 * RIDGE))
-
-    @cached_property
-    def _core(self) -> Dense:
-        return Dense(np.eye(self.factor.shape[1]) - self.factor.T @ self._scaled)
-
-    def times(self, right: Array) -> Array:
-        return self.diagonal[:, None] * right - self.factor @ (self.factor.T @ right)
-
-    def solve(self, right: Array) -> Array:
-        correction = self._scaled @ self._core.solve(self._scaled.T @ right)
-        return right / self.diagonal[:, None] + correction
-
-    def log_determinant(self) -> float:
-        return float(np.log(self.diagonal).sum()) + self._core.log_determinant()
-
-
-@dataclass(frozen=True)
-class BlockDiagonal:
-    blocks: Array  # count x size x size
-
-    @cached_property
-    def inverses(self) -> Array:
-        return solve_symmetric(self.blocks, np.eye(self.blocks.shape[1]))
-
-    def times(self, right: Array) -> Array:
-        return (self.blocks @ right.reshape(*self.blocks.shape[:2], -1)).reshape(right.shape)
-
-    def solve(self, right: Array) -> Array:
-        return (self.inverses @ right.reshape(*self.blocks.shape[:2], -1)).reshape(right.shape)
-
-    def log_determinant(self) -> float:
-        return float(np.linalg.slogdet(self.blocks)[1].sum())
 
 
 class Curvature:
@@ -154,9 +105,6 @@ class Curvature:
             return solve_symmetric(self.information, np.eye(len(self.slopes)))
         return free @ solve_symmetric(free.T @ self.information @ free, free.T)
 
-    def log_determinant(self) -> float:
-        return self.nuisance.log_determinant() + Dense(self.information).log_determinant()
-
 
 class DenseCurvature(Curvature):
     """One matrix, or a stack of them for replicates. The first `size` parameters are nuisance."""
@@ -171,24 +119,6 @@ class DenseCurvature(Curvature):
         if free is None and self.concave:
             return solve_symmetric(self.matrix, gradient[..., None])[..., 0]
         return self.solve(gradient[:, None], free, uphill=not self.concave)[:, 0]
-
-
-class BlockCurvature(Curvature):
-    """For many samples, each with a block of slopes: the blocks are eliminated first.
-
-    It serves penalised fits, which have no restrictions and never need the whole information.
-    """
-
-    def __init__(self, nuisance: Array, cross: Array, blocks: Array) -> None:
-        self._blocks = BlockDiagonal(blocks)
-        self._reversed = Curvature(self._blocks, cross.T, nuisance)
-
-    def solve(self, right: Array, free: Array | None = None, uphill: bool = False) -> Array:
-        size = len(self._reversed.slopes)
-        return np.roll(self._reversed.solve(np.roll(right, -size, axis=0)), size, axis=0)
-
-    def log_determinant(self) -> float:
-        return self._reversed.log_determinant()
 
 
 class RootCurvature(DenseCurvature):

@@ -88,6 +88,11 @@ class Nodes:
             return values.take(self.node_of[atoms], axis=-1)
         return (self._at(atoms) @ values.T).T
 
+    def ranks_and_terms(self, problem: Problem) -> tuple[Array, Array]:
+        """Each response's mid-rank, and the tilt's terms."""
+        ranks = [problem.mid_ranks(response) for response in range(len(problem.values))]
+        return self.project(np.array(ranks)), self.project(problem.terms[1:])
+
     # Under censoring the nodes are bins of sorted atoms, which keep their pooled proportions.
 
     @cached_property

@@ -64,6 +64,17 @@ class PenalisedCurvature:
         own = whitening.mT @ (white - cross @ shared).reshape(by_level)
         return np.vstack([shared, own.reshape(of_own.shape)])
 
+    def times(self, right: Array) -> Array:
+        matrix = self.evaluation.observed
+        shared, own = np.split(right, [len(matrix.shared)])
+        cross = matrix.cross.reshape(len(own), len(shared))
+        by_level = matrix.own @ own.reshape(*matrix.own.shape[:2], right.shape[1])
+        products = [
+            matrix.shared @ shared + cross.T @ own,
+            cross @ shared + by_level.reshape(own.shape),
+        ]
+        return np.vstack(products) + self.precision[:, None] * right
+
     def ascent(self, gradient: Array, free: Array | None = None) -> Array:
         """The Newton step. A penalised fit has no restrictions."""
         return self.solve(gradient[:, None])[:, 0]

@@ -17,6 +17,7 @@ from ..blocks import CACHE, Array, Index
 from .known import Known, shortest
 
 MAX_DENSE_CELLS = 4 * CACHE
+STAND_INS = 50  # known sites that stand for a new one
 
 
 @dataclass(frozen=True)
@@ -167,7 +168,7 @@ class Problem:
 
     values: Array  # responses x atoms
     terms: Array  # (1 + tilt terms) x atoms, standardised; the first is the constant
-    design: Array  # samples x columns, standardised; the anchor's row is zero
+    design: Array  # samples x columns, standardised, so the anchor's are zero; then any `sites`
     anchor: int  # the sample whose tilt is held at zero
     rows: Rows
     counts: Array | SparseCounts  # samples x atoms
@@ -175,6 +176,7 @@ class Problem:
     sizes: Array  # samples
     open_ends: tuple[bool, bool] = (False, False)  # whether an end atom stands for all beyond it
     known: Known | None = None  # under censoring
+    sites: int = 0  # random terms, each with a column of `design` that numbers the rows' sites
 
     @classmethod
     def tabulate(
@@ -206,7 +208,9 @@ class Problem:
     def with_rows(self, rows: Rows) -> Problem:
         """Other observations of the same atoms."""
         same = self.values, self.terms, self.design, self.anchor
-        return replace(self.tabulate(*same, rows, self.open_ends), known=self.known)
+        return replace(
+            self.tabulate(*same, rows, self.open_ends), known=self.known, sites=self.sites
+        )
 
     def with_counts(self, counts: Array) -> Problem:
         """A stack of replicates that keep the sample sizes."""
@@ -219,6 +223,41 @@ class Problem:
     @property
     def samples(self) -> int:
         return len(self.sizes)
+
+    @property
+    def columns(self) -> int:
+        """How many of the design's have coefficients."""
+        return self.design.shape[1] - self.sites
+
+    def fixed(self, rows: Array) -> Array:
+        """Those columns of some rows of the design."""
+        return rows[..., : self.columns]
+
+    def sites_of(self, rows: Array) -> Array:
+        """Rows x random terms. A new site is -1."""
+        return rows[..., self.columns :].astype(int)
+
+    @cached_property
+    def _stand_in_sites(self) -> Array:
+        """For each random term, sites evenly spread from the lowest responses to the highest."""
+        ranks = self.mid_ranks(0)[self.rows.atom]
+        codes = self.sites_of(self.design)[self.rows.sample].T
+        count = min(codes.max() + 1, STAND_INS)
+        rng = np.random.default_rng(0)
+        chosen = []
+        for site in codes:
+            order = (np.bincount(site, ranks) / np.bincount(site)).argsort(kind="stable")
+            spread = order[((np.arange(count) + 0.5) * len(order) / count).astype(int)]
+            chosen.append(rng.permutation(spread))  # the terms are independent
+        return np.transpose(chosen)
+
+    def stand_ins(self, rows: Array) -> list[Array]:
+        """Versions of these rows, in equal shares. A new site is like any of the known ones."""
+        sites = self.sites_of(rows)
+        if (sites >= 0).all():
+            return [rows]
+        versions = (np.where(sites < 0, known, sites) for known in self._stand_in_sites)
+        return [np.hstack([self.fixed(rows), each]) for each in versions]
 
     @cached_property
     def nobs(self) -> float:
@@ -242,6 +281,13 @@ class Problem:
     def mid_ranks(self, response: int) -> Array:
         """The pooled mid-distribution at each atom, between zero and one."""
         return mid_distribution(self.distinct[response][1], self.totals / self.totals.sum())
+
+    def ranks_at(self, y: Array) -> Array:
+        """The same for responses x any points, by interpolation."""
+        ranks = []
+        for values, (distinct, rank) in zip(y, self.distinct, strict=True):
+            ranks.append(np.interp(values, distinct, mid_shares(np.bincount(rank, self.totals))))
+        return np.array(ranks)
 
     @property
     def censored(self) -> bool:
@@ -279,7 +325,7 @@ class Problem:
     @property
     def saturated(self) -> bool:
         """Whether each sample has a tilt of its own, as in the paper."""
-        return self.design.shape[1] == self.samples - 1
+        return self.columns == self.samples - 1 and not self.sites
 
     @property
     def grouped(self) -> bool:

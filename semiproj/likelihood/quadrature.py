@@ -61,6 +61,10 @@ class TableLikelihood(LogLinear):
     def start(self) -> Array:
         return np.concatenate([np.log(self.nodes.weights), self.null_slopes])
 
+    def in_table(self, z: Array) -> Array:
+        """In the order of the table's parameters."""
+        return z
+
     def _curvature(self, evaluation: Evaluation) -> DenseCurvature:
         return DenseCurvature(evaluation.observed.shared, self.n_nuisance)
 
@@ -73,10 +77,10 @@ class TableLikelihood(LogLinear):
         return point._replace(value=point.value - self._null_value)
 
     def score_along(self, z: Array, directions: Array, rows: Rows) -> Array:
-        return self.model.score_along(z, directions, rows)
+        return self.model.score_along(self.in_table(z), self.in_table(directions), rows)
 
     def log_normalisers(self, z: Array) -> Array:
-        return self.model.log_normalisers(z, self.problem.design)
+        return self.model.log_normalisers(self.in_table(z), self.problem.design)
 
 
 class Quadrature(TableLikelihood):

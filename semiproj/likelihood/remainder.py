@@ -22,13 +22,6 @@ from .table import NodeModel
 from .terms import Terms
 
 
-def at_nodes(fit: Fit, nodes: Nodes) -> tuple[Array, Array]:
-    """Each response's mid-rank, and the tilt's terms."""
-    problem = fit.problem
-    ranks = [problem.mid_ranks(response) for response in range(len(problem.values))]
-    return nodes.project(np.array(ranks)), nodes.project(problem.terms[1:])
-
-
 @dataclass(frozen=True, eq=False)
 class Remainder:
     """A layout on some bins, with starting values for its coefficients and its variances.
@@ -60,7 +53,7 @@ class Remainder:
     def model(self) -> NodeModel:
         problem = self.fit.problem
         nodes = self.nodes
-        ranks, h = at_nodes(self.fit, nodes)
+        ranks, h = nodes.ranks_and_terms(problem)
         y = np.empty(len(nodes))
         y[nodes.node_of] = problem.values[0]
         if problem.saturated:
@@ -76,14 +69,9 @@ class Remainder:
     def terms_at(self, y: Array, own_terms: Array) -> Terms:
         """The terms at any responses, without the baseline and the offset."""
         problem = self.fit.problem
-        ranks = []
-        for response, (distinct, rank) in enumerate(problem.distinct):
-            at_distinct = np.empty(len(distinct))
-            at_distinct[rank] = problem.mid_ranks(response)
-            ranks.append(np.interp(y[response], distinct, at_distinct))
         h = own_terms[: len(problem.terms) - 1]
         free = own_terms if problem.saturated else h[:0]
-        return self._terms(np.array(ranks), h, free, y[0])
+        return self._terms(problem.ranks_at(y), h, free, y[0])
 
     @cached_property
     def solution(self) -> PenalisedFit:

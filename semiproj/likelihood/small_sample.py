@@ -44,7 +44,7 @@ class WorkingModel:
             else:
                 self.units = sparse.csr_array((precision * freq, (rows.cluster, rows.sample)))
                 self.copies = np.ones(self.units.shape[0])
-        design = np.column_stack([np.ones(problem.samples), problem.design])
+        design = np.column_stack([np.ones(problem.samples), problem.fixed(problem.design)])
         gram = design.T * (self.copies @ self.units) @ design
         self._whitening = np.linalg.inv(np.linalg.cholesky(gram)).T
         self._design = design @ self._whitening

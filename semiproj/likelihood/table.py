@@ -149,11 +149,18 @@ class NodeModel:
 
     # Distributions at rows of the design
 
+    def _log_weights(self, z: Array, rows: Array) -> Array:
+        versions = self.problem.stand_ins(rows)
+        if len(versions) == 1:
+            return self.terms.log_weights(z, self.code(rows))
+        each = (self.terms.log_weights(z, self.code(version)) for version in versions)
+        return np.log(sum(normalise(eta, 0)[0] for eta in each))
+
     def by_rows(self, z: Array, rows: Array, read: Callable[[Array], Array]) -> Array:
         """Apply `read` to the log-weights of each chunk of rows, and join along the last axis."""
 
         def work(parts: Sequence[slice]) -> Array:
-            etas = (self.terms.log_weights(z, self.code(rows[part])) for part in parts)
+            etas = (self._log_weights(z, rows[part]) for part in parts)
             return np.concatenate([read(eta) for eta in etas], axis=-1)
 
         return np.concatenate(list(in_parallel(work, row_chunks(self.terms, len(rows)))), axis=-1)

@@ -43,6 +43,7 @@ class DensityRatioResults(
     sizes : Series
     llf, llnull, llr, aic, bic : float
         Of the unpenalised maximum. ``llr`` is raw; the criteria are NaN under sampling weights.
+        With random sites ``llr`` holds their variances fixed, and the others are NaN.
     llr_pvalue : float
         The p-value of `test_homogeneity`: Bartlett-corrected, or robust if the covariance is.
     nobs, df_model, df_resid : int

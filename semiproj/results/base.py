@@ -198,7 +198,7 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
 
     @cached_property
     def llnull(self) -> float:
-        return self._fit.likelihood.null_loglike
+        return np.nan if self._data.design.sites else self._fit.likelihood.null_loglike
 
     @property
     def llf(self) -> float:

@@ -1,4 +1,4 @@
-"""The results' plots of estimates: survival curves, and curves over a covariate."""
+"""The results' plots of estimates: survival curves, curves over a covariate, and ranked sites."""
 
 from __future__ import annotations
 
@@ -233,6 +233,75 @@ class CurveMethods(EstimateMethods):
         title = "Fitted mean" if q is None else "Fitted quantiles"
         title += f", with {1 - alpha:.0%} bands" + ", standardised" * bool(others)
         return plots.partial(ax, groups, str(variable), data.responses[column], title)
+
+    # Sites
+
+    def plot_sites(
+        self,
+        q: float = 0.5,
+        *,
+        term: str | None = None,
+        ax: Axes | None = None,
+        alpha: float = 0.05,
+        response: str | None = None,
+    ) -> Axes:
+        """Rank the random sites by a quantile, with intervals and each site's own figure.
+
+        Parameters
+        ----------
+        q : float
+            The level of the quantile, which is taken with ``ties="spread"``.
+        term : str, optional
+            The grouping, such as ``"site"`` or ``"school:class"``. By default the first.
+        ax : Axes, optional
+        alpha : float
+            0.05 gives 95% intervals.
+        response : str, optional
+            Needed if there are several.
+
+        Returns
+        -------
+        Axes
+
+        Notes
+        -----
+        Each site is averaged over its own rows, as its own figure is. For figures standardised
+        over all the covariates, use ``quantile({"site": label}, q)``.
+
+        Examples
+        --------
+        >>> fit = DensityRatio.from_formula("body_mass_g ~ (1 | island)", datasets.load_penguins())
+        >>> [label.get_text() for label in fit.fit().plot_sites().get_yticklabels()][-1]
+        'Biscoe'
+        """
+        check_alpha(alpha)
+        level = functionals.point(q, "q", probabilities=True)
+        data = self._data
+        column = data.response(response)
+        names = [name.removeprefix("(1 | ").removesuffix(")") for name in data.design.sites]
+        if not names:
+            raise InputError("plot_sites needs a random term, as in 'y ~ (1 | site)'.")
+        check_choice("term", term, [None, *names])
+        position = names.index(term or names[0])
+        problem = self._fit.problem
+        site = problem.sites_of(problem.design)[data.sample, position]
+        naming = pd.concat(map(data.column, list(data.design.sites.values())[position]), axis=1)
+        figures = {}
+        for code in progress(range(site.max() + 1), "site"):
+            members = site == code
+            distribution = self._poolings.adaptive.distribution(
+                self._averaged(problem.design, members)
+            )
+            estimate = functionals.quantile(distribution, "", column, level, "spread")
+            own = own_sample(problem, problem.rows.take(members))
+            y = problem.values[column, own.atoms]
+            alone = np.quantile(y, level, weights=own.masses, method="inverted_cdf")
+            alone = alone if alone == np.clip(alone, *problem.limits) else np.nan
+            label = ":".join(str(naming.iat[members.argmax(), j]) for j in range(naming.shape[1]))
+            figures[label] = estimate.value, *estimate.conf_int(alpha), alone
+        table = pd.DataFrame(figures, ["estimate", "lower", "upper", "own"], dtype=float).T
+        name = f"{100 * level:g}% quantile of {data.responses[column]}"
+        return plots.sites(ax, table.sort_values("estimate"), name, names[position], 1 - alpha)
 
     @property
     def _seen(self) -> Array:

@@ -405,8 +405,10 @@ class EstimateMethods(NamingMethods):
 
     def _log_ratio(self, rows: Array, other: Array, y: Array, pooling: str) -> Estimate:
         """At responses x points."""
-        if len(rows) > 1 or len(other) > 1:
-            raise InputError("A density ratio needs a value for every variable of the design.")
+        if len(rows) > 1 or len(other) > 1 or self._is_new(np.vstack([rows, other])):
+            raise InputError(
+                "A density ratio needs a value for every variable of the design, and a known site."
+            )
         # The ratio is w itself, so where Firth's penalty is what makes w finite, it is used.
         penalised = self._options.penalty and (
             pooling == "full" or self._fit.solution.recession.size

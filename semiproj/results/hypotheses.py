@@ -349,11 +349,11 @@ class TestMethods(NamingMethods):
         ('Adelie', 'Chinstrap')
         """
         factors = list(self._data.design.levels)
-        if variable is None and self._fit.problem.grouped:
+        if variable is None and self._fit.problem.grouped and not self._data.design.sites:
             return anova.compare_samples(self._fit, self._tilt, adjust)
         if variable is None and len(factors) != 1:
             raise InputError(
-                "With a continuous covariate the samples are too small to pair. Pass variable= one "
+                "With a covariate or random sites the samples cannot be paired. Pass variable= one "
                 f"of the factors ({listing(factors) or 'there are none'}), or use anova()."
             )
         variable = factors[0] if variable is None else variable

@@ -44,6 +44,9 @@ class NamingMethods(FitResults):
             )
         return rows
 
+    def _is_new(self, rows: Array) -> bool:
+        return bool((self._fit.problem.sites_of(rows) < 0).any())
+
     def _averaged(self, rows: Array, members: Array | None) -> Mixture:
         if len(rows) == 1:
             return Mixture.at(rows[0])
@@ -53,7 +56,7 @@ class NamingMethods(FitResults):
 
     def _samples_at(self, rows: Array) -> Array:
         """Whether each sample's row of the user's design is this one, or its own among these."""
-        return np.isclose(rows, self._data.design.matrix, rtol=1e-9, atol=0).all(1)
+        return np.isclose(rows, self._data.design.rows, rtol=1e-9, atol=0).all(1)
 
     @cached_property
     def _covered_by_values(self) -> dict[tuple[Any, ...], tuple[Array, Array]]:
@@ -68,7 +71,7 @@ class NamingMethods(FitResults):
             own = self._samples_at(rows)
             covered = np.ones(len(own), bool)
             if len(rows) > 1 and not data.design.saturated:
-                covered = ~positivity.lacking(rows, own, data.sizes)
+                covered = ~positivity.lacking(rows[:, : len(data.design.columns)], own, data.sizes)
             self._covered_by_values[key] = own[data.sample], covered[data.sample]
         return self._covered_by_values[key]
 
@@ -101,7 +104,7 @@ class NamingMethods(FitResults):
             return self._averaged(rows, self._data.members(l))
         rows = self._standardised(l, pooling)
         if len(rows) == 1:
-            return self._averaged(rows, None)
+            return replace(Mixture.at(rows[0]), note="a new site" * self._is_new(rows))
         members = self._default_members(dict(l))
         note = "standardised"
         if not members.all():

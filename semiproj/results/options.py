@@ -53,8 +53,11 @@ class FitOptions:
                 "and take nothing else."
             )
         problem = tilt.likelihood.problem
-        if penalty and (problem.censored or not tilt.likelihood.log_linear):
-            raise InputError("penalty='firth' needs an exponential tilt and uncensored responses.")
+        if penalty and (problem.censored or problem.sites or not tilt.likelihood.log_linear):
+            raise InputError(
+                "penalty='firth' needs an exponential tilt and uncensored responses, and no "
+                "random sites."
+            )
         if penalty and not problem.saturated and problem.samples > MAX_FIRTH:
             raise InputError(
                 f"penalty='firth' takes up to {MAX_FIRTH} distinct rows of the design, not "

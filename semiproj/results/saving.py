@@ -30,6 +30,7 @@ FIGURES = (
     "_term_tests",
     "_differences",
     "_learnt",
+    "_site_figures",
     "_default_limits",
 )
 

@@ -18,6 +18,7 @@ from ..inference.coefficients import critical_value, two_sided_pvalue
 from ..inference.effects import Measures
 from ..inference.estimates import join
 from ..inference.hypothesis_test import HypothesisTest
+from ..inference.sites import site_differences
 from ..tables import Summary, coefficient_header, coefficient_row, number, p_value, text_table
 from .comparisons import ComparisonMethods
 from .hypotheses import TestMethods
@@ -107,6 +108,24 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         adaptive = self._poolings.adaptive if self.converged else None
         return adaptive.learnt if isinstance(adaptive, PenalisedPooling) else {}
 
+    @cached_property
+    def _site_figures(self) -> list[tuple[Any, ...]]:
+        """For each random term and response: a name, the sites, two deviations, and a p-value."""
+        responses = self._data.responses
+        rows = []
+        for term, name in enumerate(self._data.design.sites if self.converged else ()):
+            count, deviations, pvalue = site_differences(self._fit, term)
+            for response, pair in zip(responses, deviations, strict=True):
+                rows.append((name + f", {response}" * (len(responses) > 1), count, *pair, pvalue))
+        return rows
+
+    def _site_table(self) -> SimpleTable | None:
+        rows = []
+        for name, count, between, within, pvalue in self._site_figures:
+            rows.append([name, str(count), number(between), number(within), p_value(pvalue)])
+        header = ["random term", "sites", "sd of their means", "sd within", "p-value"]
+        return text_table(rows, header) if rows else None
+
     @property
     def _lists_samples(self) -> bool:
         design = self._data.design
@@ -139,12 +158,11 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         if data.censored:
             counts = [f"{count} {kind}" for kind, count in data.censored.items()]
             left.append(("Censored:", ", ".join(counts)))
+        fits = {"Log-Likelihood:": self.llf, "LL-Null:": self.llnull, "AIC:": self.aic}
         right = [
             ("No. Observations:", str(self.nobs)),
             ("No. Samples:", str(len(data.design))),
-            ("Log-Likelihood:", f"{self.llf:.2f}"),
-            ("LL-Null:", f"{self.llnull:.2f}"),
-            ("AIC:", "-" if np.isnan(self.aic) else f"{self.aic:.2f}"),
+            *((name, "-" if np.isnan(value) else f"{value:.2f}") for name, value in fits.items()),
             *_test_facts("Homogeneity", self._homogeneity),
             *_test_facts("Lack of fit", self._lack_of_fit),
         ]
@@ -212,7 +230,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             header = ["alpha", "std err"]
             figures = np.column_stack([self._theta[:, 0], self._alpha_errors])
             of_reference = ["0", ""]
-        elif not self._tilt.labels.has_alpha:
+        elif not (self._tilt.labels.has_alpha or design.sites):
             header = ["lambda"]
             figures = self._multipliers[:, None]
             of_reference = [""]
@@ -243,7 +261,13 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             notes.append("The coefficients carry Firth's penalty; tests and distributions do not.")
         if self._coefficients.df is not None and np.isnan(self._coefficients.df).any():
             notes.append("A coefficient with no error has too few clusters to estimate it from.")
-        if self._options.guarded:
+        if self._site_figures:
+            held = ", with censored values at their limit" * bool(data.censored)
+            notes.append(
+                f"Coefficients are conditional on the sites. The sites' deviations are at the mean "
+                f"covariates{held}; their test is of location, spread and shape."
+            )
+        if self._options.guarded and self.df_model:
             notes.append(
                 "Tests hold if the rest of the model is wrong: each takes the more cautious of the "
                 "model's variance, which bse gives, and a sandwich."
@@ -303,6 +327,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         tables = [
             self._facts(),
             self._term_table(),
+            self._site_table(),
             self._difference_table(alpha),
             self._coefficient_table(alpha),
             self._sample_table(),

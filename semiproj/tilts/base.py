@@ -64,7 +64,7 @@ class Tilt(ABC):
     def design_terms(self) -> list[DesignTerm]:
         """The terms of the formula, main effects first, as functions of the standardised rows."""
         design = self.data.design
-        loadings = np.linalg.inv(self.design_map)
+        loadings = np.pad(np.linalg.inv(self.design_map), ((0, len(design.sites)), (0, 0)))
         origin = design.matrix[self.likelihood.problem.anchor]
         terms = []
         for name, factors in design.terms.items():

@@ -23,6 +23,7 @@ from ..likelihood.dual import ExponentialDual
 from ..likelihood.known import Known, shortest
 from ..likelihood.problem import Problem
 from ..likelihood.quadrature import Quadrature
+from ..likelihood.sites import SiteLikelihood
 from ..likelihood.solver import Restriction
 from .base import Tilt, TiltLabels, function_name, observations
 from .follow_up import FollowUp, own_limits
@@ -186,6 +187,7 @@ class ExponentialTilt(Tilt):
             column_of=[j for j in range(len(design.columns)) for _ in terms],
             term_of=[term for term in design.term_of for _ in terms],
             notes=notes,
+            has_alpha=not design.sites,
         )
 
     @property
@@ -193,7 +195,8 @@ class ExponentialTilt(Tilt):
         """Whether to profile out the masses, as the paper does, and not the constants."""
         data = self.data
         most = DUAL_SAMPLES if len(data.y) == 1 else DUAL_SAMPLES_OF_SEVERAL
-        return data.censoring is None and (data.design.saturated or len(data.design) <= most)
+        is_plain = data.censoring is None and not data.design.sites
+        return is_plain and (data.design.saturated or len(data.design) <= most)
 
     @cached_property
     def _standardised(self) -> tuple[Coordinates, Problem]:
@@ -208,7 +211,7 @@ class ExponentialTilt(Tilt):
             raise InputError(self._collinear(dependent)) from None
 
         rows, atoms = observations(data, merge_ties=not self._by_dual)
-        standard = coordinates.design(design.matrix)
+        standard = coordinates.design(design.rows)
         if design.saturated:
             standard = standard.round()  # they are indicators
         values = data.y
@@ -216,6 +219,7 @@ class ExponentialTilt(Tilt):
             values = values.take(atoms, axis=1)
             terms = terms.take(atoms, axis=1)
         problem = Problem.tabulate(values, terms, standard, anchor, rows, self._open_ends)
+        problem = replace(problem, sites=len(design.sites))
         if problem.reach > MAX_REACH:
             farthest = problem.values[:, np.abs(problem.terms).max(0).argmax()]
             raise InputError(
@@ -253,6 +257,8 @@ class ExponentialTilt(Tilt):
         problem = self._standardised[1]
         if self._by_dual:
             return ExponentialDual(problem)
+        if problem.sites:
+            return SiteLikelihood(problem)
         return Censored(problem) if problem.censored else Quadrature.of(problem)
 
     @cached_property
@@ -289,7 +295,7 @@ class ExponentialTilt(Tilt):
         return self._coordinates.terms(self._with_ends(self._terms(self._held(y)), y))[1:]
 
     def log_weight(self, slopes: Array, row: Array, y: Array) -> tuple[Array, Array]:
-        gradient = np.kron(row, self._standard_terms(y).T)
+        gradient = np.kron(self.likelihood.problem.fixed(row), self._standard_terms(y).T)
         return gradient @ slopes, gradient
 
     def linear_terms(self, slopes: Array, row: Array, y: Array) -> Array:
@@ -303,20 +309,27 @@ class ExponentialTilt(Tilt):
     def _to_terms(self) -> Array:
         return self._coordinates.rotation @ self._affine[0]
 
+    @property
+    def _fixed_design(self) -> Array:
+        problem = self.likelihood.problem
+        return problem.fixed(problem.design)
+
     def sample_slopes(self, slopes: Array) -> Array:
-        rows = self.likelihood.problem.design
+        rows = self._fixed_design
         contrasts = rows - rows[self.data.design.reference]
         return contrasts @ slopes.reshape(rows.shape[1], len(self._to_terms)) @ self._to_terms
 
     def slope_gradient(self, sample: int) -> Array:
-        rows = self.likelihood.problem.design
+        rows = self._fixed_design
         return np.kron(rows[sample] - rows[self.data.design.reference], self._to_terms.T)
 
     def drift(self, design_rows: Array, recession: Array) -> Array:
-        return design_rows @ recession.reshape(design_rows.shape[1], -1)
+        rows = self.likelihood.problem.fixed(design_rows)
+        return rows @ recession.reshape(rows.shape[1], -1)
 
     def alike(self, first: Array, second: Array) -> Restriction | str:
-        _, lengths, directions = np.linalg.svd(first - second, full_matrices=False)
+        gaps = self.likelihood.problem.fixed(first - second)
+        _, lengths, directions = np.linalg.svd(gaps, full_matrices=False)
         equations = np.kron(directions[lengths > 1e-9 * lengths[0]], np.eye(len(self._to_terms)))
         return Restriction.linear(equations, np.zeros(len(equations)))
 
