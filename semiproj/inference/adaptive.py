@@ -12,7 +12,7 @@ from ..exceptions import check_choice
 from ..likelihood import assembly
 from ..likelihood.fit import Fit
 from ..likelihood.remainder import Remainder
-from ..likelihood.sites import Sites, site_groups
+from ..likelihood.sites import site_groups
 from ..tilts.base import Tilt
 from .influence import Influence, Parameters, sandwich
 from .mixture import Mixture
@@ -22,32 +22,28 @@ LEARNT = ["curve", "shape", "interactions", "ties"]
 WEAK = 100.0  # a variance under which each sample is as good as alone
 
 
-def learnt(fitted: Remainder, site_names: list[str]) -> dict[str, list[float]]:
+def learnt(fitted: Remainder) -> dict[str, list[float]]:
     """For each term, the effective degrees of freedom of each kind in `LEARNT`.
 
     A term's own location and spread stand in for the formula's tilt, and so do not count.
-    Nor does anything of a random term but its ties.
     """
     table: dict[str, list[float]] = {}
     for part, degrees in fitted.degrees().items():
         by_effect = {"curve": "curve", "interaction": "interactions"}
         by_functions = {"shape": "shape", "tilt": "shape", "ties": "ties"}
         kind = by_effect.get(part.effect.kind) or by_functions.get(part.name)
-        names = part.effect.names
-        if isinstance(part.effect, Sites):
-            names = (site_names[part.effect.term],) if kind == "ties" else ()
-        for name in names:
+        for name in part.effect.names:  # a random term has none
             row = table.setdefault(name, [0.0] * len(LEARNT))
             if kind:
-                row[LEARNT.index(kind)] += degrees / len(names)
+                row[LEARNT.index(kind)] += degrees / len(part.effect.names)
     return table
 
 
 class PenalisedPooling(NodePooling):
-    def __init__(self, name: str, fitted: Remainder, tilt: Tilt) -> None:
+    def __init__(self, name: str, fitted: Remainder) -> None:
         self.remainder = fitted
         self.bins = fitted.nodes
-        self.learnt = learnt(fitted, list(tilt.data.design.sites))
+        self.learnt = learnt(fitted)
         solution = fitted.polished()
         curvature = solution.curvature
         scores = partial(fitted.model.score_along, solution.z)
@@ -122,20 +118,19 @@ class Poolings:
 
     @cached_property
     def adaptive(self) -> SmoothPooling:
-        has_terms = self.fit.likelihood.n_slopes or self.fit.problem.sites
-        if not has_terms or not self._formula.layout.learnt:
+        if not self.fit.likelihood.n_slopes or not self._formula.layout.learnt:
             return self.full  # a known weight stays as given, and a saturated tilt misses nothing
         fitted = replace(self._formula, design_effect=self.design_effect)
         if not self.fit.problem.saturated:
             fitted = self._regression.screened(fitted)
-        return PenalisedPooling("adaptive", assembly.with_ties(fitted), self.tilt)
+        return PenalisedPooling("adaptive", assembly.with_ties(fitted))
 
     @cached_property
     def free(self) -> SmoothPooling:
         if self.fit.problem.samples == 1 or not self._formula.layout.learnt:
             return self.full
         fitted = replace(self._formula, design_effect=self.design_effect)
-        return PenalisedPooling("none", fitted.weakened(WEAK), self.tilt)
+        return PenalisedPooling("none", fitted.weakened(WEAK))
 
     @cached_property
     def design_effect(self) -> float:

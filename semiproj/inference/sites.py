@@ -12,12 +12,13 @@ from ..likelihood.sites import SiteGroup, SiteLikelihood, site_groups
 from .pooling import full_pooling
 
 ABSENT = 1e-10  # a variance
+PROBED = {"location": 0.1, "spread": 0.02, "shape": 0.01}  # the variances that the test looks for
 
 
 def _pvalue(selected: PenalisedFit, groups: list[SiteGroup], count: int) -> float:
-    """The score test of one term, with each coefficient weighted as its typical variance has it.
+    """The score test of one term, with each coefficient weighted by a variance fixed beforehand.
 
-    With s the score and I the information of a fit without the term, and P its typical precision,
+    With s the score and I the information of a fit without the term, and P that precision,
     s'(I + P)^-1 s is a sum of chi-squares weighted by the effective degrees of freedom. It is
     referred to the one chi-square that has the same mean and variance.
     """
@@ -27,8 +28,8 @@ def _pvalue(selected: PenalisedFit, groups: list[SiteGroup], count: int) -> floa
     z = selected.z.copy()
     z[positions] = 0
     variances = np.where(is_own, ABSENT, selected.variances)
-    without = PenalisedFit.at(table, prior, variances, table.evaluate(z)).climbed(1e-3, 50)
-    variances = np.where(is_own, prior.typical, selected.variances)
+    without = PenalisedFit.at(table, prior, variances.copy(), table.evaluate(z)).climbed(1e-3, 50)
+    variances[is_own] = [PROBED[group.name] for group in groups]
     probe = PenalisedFit.at(table, prior, variances, without.curvature.evaluation)
     weights = probe.curvature.degrees[positions]
     scale = weights @ weights / weights.sum() * count / (count - 1)  # their mean is not free

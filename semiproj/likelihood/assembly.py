@@ -24,7 +24,7 @@ from .layout import Part
 from .nodes import Nodes
 from .remainder import Remainder
 from .shapes import ROUNDING, Shapes, regression
-from .sites import random_terms, site_parts
+from .sites import SiteLikelihood, Sites, random_terms, site_parts
 
 # The variances that are typical of real data, for each kind of effect and set of functions.
 TYPICAL = {
@@ -118,7 +118,8 @@ class Regression:
         factors = [effect for effect in self.effects if isinstance(effect, Factor)]
         sites = random_terms(fit.problem)
         widest = max([*sites, *factors], key=lambda factor: factor.width, default=None)
-        parts = site_parts(sites, shapes, widest)
+        locations = fit.likelihood.locations if isinstance(fit.likelihood, SiteLikelihood) else []
+        parts = site_parts(sites, shapes, widest, locations)
         for name in [name for name in shapes.sets if name != "tilt"]:
             for effect in self.effects:
                 part = self._part(effect, name, shapes)
@@ -167,10 +168,13 @@ class Regression:
 
 
 def with_ties(remainder: Remainder) -> Remainder:
-    """Give a level a coefficient for each tied value whose count there the fit cannot explain."""
+    """Give a level a coefficient for each tied value whose count there the fit cannot explain.
+
+    Random sites get none: among many small ones, the values that are picked are mostly flukes.
+    """
     problem = remainder.fit.problem
     effects = dict.fromkeys(part.effect for part in remainder.layout.parts)
-    factors = [effect for effect in effects if isinstance(effect, Factor)]
+    factors = [e for e in effects if isinstance(e, Factor) and not isinstance(e, Sites)]
     if len(problem.values) > 1 or not factors or problem.rows.entry is not None:
         return remainder
     model, z = remainder.model, remainder.solution.z

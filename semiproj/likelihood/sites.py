@@ -31,7 +31,9 @@ from .shapes import Shapes
 from .table import Evaluation, NodeModel
 from .terms import Terms
 
-TYPICAL = {"location": 0.1, "spread": 0.02, "shape": 0.01}  # variances in real surveys
+# Variances in real surveys. Sites that differ more in location also differ more in the rest, so
+# each typical variance is the first of these plus the second times the location's estimate.
+TYPICAL = {"location": (0.01, 0.0), "spread": (0.001, 0.1), "shape": (0.001, 0.1)}
 COSINES = 4
 # The largest term's sites are blocks. Any other's are columns, whose cost is quadratic.
 MAX_SHAPED = 50  # such sites that get a shape
@@ -74,17 +76,26 @@ def random_terms(problem: Problem) -> list[Sites]:
     return [Sites(problem, term) for term in range(problem.sites)]
 
 
-def site_parts(terms: Sequence[Sites], shapes: Shapes, block: Effect | None) -> list[Part]:
+def _typical(name: str, location: float) -> float:
+    least, share = TYPICAL[name]
+    return least + share * location
+
+
+def site_parts(
+    terms: Sequence[Sites], shapes: Shapes, block: Effect | None, locations: Sequence[float]
+) -> list[Part]:
+    """`locations` are the variances of the terms' locations."""
     parts = []
-    for term in terms:
+    for term, location in zip(terms, locations, strict=True):
         for name in (name for name in TYPICAL if name in shapes.sets):
+            typical = _typical(name, location)
             functions = 1 + shapes.sets[name]
             if name == "shape":
                 functions = functions[(functions - functions[0]) % shapes.cosines < COSINES]
             if term is block:
-                parts.append(Part(term, name, np.tile(functions, (term.count, 1)), TYPICAL[name]))
+                parts.append(Part(term, name, np.tile(functions, (term.count, 1)), typical))
             elif name != "shape" or term.count <= MAX_SHAPED:
-                parts.append(Part(term, name, functions, TYPICAL[name]))
+                parts.append(Part(term, name, functions, typical))
     return parts
 
 
@@ -106,7 +117,7 @@ class SiteGroup(NamedTuple):
 def site_groups(layout: Layout, fit: PenalisedFit) -> list[SiteGroup]:
     groups = []
     for part, variance in zip(layout.learnt, fit.variances, strict=True):
-        if isinstance(part.effect, Sites) and part.name in TYPICAL:
+        if isinstance(part.effect, Sites):
             positions = fit.table.terms.baseline + layout.positions[part].ravel()
             degrees = fit.curvature.degrees[positions]
             groups.append(SiteGroup(part.effect.term, part.name, positions, variance, degrees))
@@ -131,7 +142,7 @@ class SiteLikelihood(TableLikelihood):
         ranks, h = self.nodes.ranks_and_terms(problem)
         weights = self.nodes.weights / self.nodes.weights.sum()
         self._shapes = Shapes.of(ranks, h[:0], weights, COSINES, list(TYPICAL))
-        parts = site_parts(terms, self._shapes, block)
+        parts = site_parts(terms, self._shapes, block, [0.0] * len(terms))
         if problem.columns:
             functions = 1 + len(self._shapes) + np.arange(len(h))
             parts.append(Part(_Design(problem.columns), "tilt", functions, np.inf))
@@ -151,10 +162,25 @@ class SiteLikelihood(TableLikelihood):
         return NodeModel(self.problem, nodes, terms, self.layout.code)
 
     @cached_property
+    def _first_fit(self) -> PenalisedFit:
+        prior = self.layout.prior(len(self.nodes), 1.0)
+        return select(self.model.table, prior, self.start(), 10 * prior.typical)
+
+    @property
+    def locations(self) -> list[float]:
+        """The variance of each term's locations."""
+        groups = site_groups(self.layout, self._first_fit)
+        return [group.variance for group in groups if group.name == "location"]
+
+    @cached_property
     def selected(self) -> PenalisedFit:
         """The fit that chose the variances."""
-        prior = self.layout.prior(len(self.nodes), 1.0)
-        return select(self.model.table, prior, self.start(), prior.typical)
+        first = self._first_fit
+        typical = [
+            _typical(g.name, self.locations[g.term]) for g in site_groups(self.layout, first)
+        ]
+        prior = replace(first.prior, typical=np.array(typical))
+        return select(self.model.table, prior, first.z, first.variances)
 
     @cached_property
     def precision(self) -> Array:
