@@ -13,15 +13,20 @@ from scipy import linalg
 from ..blocks import Array, chunks
 from .problem import Problem
 
+MAX_WORK = 2e9
+
 
 def _moments(vectors: Array, weights: Array) -> Array:
     """|sum z u|^2, |sum u u u|^2 and sum z^2, for weighted columns u with z = |u|^2."""
     size, count = vectors.shape
     squares = (vectors**2).sum(0)
-    if count < size**2:  # by pairs of columns
+    if count < size**2:  # by pairs of columns, of which an even sample serves if they are many
+        step = int(size * count**2 // MAX_WORK) + 1
+        chosen = vectors[:, ::step]
         cubes = 0.0
-        for part in chunks(count, count):
-            cubes += weights[part] @ (vectors[:, part].T @ vectors) ** 3 @ weights
+        for part in chunks(chosen.shape[1], count):
+            products = chosen[:, part].T @ vectors
+            cubes += step * weights[::step][part] @ (products * products * products) @ weights
     else:  # by the tensor of third moments
         third = np.zeros((size**2, size))
         for part in chunks(count, size**2):

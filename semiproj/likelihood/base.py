@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -168,8 +169,12 @@ class LogLinear(Likelihood):
         own = np.where(moves, np.arange(len(h)), -1)
         return LinearForm(problem.design @ self.slope_matrix(z), h, h, own)
 
-    def homogeneity_factor(self) -> float:
+    @cached_property
+    def _homogeneity_factor(self) -> float:
         return homogeneity_factor(self.problem)
+
+    def homogeneity_factor(self) -> float:
+        return self._homogeneity_factor
 
 
 class DualLikelihood(Likelihood):

@@ -70,8 +70,9 @@ class Layout:
 
     def code(self, rows: Array) -> Columns:
         """From rows of the standardised design."""
-        columns = [effect.columns(rows) for effect in self._columns_of]
-        dense = np.vstack([np.zeros((0, len(rows))), *columns])
+        dense = np.empty((sum(effect.width for effect in self._columns_of), len(rows)))
+        for effect, positions in self._columns_of.items():
+            dense[positions] = effect.columns(rows)
         factor = self.block_factor
         return Columns.of(dense) if factor is None else Columns(dense, *factor.levels(rows))
 

@@ -12,22 +12,23 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from ..blocks import CACHE, Array, in_parallel, one_blas_thread
 from ..exceptions import InputError
 from .base import LogLinear
-from .curvature import DenseCurvature
+from .curvature import DenseCurvature, solve_symmetric
 from .moments import Cells
 from .newton import Point, newton
 from .nodes import Nodes, Panel, gauss_nodes, panels
-from .problem import Problem, Rows
+from .problem import Problem, Rows, mid_distribution
 from .table import Evaluation, NodeModel
 from .terms import Columns, Term, Terms, normalise
 
 MAX_NODES = 1024
 MAX_EXACT_NODES = 4000  # with several responses, which have no Gauss rule
+LEAST_RANK_ERROR = 0.0075  # for normal data, a residual deviation of a fortieth of the response's
 PILOT_ROWS = 2048
-PILOT_STEPS = 6
 # On the coefficient of the highest polynomial in a panel; the rule's error is about its square.
 ROW_TOLERANCE = 1e-4  # of a row's density against the pooled distribution
 LOG_TOLERANCE = 1e-5  # of the log of the masses, which are interpolated
@@ -125,21 +126,40 @@ class Quadrature(TableLikelihood):
         samples = self.problem.samples
         return np.linspace(0, samples - 1, min(samples, PILOT_ROWS)).astype(int)
 
+    def _normal_start(self) -> Array:
+        """The maximum if the first term of the tilt were normal about its least squares fit.
+
+        From homogeneity, Newton's steps only double the slopes, and can overshoot at a far row.
+        """
+        problem = self.problem
+        coefficients, fitted, variance = _least_squares(problem, problem.terms[1])
+        h = self.model.terms.functions[0]
+        counts, edges = np.histogram(fitted, 1024, weights=problem.sizes)
+        gaps = h[:, None] - (edges[1:] + edges[:-1])[counts > 0] / 2
+        log_pooled = special.logsumexp(-(gaps**2) / 2 / variance, axis=1, b=counts[counts > 0])
+        log_masses = np.log(self.nodes.weights) - log_pooled
+        log_masses += h * (coefficients[0] - h / 2) / variance
+        slopes = np.zeros((problem.columns, len(problem.terms) - 1))
+        slopes[:, 0] = coefficients[1:] / variance
+        return np.append(log_masses, slopes)
+
     def warm_starts(self) -> list[Array]:
         """Some Newton steps, which show whether the rule is too coarse to have a maximum at all."""
         if not self.panels:
             return []
         table = self.model.table
-        if self.problem.samples >= 4 * PILOT_ROWS:
+        if self.problem.samples >= 4 * PILOT_ROWS >= 100 * self.n_slopes:
             table = replace(table, cells=self._pilot_cells())
 
         def evaluate(z: Array) -> Point:
             return self._point(table.evaluate(z))
 
         noise = 1e-12 * self.problem.nobs
-        z = self.start() if self._from_coarser is None else self._from_coarser
-        found = newton(evaluate, evaluate(z), tolerance=1e-2, noise=noise, maxiter=PILOT_STEPS)
-        for _ in range(10):
+        first = evaluate(self._normal_start() if self._from_coarser is None else self._from_coarser)
+        if not first.value > self._null_value:
+            first = evaluate(self.start())
+        found = newton(evaluate, first, tolerance=1e-2, noise=noise, maxiter=2)
+        for _ in range(12):
             if found.converged or self._coarse_panels(found.point.z).any():
                 break
             found = newton(evaluate, found.point, tolerance=1e-2, noise=noise, maxiter=2)
@@ -189,7 +209,8 @@ class Quadrature(TableLikelihood):
         pieces: list[Panel] = []
         for panel, is_coarse in zip(self.panels, coarse, strict=True):
             pieces += panel.halves(self.problem) if is_coarse else [panel]
-        if sum(len(panel.last_coefficient) for panel in pieces) > MAX_NODES:
+        count = sum(len(panel.last_coefficient) for panel in pieces)
+        if count > MAX_NODES or (count > MAX_NODES / 8 and _is_near_copy(self.problem)):
             raise InputError(
                 "The covariates determine the response almost exactly, which leaves no "
                 "distribution to estimate. Drop the covariate that repeats the response, or model "
@@ -200,6 +221,30 @@ class Quadrature(TableLikelihood):
         log_masses = log_units + np.log(finer.nodes.weights)
         finer._from_coarser = np.append(log_masses, z[self.n_nuisance :])
         return finer
+
+
+def _least_squares(problem: Problem, values: Array) -> tuple[Array, Array, float]:
+    """Of a function of the atoms: the coefficients, each sample's fit, and the residual variance."""
+    rows = problem.rows
+    sums = np.bincount(rows.sample, rows.weights * rows.at_atoms(values))
+    x = np.vstack([np.ones(problem.samples), problem.design.T])
+    coefficients = solve_symmetric(x * problem.sizes @ x.T, x @ sums[:, None])[:, 0]
+    fitted = coefficients @ x
+    total = values**2 @ problem.totals
+    return coefficients, fitted, max(total - fitted @ sums, 1e-9 * total) / problem.nobs
+
+
+def _is_near_copy(problem: Problem) -> bool:
+    """Whether least squares foretells the responses' ranks too well for any rule to resolve."""
+    rows = problem.rows
+    y = problem.values[0] - np.average(problem.values[0], weights=problem.totals)
+    _, fitted, variance = _least_squares(problem, y)
+    foretold = mid_distribution(fitted.argsort().argsort(), problem.sizes / problem.nobs)
+    errors = foretold[rows.sample] - problem.mid_ranks(0)[rows.atom]
+    is_close = np.average(errors**2, weights=rows.weights) < LEAST_RANK_ERROR**2
+    # Few responses can each be a node, until the fit all but separates them.
+    is_exact = variance < 2e-6 * np.average(y**2, weights=problem.totals)
+    return bool(is_close and (problem.atoms > MAX_NODES or is_exact))
 
 
 def _mean_and_root(rows: Array, sizes: Array) -> tuple[Array, Array]:

@@ -130,8 +130,8 @@ class SiteLikelihood(TableLikelihood):
     In z the slopes come last.
     """
 
-    def __init__(self, problem: Problem, variances: Array | None = None) -> None:
-        super().__init__(problem, Nodes.bins(problem, 128))
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem, Nodes.bins(problem, int(np.clip(2e6 / problem.samples, 64, 128))))
         terms = random_terms(problem)
         block = max(terms, key=lambda term: term.count)
         if (others := sum(term.count for term in terms if term is not block)) > MAX_COLUMNS:
@@ -148,7 +148,6 @@ class SiteLikelihood(TableLikelihood):
             parts.append(Part(_Design(problem.columns), "tilt", functions, np.inf))
         self.layout = Layout(tuple(parts))
         self.n_nuisance = len(self.nodes) + self.layout.size - self.n_slopes
-        self._variances = variances
 
     def terms_at(self, ranks: Array, h: Array) -> Terms:
         """At any responses, without the baseline."""
@@ -186,8 +185,7 @@ class SiteLikelihood(TableLikelihood):
     def precision(self) -> Array:
         """In the table's order. The slopes have none."""
         prior = self.layout.prior(len(self.nodes), 1.0)
-        variances = self.selected.variances if self._variances is None else self._variances
-        return np.where(prior.group == FIXED, 0, prior.precision(variances))
+        return np.where(prior.group == FIXED, 0, prior.precision(self.selected.variances))
 
     @cached_property
     def _order(self) -> Array:
@@ -203,7 +201,10 @@ class SiteLikelihood(TableLikelihood):
         return z[self._order]
 
     def on(self, problem: Problem) -> SiteLikelihood:
-        return SiteLikelihood(problem, self.selected.variances)
+        """For a richer tilt, with the same variances. Only its derivatives are of use."""
+        twin = SiteLikelihood(problem)
+        vars(twin).update(selected=self.selected, _null_value=self._null_value)
+        return twin
 
     def start(self) -> Array:
         return np.zeros(self.n_nuisance + self.n_slopes)
@@ -234,7 +235,9 @@ class SiteLikelihood(TableLikelihood):
     def _null_value(self) -> float:
         """The maximum with the sites alone."""
         n = max(self.problem.nobs, 100)
-        start = self._penalised(self.start())
+        best = self._penalised(self.from_table(self.selected.z))
+        start = self._penalised(best.z - best.curvature.lift(best.z[self.n_nuisance :]))
+        start = max(start, self._penalised(self.start()), key=lambda point: point.value)
         none_free = np.zeros((self.n_slopes, 0))
         found = newton(self._penalised, start, tolerance=1e-12 * n, noise=1e-12 * n, free=none_free)
         return found.point.value
