@@ -1,5 +1,5 @@
 """Tests, estimates and intervals.
 
 Tests are refits under a restriction. Estimates are means under a `FittedDistribution`, whose
-`Influence` gives every variance.
+`Influence` gives their variances.
 """

@@ -224,7 +224,7 @@ class Quadrature(TableLikelihood):
 
 
 def _least_squares(problem: Problem, values: Array) -> tuple[Array, Array, float]:
-    """Of a function of the atoms: the coefficients, each sample's fit, and the residual variance."""
+    """Of a function of the atoms: the coefficients, each sample's fit, and the variance left."""
     rows = problem.rows
     sums = np.bincount(rows.sample, rows.weights * rows.at_atoms(values))
     x = np.vstack([np.ones(problem.samples), problem.design.T])

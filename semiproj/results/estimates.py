@@ -431,7 +431,7 @@ class EstimateMethods(NamingMethods):
         to : label, tuple or dict, optional
             The denominator; by default the reference.
         pooling : {"adaptive", "full", "none"}
-            "full" is the paper's w(y, theta). "none" leaves the remainder without a penalty, since
+            "full" is the paper's w(y, theta). "none" gives the remainder very weak priors, since
             a sample alone has no smooth ratio.
 
         Returns

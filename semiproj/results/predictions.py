@@ -19,7 +19,7 @@ from ..inference.estimates import Estimate, join
 from ..inference.mixture import Mixture
 from .base import FitResults
 
-MAX_PREDICTED = 50_000
+MAX_PREDICTED = 20_000
 
 
 def _answerable(poolings: Poolings, pooling: str, rows: Array | None) -> tuple[Array, Array]:

@@ -2,8 +2,8 @@
 
     python -m tests.benchmarks.regression [tuning] [held-out] [peers]
 
-The peers' losses are frozen in peer_pinball.json. "peers" measures them again, which needs R with
-quantreg, rms, mgcv and ranger.
+The peers' losses on the held-out sets are frozen in peer_pinball.json. "peers" measures them again,
+which needs R with quantreg, rms, mgcv and ranger. "tuning" prints semiproj's loss alone.
 """
 
 import json
@@ -42,7 +42,7 @@ def peer_losses(regression, size):
 
 
 def freeze_peers():
-    cases = [(regression, size) for regression in TUNING + HELD_OUT for size in regression.runs]
+    cases = [(regression, size) for regression in HELD_OUT for size in regression.runs]
     frozen = {f"{each.name}.{size}": peer_losses(each, size) for each, size in cases}
     lines = (f"{json.dumps(name)}: {json.dumps(losses)}" for name, losses in frozen.items())
     FROZEN.write_text("{\n" + ",\n".join(lines) + "\n}\n")
@@ -60,13 +60,17 @@ def scored(regression, size, run):
     return loss, np.mean((errors[:, 0] >= 0) & (errors[:, -1] <= 0))
 
 
+def mean_scores(regression, size):
+    jobs = (delayed(scored)(regression, size, run) for run in range(regression.runs[size]))
+    return np.mean(Parallel(-1)(jobs), axis=0)
+
+
 def report(regressions):
     peers = json.loads(FROZEN.read_text())
     rows = {}
     for regression in regressions:
-        for size, runs in regression.runs.items():
-            jobs = (delayed(scored)(regression, size, run) for run in range(runs))
-            loss, covered = np.mean(Parallel(-1)(jobs), axis=0)
+        for size in regression.runs:
+            loss, covered = mean_scores(regression, size)
             losses = pd.Series({"semiproj": loss} | peers[f"{regression.name}.{size}"])
             rows[regression.name, size] = {"covers": covered, **losses / losses.iloc[1:].min()}
     table = pd.DataFrame(rows).T
@@ -80,9 +84,11 @@ def report(regressions):
 
 
 if __name__ == "__main__":
-    chosen = sys.argv[1:] or ["tuning", "held-out"]
+    chosen = sys.argv[1:] or ["held-out"]
     if "peers" in chosen:
         freeze_peers()
-    for name, regressions in ("tuning", TUNING), ("held-out", HELD_OUT):
-        if name in chosen:
-            report(regressions)
+    if "tuning" in chosen:
+        losses = [mean_scores(each, size)[0] for each in TUNING for size in each.runs]
+        print(f"Geometric mean of the losses: {stats.gmean(losses):.5g}")
+    if "held-out" in chosen:
+        report(HELD_OUT)

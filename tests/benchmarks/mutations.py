@@ -1,0 +1,67 @@
+"""Break each part of each variance in a copy of the package, and see that its test then fails.
+
+python -m tests.benchmarks.mutations
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+# The file, the code, its replacement, and words of the test's name.
+MUTATIONS = """
+inference/influence.py | elif self._has("by_sample"): | elif False: | sampling_of_its_covariates
+inference/influence.py | values + by_covariates(part) | values | sampling_of_its_covariates
+inference/influence.py | * part.members[observations] | * 1 | error_of_a_subgroup
+inference/distribution.py | None if exact else | None if True else | noise_within_its_bin
+inference/influence.py | *= np.sqrt(self._of_parts[0]) | *= np.sign(self._of_parts[0]) | welchs
+inference/influence.py | 1 / (of_rows + | 1 / (of_rows / 2 + | welchs
+inference/influence.py | if parameters.prior_precision is not None: | if False: | prior_expects
+inference/influence.py | *self._site_terms(diagonal), | | counts_their_sampling
+inference/influence.py | + self._of_site_variances() | | few_whole_sites
+inference/influence.py | *self._noise_terms(diagonal) | | youdens_cut_off
+inference/influence.py | sums *= np.sqrt(by_cluster) | pass | cluster_corrections
+inference/influence.py | None] + self.slack | None] | bounds_of_a_difference
+inference/hypotheses.py | + likelihood.prior_variance(directions) | | sites_variance
+inference/hypotheses.py | if not factor > test.correction: | if True: | a_coin
+inference/adaptive.py | max(by_rows.sum() / by_model.sum(), 1) | 1 | teach_the_remainder
+inference/coefficients.py | (clusters - size) / ((clusters - 1) * size) | 1 / size | hotellings
+inference/wald.py | size < clusters: | False: | cluster_corrections
+inference/markers.py | return 1 + len | return 1 + 0 * len | combination_of_noise
+inference/effects.py | scale(np.sqrt(factor)) | scale(1.0) | sd_ratio_holds
+density/relative.py | relative = by_bin @ | relative = 0 * by_bin @ | error_of_the_ratio
+density/relative.py | relative += by_point @ | relative += 0 * by_point @ | error_of_the_pooled
+density/relative.py | if self.smooth.spikes: | if False: | beside_a_spike
+density/counts.py | size**2 * influence | size**2 / 2 * influence | censored_band
+density/counts.py | None if fit.exchangeable else | None if True else | clustered_band
+density/smoothing.py | return factor * self._sampling | return self._sampling | clustered_band
+density/smoothing.py | + response.T * curvature.precision @ response | | allows_for_smoothing
+density/smoothing.py | total = (1 - mass) / | total = 0 * (1 - mass) / | beside_a_spike
+density/smoothing.py | SHARED_BIAS = 3.0 | SHARED_BIAS = 0.0 | candidates_share
+"""
+
+
+def is_noticed(file, code, replacement, test):
+    with tempfile.TemporaryDirectory() as folder:
+        for part in ("semiproj", "tests"):
+            shutil.copytree(ROOT / part, Path(folder, part))
+        path = Path(folder, "semiproj", file)
+        source = path.read_text()
+        assert source.count(code) == 1, f"{code!r} is in {file} {source.count(code)} times"
+        path.write_text(source.replace(code, replacement))
+        command = [sys.executable, "-m", "pytest", "-qx", "tests/inference", "tests/likelihood"]
+        outcome = subprocess.run([*command, "-k", test], cwd=folder, capture_output=True, text=True)
+    return outcome.returncode == 1 and "AssertionError" in outcome.stdout
+
+
+if __name__ == "__main__":
+    missed = 0
+    for line in MUTATIONS.strip().splitlines():
+        file, code, replacement, test = (part.strip() for part in line.split("|"))
+        if test in (sys.argv[1:] or [test]):
+            noticed = is_noticed(file, code, replacement, test)
+            missed += not noticed
+            print("noticed" if noticed else "MISSED ", file, code, flush=True)
+    sys.exit(missed)
