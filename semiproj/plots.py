@@ -6,8 +6,8 @@ matplotlib is imported late, since it is slow to load.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", ":", "-.")
 OWN: dict[str, Any] = {"linewidth": 0.7, "linestyle": "--"}  # a curve from a sample's own rows
-MAX_NAMED = 80  # sites on an axis
+MAX_NAMED = 120  # sites on an axis
 MAX_INSIDE = 8  # entries of a legend; more go beside the plot
 SHOWN_SPIKE = 0.005  # the least mass that is drawn
 
@@ -300,7 +300,8 @@ def curves_with_bands(
 def survival(
     ax: Axes | None,
     curves: Mapping[str, tuple[pd.Series, pd.DataFrame | None, pd.Series | None]],
-    name: str,
+    x: str,
+    y: str,
 ) -> Axes:
     """For each label: the fitted curve, its band, and the sample's own curve."""
     ax = axes(ax)
@@ -314,7 +315,7 @@ def survival(
     if any(own is not None for _, _, own in curves.values()):
         ax.plot([], [], color="grey", label="each sample alone", **OWN)
     ax.set_ylim(0, 1.01)
-    return _finish(ax, name, "probability of a larger value")
+    return _finish(ax, x, y)
 
 
 def visible_ticks(ax: Axes) -> Array:
@@ -334,38 +335,43 @@ def numbers_at_risk(ax: Axes, times: Array, counts: Sequence[Array]) -> None:
             ax.annotate(f"{count:.0f}", (time, 0), offset, color=_style(index)["color"], **style)
 
 
+Curves: TypeAlias = Mapping[str, pd.DataFrame]  # each with columns estimate, lower and upper
+
+
+def _shown_range(groups: Iterable[tuple[Curves, Array, Array]]) -> tuple[float, float]:
+    """Of the curves and the bulk of the data. A few far values must not flatten the curves."""
+    fitted: list[float] = []
+    observed: list[float] = []
+    for curves, _, data_y in groups:
+        fitted += [value for table in curves.values() for value in table.estimate.dropna()]
+        observed += data_y.tolist()
+    bulk = [*fitted, *(np.quantile(observed, [0.01, 0.99]) if observed else ())]
+    low, high = min(bulk), max(bulk)
+    whole = np.clip([*fitted, *observed], low - 0.3 * (high - low), high + 0.3 * (high - low))
+    return whole.min() - 0.05 * (high - low), whole.max() + 0.05 * (high - low)
+
+
 def partial(
-    ax: Axes | None,
-    groups: Mapping[str, tuple[Mapping[str, pd.DataFrame], Array, Array]],
-    x: str,
-    y: str,
-    title: str,
+    ax: Axes | None, groups: Mapping[str, tuple[Curves, Array, Array]], x: str, y: str, title: str
 ) -> Axes:
-    """For each group: its named curves with their bands, and its data. Each name has a dash."""
+    """For each group: its named curves with their bands, and its data. Outer curves are dashed."""
     ax = axes(ax)
-    for index, (label, (curves, data_x, data_y)) in enumerate(groups.items()):
-        colour = COLOURS[index]
+    limits = _shown_range(groups.values())
+    for colour, (label, (curves, data_x, data_y)) in zip(COLOURS, groups.items(), strict=False):
         faint = np.clip(10 / np.sqrt(len(data_x) + 1), 0.15, 0.6)
         ax.plot(data_x, data_y, ".", color=colour, markersize=5, alpha=faint, markeredgewidth=0)
-        for position, (name, table) in enumerate(curves.items()):
+        for position, table in enumerate(curves.values()):
             dash = DASHES[min(int(abs(position - (len(curves) - 1) / 2) + 0.5), 2)]
             ax.plot(table.estimate, color=colour, linestyle=dash if len(curves) > 2 else "-")
-            _band(ax, table.index, table.lower, table.upper, colour)
-            ends = table.estimate.dropna().iloc[-1:]
-            for end in ends.items() if len(curves) > 1 and index == len(groups) - 1 else ():
-                beside: dict[str, Any] = {"textcoords": "offset points", "va": "center"}
-                ax.annotate(name, end, (3, 0), fontsize="x-small", **beside)
+            # An infinite limit runs to the edge.
+            _band(ax, table.index, table.lower.clip(*limits), table.upper.clip(*limits), colour)
         if label:
             ax.plot([], [], color=colour, label=_text(label))
-    # A few far values must not flatten the curves.
-    fitted = np.concatenate(
-        [t.estimate for curves, _, _ in groups.values() for t in curves.values()]
-    )
-    shown = np.concatenate(
-        [np.quantile(each, [0.01, 0.99]) for _, _, each in groups.values() if len(each)] + [fitted]
-    )
-    low, high = np.nanmin(shown), np.nanmax(shown)
-    ax.set_ylim(*np.clip(ax.get_ylim(), low - 0.3 * (high - low), high + 0.3 * (high - low)))
+    for name, table in curves.items() if len(curves) > 1 else ():
+        for end in table.estimate.dropna().iloc[-1:].items():
+            ax.annotate(name, end, (3, 0), textcoords="offset points", va="center", size="x-small")
+    ax.margins(x=0.08)
+    ax.set_ylim(limits)
     return _finish(ax, x, y, title)
 
 

@@ -196,10 +196,15 @@ class Design:
         """Whether each sample has a tilt of its own, as in the paper."""
         return len(self.columns) == len(self) - 1 and not self.sites
 
+    @property
+    def site_columns(self) -> list[Any]:
+        """The user's columns that name random sites, and are no factors besides."""
+        return [name for names in self.sites.values() for name in names if name not in self.levels]
+
     @cached_property
     def has_covariate(self) -> bool:
         """Whether a variable with more than two values enters as a number, and not as a factor."""
-        labelling = {*self.levels, *(name for names in self.sites.values() for name in names)}
+        labelling = {*self.levels, *self.site_columns}
         numeric = (values for name, values in self.variables.items() if name not in labelling)
         return not self.saturated and any(len(pd.unique(pd.Series(each))) > 2 for each in numeric)
 

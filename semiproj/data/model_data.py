@@ -142,8 +142,9 @@ class ModelData:
         return self._coder.names
 
     def column(self, name: Any) -> pd.Series:
-        """Any of the user's columns, in the rows that are used."""
-        return plain(self._in_use(self._source[name]))
+        """Any of the user's columns, by name or by value, in the rows that are used."""
+        frame = self._source
+        return plain(self._in_use(frame.aligned(name, "by") if np.ndim(name) else frame[name]))
 
     def members(self, over: Over) -> Array:
         """Whether each row in use is among those named."""
@@ -180,9 +181,14 @@ class ModelData:
         frame = Frame(rows)
         if not names:
             return np.zeros((frame.length, 0))
-        if absent := [name for name in names if name not in frame.names]:
+        if absent := [
+            name for name in names if name not in [*frame.names, *self.design.site_columns]
+        ]:
             raise InputError(f"The new rows need a value for {listing(absent)}.")
-        return self._coder.code({name: plain(frame[name]) for name in names})
+        new_site = pd.Series([object()] * frame.length)
+        return self._coder.code(
+            {n: plain(frame[n]) if n in frame.names else new_site for n in names}
+        )
 
     def design_rows(self, l: Any) -> Array:
         """The rows of the design that a label, a tuple or a dict stands for.

@@ -34,7 +34,7 @@ class Heights:
     """Curves through heights at the bins' centres, which run along the last axis.
 
     Their logs are joined by a cubic that never overshoots. They stay within a factor of two of each
-    bin's own height, and are raised or lowered until each bin is drawn with its fitted mass.
+    bin's own height, so no bin is drawn with a mass far from the one that the fit gave it.
     """
 
     def __init__(self, edges: Array, heights: Array) -> None:
@@ -44,9 +44,12 @@ class Heights:
         centres = (edges[1:] + edges[:-1])[drawn] / 2
         logs = np.log(heights[..., drawn])
         self._logs = interpolate.PchipInterpolator(centres, logs, -1)
+        # A peak as narrow as its bin would lose much of its mass, and is raised to keep it.
+        around = np.pad(logs, [(0, 0)] * (logs.ndim - 1) + [(1, 1)], constant_values=np.inf)
+        is_peak = logs > np.maximum(around[..., :-2], around[..., 2:]) + np.log(1.5)
         within = centres[:, None] + np.outer(np.diff(edges)[drawn], [-3, -1, 1, 3]) / 8
-        for _ in range(2):
-            logs = logs - np.log(self(within).mean(-1) / heights[..., drawn])
+        for _ in range(2 * is_peak.any()):
+            logs = logs - is_peak * np.log(self(within).mean(-1) / heights[..., drawn])
             self._logs = interpolate.PchipInterpolator(centres, logs, -1)
 
     def __call__(self, y: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from ..exceptions import InputError, check_choice, check_count, listing
 from ..inference.adaptive import PenalisedPooling, Poolings
 from ..inference.mixture import Mixture
-from ..inference.pooling import SmoothPooling
+from ..inference.pooling import SitePooling, SmoothPooling
 from ..likelihood.small_sample import Correction
 from .brackets import bracket_curve
 from .counts import Counts
@@ -132,7 +132,7 @@ class Densities:
         if pooling not in self._pooled:
             pooled = self._masses(Mixture.of_data(problem), pooling, self.support)
             self._pooled[pooling] = pooled, self._of_masses(pooled)
-        by_rank = isinstance(source, PenalisedPooling) and not problem.saturated
+        by_rank = isinstance(source, PenalisedPooling | SitePooling) and not problem.saturated
         return relative_curve(masses, *self._pooled[pooling], source.bins.node_of, by_rank)
 
     def _pilot(self, mixture: Mixture) -> Curve:

@@ -58,7 +58,9 @@ def _deviations(fit: Fit, location: SiteGroup, count: int, y: Array) -> tuple[fl
     pooling = full_pooling(fit)
     means, squares = pooling.means(rows, np.array([y, y**2])).T
     between = means.var() * _unshrinking(location, pooling.parameters.z)
-    return float(np.sqrt(between)), float(np.sqrt(np.mean(squares - means**2)))
+    # What shrinking takes from between the sites, the fit has put within them.
+    within = np.mean(squares - means**2) - (between - means.var())
+    return float(np.sqrt(between)), float(np.sqrt(max(within, 0)))
 
 
 @one_blas_thread()

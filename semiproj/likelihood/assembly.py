@@ -40,7 +40,7 @@ SAMPLE_FLOOR = 4.0
 FACTOR_FLOOR = 6.0
 COST = 0.01  # in log-odds, of each coefficient that screening adds
 
-CURVE_ODDS = 5.0  # in favour of a curve's parts, whose scores the curve's own location hides
+EXPECTED_ODDS = 5.0  # in favour of a part that enters unless the data speak against it
 MAX_COLUMNS = 12  # of a factor, beyond which its levels are blocks
 MAX_ADDED = 400  # coefficients that screening adds
 MAX_INTERACTING = 20  # terms
@@ -71,6 +71,16 @@ def of_samples(fit: Fit, name: str) -> Remainder:
         functions = np.tile(1 + shapes.sets["shape"], (problem.samples, 1))
         parts.append(Part(samples, "shape", functions, 2 * floor, floor))
     return Remainder.of(fit, nodes, shapes, parts)
+
+
+def _is_expected(part: Part) -> bool:
+    """A curve's location hides the scores of its other parts. And without a factor's interactions,
+    the intervals of a subgroup would take its effect to be known as well as everybody's.
+    """
+    effect = part.effect
+    if isinstance(effect, Interaction) and part.name == "location":
+        return any(isinstance(parent, Factor) for parent in effect.parents)
+    return effect.kind == "curve"
 
 
 class Regression:
@@ -160,7 +170,7 @@ class Regression:
         sizes = np.array([part.shared_size for part in candidates])
         # A curve's location is cheap and often matters, so it needs no evidence.
         bends = np.array([(p.effect.kind, p.name) == ("curve", "location") for p in candidates])
-        odds += CURVE_ODDS * np.array([p.effect.kind == "curve" for p in candidates]) - COST * sizes
+        odds += EXPECTED_ODDS * np.array(list(map(_is_expected, candidates))) - COST * sizes
         order = np.lexsort([-odds, ~bends])
         order = order[(bends | (odds > 0))[order]]
         chosen = [candidates[j] for j in order[sizes[order].cumsum() <= MAX_ADDED]]

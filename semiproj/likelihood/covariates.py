@@ -145,10 +145,10 @@ class Interaction(Effect):
     def __init__(self, first: Effect, second: Effect) -> None:
         self.names = first.names + second.names
         self.width = first.width * second.width
-        self._parents = first, second
+        self.parents = first, second
 
     def columns(self, rows: Array) -> Array:
-        first, second = (parent.columns(rows) for parent in self._parents)
+        first, second = (parent.columns(rows) for parent in self.parents)
         return (first[:, None] * second).reshape(self.width, len(rows))
 
 

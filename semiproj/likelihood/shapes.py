@@ -1,13 +1,15 @@
 """The functions of the response that the penalised model tilts by.
 
-They depend on a response only through its pooled mid-rank u, so no outlier can steer them and no
-monotone change of scale can alter them. With z the normal score of u:
+Three sets depend on a response only through its pooled mid-rank u, so no outlier can steer them
+and no monotone change of scale can alter them. With z the normal score of u:
 
     location    z
     spread      z^2, and with several responses the products of their z
     shape       cos(j pi u) / j, so that finer departures are expected to be smaller
 
 Each set is orthogonal to those before it under the pooled distribution, and has total variance one.
+A last set, the *tilt*, is what those leave of the standardised h. It is not scaled up again, since
+where little is left, that is only the noise of the ranks.
 """
 
 from __future__ import annotations
@@ -70,13 +72,16 @@ class Shapes:
         sets = {}
         for name in order:
             own = selectors[owner == name]
+            if name == "tilt":
+                own -= np.outer(own @ values @ weights, mix[0])
+                own = whitening(own @ values, weights) @ own
             own = own - regression(own @ values, mix @ values, weights) @ mix
-            if name != "shape":
+            if name in ("location", "spread"):
                 own = whitening(own @ values, weights) @ own
             variance = np.square(own @ values).sum(0) @ weights
             if variance > ROUNDING:
                 sets[name] = len(mix) - 1 + np.arange(len(own))
-                mix = np.vstack([mix, own / np.sqrt(variance)])
+                mix = np.vstack([mix, own if name == "tilt" else own / np.sqrt(variance)])
         return cls(cosines, mix[1:], sets)
 
     def __len__(self) -> int:

@@ -100,6 +100,15 @@ class ComparisonMethods(EstimateMethods):
             distributions[name] = [made[key] for key in keys]
         return distributions, shares
 
+    def _among(self, over: Any) -> tuple[Over | None, Array | None]:
+        """The rows that a public method's `over` names, and whether each observation is one."""
+        if over is None:
+            return None, None
+        chosen = over if isinstance(over, Over) else Over.checked(over, None, 2)
+        if chosen.values:
+            raise InputError("over takes rows alone. Leave its values out.")
+        return chosen, self._data.members(chosen)
+
     def _effects_among(
         self,
         variable: Any,
@@ -141,12 +150,14 @@ class ComparisonMethods(EstimateMethods):
             A column of the design.
         values : sequence, optional
             The values to compare, with the reference first. By default, a factor's levels.
-        by : str, optional
-            Any column. Each of its levels gets the effects in its own rows.
+        by : str or array_like, optional
+            Any column. Each of its levels gets the model's effects, averaged over its own rows.
+            The default pooling shrinks subgroups toward one another. To free them and to test
+            that they differ, write their interaction in the formula, and see `anova`.
         over : str or array_like, optional
             A query or a mask of the rows to average over, such as the treated. By default, all.
         scale : {"difference", "ratio"}
-            Ratios need a response that is never negative.
+            Ratios need a response that is never negative, but for the risks `at`.
         quantiles : sequence of float
             Levels of quantiles to compare, besides the median.
         at : sequence of float
@@ -184,7 +195,11 @@ class ComparisonMethods(EstimateMethods):
         """
         check_choice("scale", scale, ("difference", "ratio"))
         column = self._data.response(response)
-        if scale == "ratio" and (least := self._fit.problem.values[column].min()) < 0:
+        if (
+            scale == "ratio"
+            and not np.size(at)
+            and (least := self._fit.problem.values[column].min()) < 0
+        ):
             raise InputError(
                 f"A ratio needs responses of zero or more, but the least is {least:g}."
             )
@@ -196,13 +211,11 @@ class ComparisonMethods(EstimateMethods):
         pairs = {level: (level, levels[0]) for level in levels[1:]}
         if pairwise:
             pairs = {f"{b} vs {a}": (b, a) for a, b in combinations(levels, 2)}
-        chosen = over if over is None or isinstance(over, Over) else Over.checked(over, None, 1)
-        if chosen is not None and chosen.values:
-            raise InputError("over takes rows alone. Leave its values out.")
-        among = None if chosen is None else self._data.members(chosen)
+        chosen, among = self._among(over)
         groups: dict[Any, Array | None] = {None: among}
         if by is not None:
-            groups = {k: v if among is None else v & among for k, v in self._subgroups(by).items()}
+            by, subgroups = self._subgroups(by)
+            groups = {k: v if among is None else v & among for k, v in subgroups.items()}
         found = {
             name: table
             for name, members in groups.items()
@@ -219,13 +232,16 @@ class ComparisonMethods(EstimateMethods):
         if len(self._data.columns) > 1:
             facts.append("standardised" + ("" if chosen is None else f" over {chosen.subject}"))
         table.attrs["pooling"] = str(self._poolings[pooling])
-        return table.rename_axis(columns="; ".join(map(str, [*facts, f"pooling {pooling}"])))
+        if pooling != "adaptive":
+            facts.append(f"pooling {pooling}")
+        return table.rename_axis(columns="; ".join(map(str, facts)))
 
     def plot_effects(
         self,
         variable: Any,
         values: Sequence[Any] | None = None,
         *,
+        over: Any = None,
         ax: Axes | None = None,
         alpha: float = 0.05,
         response: str | None = None,
@@ -235,7 +251,7 @@ class ComparisonMethods(EstimateMethods):
 
         Parameters
         ----------
-        variable, values, alpha, response, pooling
+        variable, values, over, alpha, response, pooling
             As in `effects`.
         ax : Axes, optional
 
@@ -252,7 +268,7 @@ class ComparisonMethods(EstimateMethods):
         levels = self._compared(variable, values)
         q = np.linspace(0.05, 0.95, 37)
         pairs = {level: (level, levels[0]) for level in levels[1:]}
-        distributions, shares = self._paired(variable, pairs, None, pooling)
+        distributions, shares = self._paired(variable, pairs, self._among(over)[1], pooling)
         if not distributions:
             raise _no_overlap(variable)
         column = self._data.response(response)

@@ -16,6 +16,7 @@ from ..inference import functionals, positivity
 from ..inference.empirical import own_sample
 from ..inference.estimates import Estimate, join
 from ..inference.marginal import marginal_of
+from ..likelihood.problem import mid_shares
 from .estimates import EstimateMethods
 
 if TYPE_CHECKING:
@@ -61,7 +62,10 @@ class CurveMethods(EstimateMethods):
         assert data.bounds is not None
         at_risk = (data.bounds[0] >= times[:, None]) & self._observations(l)
         if data.entry is not None:
-            at_risk &= data.entry <= times[:, None]
+            start = data.entry.min()  # those who enter then are counted then
+            at_risk &= (
+                data.entry < np.where(times == start, np.nextafter(start, np.inf), times)[:, None]
+            )
         return at_risk.sum(1) if data.freq is None else at_risk @ data.freq
 
     def plot_survival(
@@ -119,8 +123,13 @@ class CurveMethods(EstimateMethods):
             has_own = pooling != "none" and self._is_as_observed(l)
             own = self._own_survival(l, column, y) if has_own else None
             curves[self._caption(l)] = curve, limits, own
-        ax = plots.survival(ax, curves, self._data.responses[column])
-        if at_risk and {*self._data.censored} - {"entered late"} == {"right"}:
+        are_times = bool(self._data.censored) and {*self._data.censored} <= {
+            "right",
+            "entered late",
+        }
+        y_name = "survival probability" if are_times else "probability of a larger value"
+        ax = plots.survival(ax, curves, self._data.responses[column], y_name)
+        if at_risk and are_times:
             times = plots.visible_ticks(ax)
             plots.numbers_at_risk(ax, times, [self._at_risk(l, times) for l in labels])
         return ax
@@ -140,7 +149,7 @@ class CurveMethods(EstimateMethods):
         """The observations behind each set of curves."""
         if by is None:
             return {"": np.ones(len(x), bool)}
-        groups = self._subgroups(by)
+        by, groups = self._subgroups(by)
         if len(groups) > MAX_LEVELS:
             raise InputError(
                 f"by may have up to {MAX_LEVELS} levels, and {by!r} has {len(groups)}."
@@ -167,6 +176,7 @@ class CurveMethods(EstimateMethods):
         *,
         by: Any = None,
         quantiles: Sequence[float] | None = None,
+        band: str | None = "pointwise",
         ax: Axes | None = None,
         alpha: float = 0.05,
         response: str | None = None,
@@ -178,11 +188,12 @@ class CurveMethods(EstimateMethods):
         ----------
         variable : str
             A numeric column of the design.
-        by : str, optional
+        by : str or array_like, optional
             A column with up to seven levels. Each gets curves across its own range, averaged over
             its own rows. By default, any factor whose levels lack parts of the range.
         quantiles : sequence of float, optional
             By default the mean is drawn, or under censoring the median.
+        band : {"pointwise", None}
         ax : Axes, optional
         alpha : float
             0.05 gives 95% bands.
@@ -202,7 +213,7 @@ class CurveMethods(EstimateMethods):
         >>> fit.plot_partial("flipper_length_mm", by="sex", quantiles=[0.1, 0.9]).get_ylabel()
         'body_mass_g'
         """
-        check_alpha(alpha)
+        check_choice("band", band, ("pointwise", None))
         data = self._data
         column = data.response(response)
         numeric = [name for name in data.columns if name not in data.design.levels]
@@ -225,13 +236,15 @@ class CurveMethods(EstimateMethods):
             grid = _grid(x[members])
             estimate = self._partial_curves(variable, grid, members, q, column, pooling)
             table = _table(estimate, np.repeat(grid, len(names)), alpha)
+            if band is None:
+                table[["lower", "upper"]] = np.nan
             curves = {name: table.iloc[j :: len(names)] for j, name in enumerate(names)}
             seen = np.flatnonzero(members & self._seen)
             seen = seen[:: members.size // MAX_SCATTER + 1]
             groups[label] = curves, x[seen], data.y[column, seen]
-        others = [name for name in data.columns if name not in (variable, by)]
+        others = set(data.columns) - {variable, None if np.ndim(by) else by}
         title = "Fitted mean" if q is None else "Fitted quantiles"
-        title += f", with {1 - alpha:.0%} bands" + ", standardised" * bool(others)
+        title += f", with {1 - alpha:.0%} bands" * bool(band) + ", standardised" * bool(others)
         return plots.partial(ax, groups, str(variable), data.responses[column], title)
 
     # Sites
@@ -265,8 +278,9 @@ class CurveMethods(EstimateMethods):
 
         Notes
         -----
-        Each site is averaged over its own rows, as its own figure is. For figures standardised
-        over all the covariates, use ``quantile({"site": label}, q)``.
+        Each site is averaged over its own rows, as its own figure is: that is
+        ``quantile(over("site == 3"), q)``. For figures standardised over all the covariates, those
+        of whole sites too, use ``quantile({"site": 3}, q)``.
 
         Examples
         --------
@@ -295,7 +309,8 @@ class CurveMethods(EstimateMethods):
             estimate = functionals.quantile(distribution, "", column, level, "spread")
             own = own_sample(problem, problem.rows.take(members))
             y = problem.values[column, own.atoms]
-            alone = np.quantile(y, level, weights=own.masses, method="inverted_cdf")
+            order = y.argsort()
+            alone = np.interp(level, mid_shares(own.masses[order]), y[order])
             alone = alone if alone == np.clip(alone, *problem.limits) else np.nan
             label = ":".join(str(naming.iat[members.argmax(), j]) for j in range(naming.shape[1]))
             figures[label] = estimate.value, *estimate.conf_int(alpha), alone

@@ -18,7 +18,7 @@ from ..inference import positivity, theta
 from ..inference.mixture import Mixture
 from .base import FitResults
 
-MAX_SUBGROUPS = 100
+MAX_SUBGROUPS = 30
 MAX_JOINT_LEVELS = 12  # of a factor whose levels are all averaged over the same rows
 
 
@@ -70,7 +70,9 @@ class NamingMethods(FitResults):
             rows = data.design_rows(values)
             own = self._samples_at(rows)
             covered = np.ones(len(own), bool)
-            if len(rows) > 1 and not data.design.saturated:
+            # Random sites are alike but for chance, so none lacks anything.
+            is_site = set(values) <= set(data.design.site_columns)
+            if len(rows) > 1 and not (data.design.saturated or is_site):
                 covered = ~positivity.lacking(rows[:, : len(data.design.columns)], own, data.sizes)
             self._covered_by_values[key] = own[data.sample], covered[data.sample]
         return self._covered_by_values[key]
@@ -136,15 +138,16 @@ class NamingMethods(FitResults):
         mixture = self._mixture(l)
         return len(mixture) == 1 and self._poolings.shows_own(mixture)
 
-    def _subgroups(self, name: Any) -> dict[Any, Array]:
-        """The observations at each level of any column. A gap is no level."""
-        codes, levels = pd.factorize(self._data.column(name), sort=True)
+    def _subgroups(self, by: Any) -> tuple[Any, dict[Any, Array]]:
+        """The name of any column, and the observations at each of its levels. A gap is no level."""
+        name = by if np.ndim(by) == 0 else getattr(by, "name", None) or "by"
+        codes, levels = pd.factorize(self._data.column(by), sort=True)
         if len(levels) > MAX_SUBGROUPS:
             raise InputError(
                 f"{name!r} has {len(levels):,} values, and by takes up to {MAX_SUBGROUPS}. Group "
-                "them in a column of their own, with pd.cut."
+                "them, as in by=pd.cut(data.age, 3)."
             )
-        return {level: codes == code for code, level in enumerate(levels.tolist())}
+        return name, {level: codes == code for code, level in enumerate(levels.tolist())}
 
     def _or_alone(self, l: Any, argument: Any, name: str) -> tuple[Any, Any]:
         """With one sample, the first argument may be the second."""

@@ -147,7 +147,7 @@ class ExponentialTilt(Tilt):
         if data.bounds is None or data.censoring is None:
             return problem
         if data.entry is not None:
-            _check_risk_sets(problem)
+            _check_risk_sets(problem, data.design.labels if problem.saturated else [])
         of_samples = own_limits(data.bounds, data.sample)
         known = Known(data.censoring.extents, problem.totals, self._limits_at, of_samples)
         return replace(problem, known=known)
@@ -334,12 +334,21 @@ class ExponentialTilt(Tilt):
         return Restriction.linear(equations, np.zeros(len(equations)))
 
 
-def _check_risk_sets(problem: Problem) -> None:
-    """If all the rows at risk end at once, nothing links the later ones to the start."""
-    emptied = problem.rows.hazards(problem.atoms)[:-1] > 1 - 1e-9
-    if emptied.any():
-        time = problem.values[0, :-1][emptied][-1]
-        raise InputError(
-            f"No row is left at risk after {time:.6g}, though others enter later. Keep the rows "
-            "that exit after that time, or if they are few, those that enter before it."
-        )
+def _check_risk_sets(problem: Problem, labels: list[Any]) -> None:
+    """If all the rows at risk end at once, nothing links those that enter later to the start.
+
+    `labels` are the samples', if each has a tilt of its own.
+    """
+    groups = {"": problem.rows}
+    for label, own in zip(labels, problem.rows.by_sample() if labels else (), strict=True):
+        groups[f" of the sample {label!r}"] = problem.rows.take(own)
+    for name, rows in groups.items():
+        assert rows.entry is not None
+        emptied = np.flatnonzero(rows.hazards(problem.atoms)[: rows.entry.max()] > 1 - 1e-9)
+        if emptied.size:
+            time = problem.values[0, emptied[-1]]
+            raise InputError(
+                f"No row{name} is left at risk after {time:.6g}, though others enter later. Start "
+                "at a time t beyond that: keep the rows with exit > t, and write "
+                "Surv(np.maximum(entry, t), exit, event)."
+            )

@@ -176,3 +176,10 @@ def test_delayed_entry_gives_hazards_residuals_and_numbers_at_risk():
     times, heights = ax.lines[0].get_data()
     assert len(times) > data.event.sum()
     assert_allclose(heights[1::97], res.survival(0, times[1::97]).value)
+
+
+def test_a_sample_whose_risk_set_empties_is_refused():
+    early = pd.DataFrame({"entry": -2.0, "y": [-1.5, -1], "event": True, "group": 1})
+    lasting = pd.DataFrame({"entry": [-2.0], "y": 1.0, "event": True, "group": 0})
+    with pytest.raises(InputError, match="of the sample 1 is left at risk after -1"):
+        fit(pd.concat([entered_late(200), early, lasting], ignore_index=True), LATE)

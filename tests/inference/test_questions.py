@@ -72,6 +72,7 @@ def test_effects_by_subgroup_on_either_scale(data):
     for measure, ratio in expected.items():
         row = table.loc["m", "b", measure]
         assert_allclose(row[["estimate", "lower", "upper"]], [ratio.value, *ratio.conf_int()])
+    assert_allclose(res.effects("group", by=data.sex == "m", scale="ratio", at=[5]), table)
     assert table.index.names == ["sex", "level", "measure"] and "overlap" not in table
     with pytest.raises(InputError, match="zero or more"):
         fit(data, "z ~ C(group)").effects("group", scale="ratio")

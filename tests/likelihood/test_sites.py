@@ -119,7 +119,7 @@ def test_a_site_has_densities_a_rank_and_a_file():
         assert res.density(l, "hermite", res.mise(l, "hermite").k).pdf(res.mean(l).value) > 0.2
     ax = res.plot_sites()
     ranked = [int(label.get_text()) for label in ax.get_yticklabels()]
-    own = data.groupby("site").y.quantile(0.5, interpolation="lower")
+    own = data.groupby("site").y.median()
     assert_allclose(ax.lines[0].get_xdata(), own[ranked])
     assert (np.diff(ax.lines[1].get_xdata()) >= 0).all()
     saved = pickle.loads(pickle.dumps(res))
@@ -140,3 +140,10 @@ def test_a_bar_inside_a_call_is_still_an_or():
     assert fit(trial(), "y ~ I((x > 0) | (arm == 1))").df_model == 2
     with pytest.raises(InputError, match="some with several rows"):
         fit(trial(), "y ~ (1 | x)")
+
+
+def test_a_site_is_standardised_over_all_rows_and_may_be_left_out():
+    data = trial(size=30).assign(height=lambda d: d.site % 12)
+    res = fit(data, "y ~ height + (1 | site)", tilt="linear")
+    assert res.mean({"site": 0}).labels == ["mean(site=0, standardised)"]
+    assert_allclose(res.predict({"height": [3]}), res.predict({"height": [3], "site": [-1]}))
