@@ -307,8 +307,8 @@ class FormulaCoder:
 
         by_degree = sorted(self._terms, key=lambda term: len(term.factors))
         terms = {term.name(): factor_codes([term]) for term in by_degree}
-        columns = zip(names, term_of, categorical, strict=True)
-        cells = [name for name, term, is_cell in columns if is_cell and len(terms[term]) > 1]
+        described = zip(names, term_of, categorical, strict=True)
+        cells = [name for name, term, is_cell in described if is_cell and len(terms[term]) > 1]
         # A basis that holds the constant, as cr() does, repeats the intercept.
         full = {code for code, factor in factors.items() if factor.holds_constant}
         cells += [name for name, term in zip(names, term_of, strict=True) if full & {*terms[term]}]
@@ -332,6 +332,9 @@ class FormulaCoder:
             sites=sites,
             site_codes=self._site_codes(factors) if sites else None,
         )
+        for term, columns in sites.items():
+            if len(columns) == 1 and columns[0] in design.levels:
+                raise InputError(f"{columns[0]!r} is both a factor and {term}. Keep one of them.")
         return design, used, aliases
 
     def design(self) -> tuple[Design, Array]:
@@ -371,8 +374,11 @@ class FormulaCoder:
         codes, labels = pd.factorize(evaluated.data[rows])
         places = {level: position for position, level in enumerate(own.levels)}
         positions = np.array([places.get(label, -1) for label in labels.tolist()])
-        if positions.min() < 0 and code not in self._random:
-            unknown = labels[positions < 0].tolist()
+        unknown = labels[positions < 0].tolist()
+        if code in self._random:  # any label names a new site, unless it misspells a known one
+            spellings = set(map(str, own.levels)) if unknown else set()
+            unknown = [label for label in unknown if str(label).strip() in spellings]
+        if unknown:
             raise InputError(
                 f"{code!r} has no level {listing(unknown)}; it has {listing(own.levels)}."
             )

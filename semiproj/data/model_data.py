@@ -179,8 +179,8 @@ class ModelData:
                 raise InputError(f"New rows need a value for each of {listing(names)}.")
             rows = dict(zip(names, values.reshape(-1, len(names)).T, strict=True))
         frame = Frame(rows)
-        if not names:
-            return np.zeros((frame.length, 0))
+        if not (names and frame.length):
+            return np.zeros((frame.length, self.design.rows.shape[1]))
         if absent := [
             name for name in names if name not in [*frame.names, *self.design.site_columns]
         ]:

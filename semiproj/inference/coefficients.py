@@ -72,7 +72,7 @@ class Coefficients:
             back = np.linalg.inv(by_column)
             covariance = back @ influence.unmasked_covariance() @ back.T
             df = None if fit.clusters is None else influence.df
-        if fit.problem.sites and fit.clusters is None and fit.slopes.size:
+        if fit.problem.sites and fit.slopes.size:
             df = full_pooling(fit).of_slopes(tilt.to_params).df.clip(max=fit.problem.nobs)
         if not fit.solution.converged:  # standard errors would make it look like an estimate
             covariance = covariance * np.nan

@@ -207,10 +207,16 @@ class NodeDistribution(FittedDistribution):
     parameters: Parameters
 
     @cached_property
+    def _at_known_sites(self) -> tuple[Array, Array]:
+        """The rows and their shares, with any new site shared out among known ones."""
+        versions = self.fit.problem.stand_ins(self.rows)
+        return np.vstack(versions), np.tile(self.shares, len(versions)) / len(versions)
+
+    @cached_property
     def _log_unit(self) -> Array:
         """At the nodes."""
         nodes = self.model.nodes
-        logs = self.model.log_mixture(self.parameters.z, self.rows, self.shares)
+        logs = self.model.log_mixture(self.parameters.z, *self._at_known_sites)
         logs -= np.log(nodes.weights)
         if nodes.are_bins:
             return logs
@@ -235,12 +241,12 @@ class NodeDistribution(FittedDistribution):
     def _jacobian(self) -> Array:
         """The derivative of the nodes' probabilities."""
         indicators = np.eye(len(self.model.nodes))
-        return self.model.gradient(self.parameters.z, self.rows, self.shares, indicators)
+        return self.model.gradient(self.parameters.z, *self._at_known_sites, indicators)
 
     def _gradient(self, projected: Array) -> Array:
         if len(self.rows) > len(self.model.nodes):
             return self._jacobian @ projected.T
-        return self.model.gradient(self.parameters.z, self.rows, self.shares, projected)
+        return self.model.gradient(self.parameters.z, *self._at_known_sites, projected)
 
     def _row_means(self, projected: Array, samples: Index) -> Array:
         return self.model.means(self.parameters.z, self.rows[samples], projected)
@@ -273,6 +279,7 @@ class NodeDistribution(FittedDistribution):
             return [values @ (self.unit(part) * nodes.totals[part]), projected]
 
         value, projected = self._sum_over_atoms(of_chunk, size // 2)
+        sites = self.fit.problem.sites_of(self._at_known_sites[0])
         exact = len(nodes) == len(nodes.totals)
         linearisation = Linearisation(
             size,
@@ -281,6 +288,6 @@ class NodeDistribution(FittedDistribution):
             by_atom=None if exact else partial(self._unresolved, features, projected),
             mostly_resolved=True,
             largest_mass=self._unit.max(),
-            drawn=np.flatnonzero(np.ptp(self.fit.problem.sites_of(self.rows), axis=0)).tolist(),
+            drawn=np.flatnonzero(np.ptp(sites, axis=0)).tolist(),
         )
         return value, self._with_covariates(linearisation, self._deviations(projected, value))

@@ -32,7 +32,8 @@ class Measures:
 
     response: int
     quantiles: Sequence[float] = ()
-    at: Sequence[float] = ()
+    at: Sequence[Any] = ()
+    categories: Sequence[Any] = ()  # of an ordered response, which `at` may name
     upto: float | None = None
     scale: str = "difference"
 
@@ -57,7 +58,8 @@ class Measures:
         names = ["median" if level == 0.5 else f"{100 * level:g}% quantile" for level in levels]
         found = {name: quantiles[j] for j, name in enumerate(names)}
         for y in self.at:
-            found[f"P(y <= {y:g})"] = functionals.cdf(distribution, "", self.response, y, [])
+            cdf = functionals.cdf(distribution, "", self.response, y, list(self.categories))
+            found[f"P(y <= {y if isinstance(y, str) else format(y, '.12g')})"] = cdf
         return found
 
 

@@ -74,6 +74,13 @@ class OwnCensoredSample(OwnSample):
         return at_rows(self._renumbered(rows))
 
 
+def enters_in_time(problem: Problem, rows: Rows) -> bool:
+    """Whether the mass that is gone before the first of these rows enters is within their error."""
+    if rows.entry is None:
+        return True
+    return problem.totals[: rows.entry.min()].sum() / problem.nobs < 0.5 / np.sqrt(len(rows))
+
+
 def own_sample(problem: Problem, rows: Rows) -> OwnSample:
     """The distribution of these rows alone."""
     return OwnCensoredSample(problem, rows) if problem.censored else OwnSample(problem, rows)

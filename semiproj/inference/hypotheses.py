@@ -98,7 +98,7 @@ def _score_test(
 
 def _allowing_for_sites(fit: Fit, null: Restriction, test: HypothesisTest) -> HypothesisTest:
     """Refer a test to F, since the sites' variances are estimated. Its df are Satterthwaite's."""
-    if not fit.problem.sites or fit.clusters is not None or not test.pvalue > 0:
+    if not fit.problem.sites or not test.pvalue > 0:
         return test
     contrasts = linalg.null_space(null.free.T).T if null.free.size else np.eye(len(fit.slopes))
     df = full_pooling(fit).of_slopes(contrasts).df.min()

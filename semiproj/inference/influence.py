@@ -356,7 +356,7 @@ class Influence:
         return np.sqrt(group.variance) * self._mixed(get, len(group.positions))
 
     def _site_terms(self, diagonal: bool) -> Iterator[Array]:
-        for parameters, _, _ in self._responses if self.fit.clusters is None else ():
+        for parameters, _, _ in self._responses:
             for group in parameters.sites:
                 root = self._of_drawn(parameters, group)
                 yield _product(root, root, diagonal)

@@ -27,11 +27,11 @@ class Mixture:
     @classmethod
     def over(cls, problem: Problem, rows: Array, members: Array | None = None) -> Mixture:
         """`rows` has one for each sample, and each counts as often as the sample has members."""
-        if problem.sites:  # a new site is like any, so each row keeps its own
-            is_new = np.pad(problem.sites_of(rows) < 0, ((0, 0), (problem.columns, 0)))
-            rows = np.where(is_new, problem.design, rows)
         if members is None or members.all():
             members, sizes = None, problem.sizes
+            if problem.sites:  # all the data's own sites stand for a new one
+                is_new = np.pad(problem.sites_of(rows) < 0, ((0, 0), (problem.columns, 0)))
+                rows = np.where(is_new, problem.design, rows)
         else:
             sizes = np.bincount(problem.rows.sample, problem.rows.weights * members)
         samples = np.flatnonzero(sizes)

@@ -20,7 +20,7 @@ from ..likelihood.table import NodeModel
 from ..likelihood.terms import Terms, normalise
 from ..tilts.base import Tilt
 from .distribution import DualDistribution, FittedDistribution, NodeDistribution, tabulated
-from .empirical import EmpiricalDistribution, OwnSample, own_sample, parameters_of
+from .empirical import EmpiricalDistribution, OwnSample, enters_in_time, own_sample, parameters_of
 from .influence import Influence, Linearisation, Parameters
 from .marginal import SLACK, marginal_of, within_intervals
 from .mixture import Mixture
@@ -39,8 +39,7 @@ class Pooling(ABC):
 
     def distribution(self, mixture: Mixture) -> FittedDistribution:
         if len(mixture) == 1:
-            rows = np.vstack(self.fit.problem.stand_ins(mixture.rows))
-            return self._distribution(Mixture(rows, np.full(len(rows), 1 / len(rows))))
+            return self._distribution(mixture)
         for average in self._averages:
             if average.mixture.equals(mixture):
                 return average
@@ -251,6 +250,11 @@ class NoPooling(Pooling):
             )
         for sample in set(samples.tolist()) - set(self._own):
             observations = self.fit.rows.take(self._rows_by_sample[sample])
+            if not enters_in_time(problem, observations):
+                raise InputError(
+                    "This sample's rows enter too late to have a distribution of their own. Leave "
+                    "pooling at its default, or start all samples later."
+                )
             self._own[sample] = own_sample(problem, observations)
         own = {sample: self._own[sample] for sample in np.unique(samples)}
         return EmpiricalDistribution(self.fit, mixture, samples, own)

@@ -17,13 +17,14 @@ from itertools import combinations
 import numpy as np
 from scipy import special
 
+from ..blocks import Array
 from . import screening
 from .covariates import DesignTerm, Effect, Factor, Interaction, Samples, effects_of
 from .fit import Fit
 from .layout import Part
 from .nodes import Nodes
 from .remainder import Remainder
-from .shapes import ROUNDING, Shapes, regression
+from .shapes import ROUNDING, ZERO, Shapes, regression
 from .sites import SiteLikelihood, Sites, random_terms, site_parts
 
 # The variances that are typical of real data, for each kind of effect and set of functions.
@@ -44,6 +45,7 @@ EXPECTED_ODDS = 5.0  # in favour of a part that enters unless the data speak aga
 MAX_COLUMNS = 12  # of a factor, beyond which its levels are blocks
 MAX_ADDED = 400  # coefficients that screening adds
 MAX_INTERACTING = 20  # terms
+MAX_BLOCK_CELLS = 2 * 10**7  # levels x their tied values x bins
 MAX_TIED = 1000  # values with a bin of their own
 
 
@@ -59,7 +61,9 @@ def of_samples(fit: Fit, name: str) -> Remainder:
     ranks, h = nodes.ranks_and_terms(fit.problem)
     shapes = Shapes.of(ranks, h, weights, cosines, ["shape"])
     form = fit.likelihood.linear_form(fit.z)
-    parts = [Part(samples, "tilt", np.where(form.own < 0, 0, 1 + len(shapes) + form.own), np.inf)]
+    parts = [
+        Part(samples, "tilt", np.where(form.own < 0, ZERO, shapes.first_further + form.own), np.inf)
+    ]
 
     # The prior is on what a sample's free terms leave of the shape.
     own = form.own[problem.others[0]]
@@ -68,9 +72,14 @@ def of_samples(fit: Fit, name: str) -> Remainder:
     share = (left**2).sum(0) @ weights
     if share > ROUNDING:
         floor = SAMPLE_FLOOR * problem.samples / problem.nobs / share
-        functions = np.tile(1 + shapes.sets["shape"], (problem.samples, 1))
+        functions = np.tile(shapes.positions("shape"), (problem.samples, 1))
         parts.append(Part(samples, "shape", functions, 2 * floor, floor))
     return Remainder.of(fit, nodes, shapes, parts)
+
+
+def _is_required(part: Part) -> bool:
+    """A curve's location is cheap and often matters, so it needs no evidence."""
+    return part.effect.kind == "curve" and part.name == "location"
 
 
 def _is_expected(part: Part) -> bool:
@@ -114,9 +123,10 @@ class Regression:
 
     def _part(self, effect: Effect, name: str, shapes: Shapes) -> Part:
         typical = TYPICAL[effect.kind][name] * self.sharpness**2
-        has_floor = effect.kind == "factor" and name == "shape"
-        floor = has_floor * FACTOR_FLOOR * effect.width / self.fit.problem.nobs
-        return Part(effect, name, 1 + shapes.sets[name], typical, floor)
+        floor = 0.0
+        if effect.kind == "factor" and name == "shape":
+            floor = FACTOR_FLOOR * effect.width / self.fit.problem.nobs
+        return Part(effect, name, shapes.positions(name), typical, floor)
 
     def as_typed(self) -> Remainder:
         """Each term of the formula, by location, spread and shape."""
@@ -167,18 +177,20 @@ class Regression:
             return remainder
         z = remainder.solution.z
         odds = screening.log_bayes_factors(remainder.model, z, candidates, remainder.design_effect)
-        sizes = np.array([part.shared_size for part in candidates])
-        # A curve's location is cheap and often matters, so it needs no evidence.
-        bends = np.array([(p.effect.kind, p.name) == ("curve", "location") for p in candidates])
-        odds += EXPECTED_ODDS * np.array(list(map(_is_expected, candidates))) - COST * sizes
-        order = np.lexsort([-odds, ~bends])
-        order = order[(bends | (odds > 0))[order]]
-        chosen = [candidates[j] for j in order[sizes[order].cumsum() <= MAX_ADDED]]
+        for j, part in enumerate(candidates):
+            odds[j] += EXPECTED_ODDS * _is_expected(part) - COST * part.shared_size
+        ranked = [(candidates[j], odds[j]) for j in np.argsort(-odds, kind="stable")]
+        required = [part for part, _ in ranked if _is_required(part)]
+        favoured = [part for part, own in ranked if own > 0 and not _is_required(part)]
+        chosen = required + favoured
+        chosen = chosen[
+            : np.cumsum([p.shared_size for p in chosen]).searchsorted(MAX_ADDED, "right")
+        ]
         return remainder.extended(chosen, remainder.nodes, remainder.tied) if chosen else remainder
 
 
-def with_ties(remainder: Remainder) -> Remainder:
-    """Give a level a coefficient for each tied value whose count there the fit cannot explain.
+def _tie_evidence(remainder: Remainder) -> tuple[Array, dict[Factor, Array]]:
+    """The ranks of the tied values; and for each factor that has ties of its own, levels x values.
 
     Random sites get none: among many small ones, the values that are picked are mostly flukes.
     """
@@ -186,33 +198,47 @@ def with_ties(remainder: Remainder) -> Remainder:
     effects = dict.fromkeys(part.effect for part in remainder.layout.parts)
     factors = [e for e in effects if isinstance(e, Factor) and not isinstance(e, Sites)]
     if len(problem.values) > 1 or not factors or problem.rows.entry is not None:
-        return remainder
+        return np.zeros(0, int), {}
     model, z = remainder.model, remainder.solution.z
     tied = screening.tied_values(model, max(factor.count for factor in factors))
     if not tied.size:
-        return remainder
+        return tied, {}
     tests = {f: screening.own_ties(model, z, f, tied, remainder.design_effect) for f in factors}
-    evidence = {factor: ratios for factor, ratios in tests.items() if ratios.any()}
+    return tied, {factor: ratios for factor, ratios in tests.items() if ratios.any()}
+
+
+def _tie_part(factor: Factor, evidence: Array, first: int, most: int) -> Part:
+    """From levels x values for a block, each level's strongest; from values alone, the factor's.
+
+    `first` is the position of the first value's indicator among the functions.
+    """
+    width = min(np.count_nonzero(evidence, axis=-1).max(), most)
+    strongest = np.argsort(-evidence, kind="stable")[..., :width]
+    is_found = np.take_along_axis(evidence, strongest, -1) > 0
+    return Part(factor, "ties", np.where(is_found, first + strongest, ZERO), TYPICAL_TIE)
+
+
+def with_ties(remainder: Remainder) -> Remainder:
+    """Give a level a coefficient for each tied value whose count there the fit cannot explain."""
+    tied, evidence = _tie_evidence(remainder)
     if not evidence:
         return remainder
     by_value = np.max([ratios.max(0) for ratios in evidence.values()], axis=0)
     chosen = np.argsort(-by_value, kind="stable")[: min(np.count_nonzero(by_value), MAX_TIED)]
-    distinct, rank = problem.distinct[0]
+
+    # Each chosen value gets a bin of its own.
+    distinct, rank = remainder.fit.problem.distinct[0]
     apart = np.sort(tied[chosen])
     nodes = remainder.nodes.split(apart.searchsorted(rank) + apart.searchsorted(rank, "right"))
 
-    first = len(model.terms.functions)
+    first = len(remainder.model.terms.functions)
     block = remainder.layout.block_factor or max(evidence, key=lambda factor: factor.width)
     parts = []
     for factor, ratios in evidence.items():
         if factor is block:
-            ratios = ratios[:, chosen]
-            most = max(2 * 10**7 // (factor.count * len(nodes)), 4)
+            most = max(MAX_BLOCK_CELLS // (factor.count * len(nodes)), 4)
+            parts.append(_tie_part(factor, ratios[:, chosen], first, most))
         else:
-            ratios = ratios[:, chosen].max(0)
             most = max(MAX_ADDED // factor.width, 1)
-        width = min(np.count_nonzero(ratios, axis=-1).max(), most)
-        order = np.argsort(-ratios, kind="stable")[..., :width]
-        functions = np.where(np.take_along_axis(ratios, order, -1) > 0, first + order, 0)
-        parts.append(Part(factor, "ties", functions, TYPICAL_TIE))
+            parts.append(_tie_part(factor, ratios[:, chosen].max(0), first, most))
     return remainder.extended(parts, nodes, distinct[tied[chosen]].tolist())

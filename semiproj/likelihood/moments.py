@@ -131,7 +131,7 @@ def moments(terms: Terms, z: Array, cells: Cells) -> Moments:
 
             # Covariance = E[s s'] - E[s] E[s]'. The baseline's statistics indicate the nodes.
             means = np.vstack([probabilities[:size], terms.row_statistics(x, probabilities)])
-            for level in x.level:
+            for level in x.level:  # once if a factor has blocks, and else not at all
                 levels = Levels(terms, level, probabilities, weights)
                 blocks = _level_covariances(terms, levels, x.dense, probabilities, weights, means)
                 by_level[levels.present] += levels.fitted

@@ -7,6 +7,7 @@ marginal likelihood, by the Fellner-Schall iteration (Wood and Fasiolo 2017, Bio
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -44,15 +45,16 @@ class PenalisedCurvature:
 
     @cached_property
     def _factors(self) -> tuple[Array, Array, Array]:
-        """Censoring or rounding can leave the matrix indefinite. It then leans on a safer one."""
+        """Away from the maximum, censoring or rounding can leave the information indefinite.
+
+        It is then moved toward that of uncensored rows, which never is, by as little as will do.
+        """
         _, observed, complete = self.evaluation
-        matrix = observed
-        for share in (1e-6, 1e-4, 1e-3, 1e-2, 0.1, 0.3, 1):
-            try:
-                return self._factorise(matrix, 1e-8 * share)
-            except np.linalg.LinAlgError:
-                blends = (a + share * (b - a) for a, b in zip(observed, complete, strict=True))
-                matrix = Moments(*blends)
+        for share in (0, 1e-6, 1e-4, 1e-3, 1e-2, 0.1, 0.3):
+            pairs = zip(observed, complete, strict=True)
+            blend = Moments(*(a + share * (b - a) for a, b in pairs)) if share else observed
+            with contextlib.suppress(np.linalg.LinAlgError):
+                return self._factorise(blend, 1e-14 + 1e-6 * share)
         return self._factorise(complete, 1e-6)
 
     def solve(self, right: Array) -> Array:
@@ -196,7 +198,7 @@ def select(table: Table, prior: Prior, z: Array, variances: Array) -> PenalisedF
     for _ in progress(range(MAX_ROUNDS), "round"):
         # The variances rest on the quadratic approximation, and would run away where that is poor.
         ceiling = MAX_GROWTH * fit.variances
-        for _ in range(affordable * trusted):
+        for _ in range(affordable if trusted else 0):
             fit, gain = fit.reweighted(ceiling)
             if gain < TOLERANCE:
                 break

@@ -21,6 +21,9 @@ from .shapes import Shapes
 from .table import NodeModel
 from .terms import Terms
 
+COARSE_FUNCTIONS = 4
+COARSE_COLUMNS = 12
+
 
 @dataclass(frozen=True, eq=False)
 class Remainder:
@@ -46,8 +49,8 @@ class Remainder:
         return cls(fit, nodes, shapes, layout, np.zeros(len(nodes) + layout.size), typical)
 
     def _terms(self, ranks: Array, h: Array, free: Array, y: Array) -> Terms:
-        functions = [np.zeros(len(y)), self.shapes(ranks, h), free, np.equal.outer(self.tied, y)]
-        return self.layout.terms(np.vstack(functions))
+        ties = np.equal.outer(self.tied, y)
+        return self.layout.terms(self.shapes.functions(ranks, h, free, ties))
 
     @cached_property
     def model(self) -> NodeModel:
@@ -105,11 +108,25 @@ class Remainder:
         return {part: float(self.entries(part, degrees).sum()) for part in self.layout.learnt}
 
     def coarse_directions(self) -> Array:
-        """Parameters x a few: the coarsest functions of the last set, for the first columns."""
-        finest = [part for part in self.layout.parts if part.name == self.layout.parts[-1].name]
+        """Parameters x a few: the coarsest shapes of the first columns, which stand for all."""
+        parts = self.layout.parts
+        # A response with few values has no shape, and then its last set serves.
+        finest = [part for part in parts if part.name == parts[-1].name]
         numbers = np.arange(len(self.start))
-        chosen = np.vstack([self.entries(part, numbers)[:, :4] for part in finest])[:12]
-        return 1.0 * (numbers[:, None] == chosen.ravel())
+        chosen = np.vstack([self.entries(part, numbers)[:, :COARSE_FUNCTIONS] for part in finest])
+        return 1.0 * (numbers[:, None] == chosen[:COARSE_COLUMNS].ravel())
+
+    def _binning_loss(self) -> Array:
+        """For each sample's free terms: the sum over its rows of h(y) - h(y's bin). Else zero."""
+        problem = self.fit.problem
+        rows = problem.rows
+        lost = np.zeros(len(self.start))
+        positions = self.entries(self.layout.parts[0], np.arange(len(lost)))
+        for position, term in zip(positions.T, problem.terms[1:], strict=True):
+            error = term - self.nodes.interpolate(self.nodes.project(term[None])[0])
+            lost[position] = np.bincount(rows.sample, rows.at_atoms(error) * rows.weights)
+        lost[positions[problem.anchor]] = 0
+        return lost
 
     @one_blas_thread()
     def polished(self) -> PenalisedFit:
@@ -118,14 +135,10 @@ class Remainder:
         problem = self.fit.problem
         if not problem.saturated:
             return fit.climbed(1e-3, 40)
-        lost = np.zeros(len(fit.z))  # in binning, of the sums of those terms
         if self.fit.likelihood.log_linear and not problem.censored:
-            rows = problem.rows
-            positions = self.entries(self.layout.parts[0], np.arange(len(lost)))
-            for position, term in zip(positions.T, problem.terms[1:], strict=True):
-                error = term - self.nodes.interpolate(self.nodes.project(term[None])[0])
-                lost[position] = np.bincount(rows.sample, rows.at_atoms(error) * rows.weights)
-            lost[positions[problem.anchor]] = 0
-        if lost @ fit.curvature.ascent(lost) < problem.samples:  # else the bins cannot reach them
-            fit = fit.with_statistics(fit.table.statistics + lost)
+            lost = self._binning_loss()
+            # If making it up would move a sample by over a standard error, its exact means may lie
+            # beyond what the bins can reach, and there would be no maximum.
+            if lost @ fit.curvature.ascent(lost) < problem.samples:
+                fit = fit.with_statistics(fit.table.statistics + lost)
         return fit.climbed(1e-11, 40)

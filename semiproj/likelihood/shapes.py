@@ -21,6 +21,7 @@ from scipy import special
 
 from ..blocks import Array
 
+ZERO = 0  # the position of the function that pads a level's own
 ROUNDING = 1e-10  # a variance that small is what is left of a function that others span
 
 
@@ -83,6 +84,18 @@ class Shapes:
                 sets[name] = len(mix) - 1 + np.arange(len(own))
                 mix = np.vstack([mix, own if name == "tilt" else own / np.sqrt(variance)])
         return cls(cosines, mix[1:], sets)
+
+    def functions(self, ranks: Array, h: Array, *further: Array) -> Array:
+        """A table's functions x points: one that is zero, the shapes, and then any further ones."""
+        return np.vstack([np.zeros(ranks.shape[1]), self(ranks, h), *further])
+
+    def positions(self, name: str) -> Array:
+        """Of one set among those functions."""
+        return ZERO + 1 + self.sets[name]
+
+    @property
+    def first_further(self) -> int:
+        return ZERO + 1 + len(self)
 
     def __len__(self) -> int:
         return len(self.mix)

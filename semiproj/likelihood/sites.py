@@ -89,7 +89,7 @@ def site_parts(
     for term, location in zip(terms, locations, strict=True):
         for name in (name for name in TYPICAL if name in shapes.sets):
             typical = _typical(name, location)
-            functions = 1 + shapes.sets[name]
+            functions = shapes.positions(name)
             if name == "shape":
                 functions = functions[(functions - functions[0]) % shapes.cosines < COSINES]
             if term is block:
@@ -130,7 +130,8 @@ class SiteLikelihood(TableLikelihood):
     In z the slopes come last.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, poorer: SiteLikelihood | None = None) -> None:
+        self._source = poorer or self  # of the variances, and of the value under homogeneity
         super().__init__(problem, Nodes.bins(problem, int(np.clip(2e6 / problem.samples, 64, 128))))
         terms = random_terms(problem)
         block = max(terms, key=lambda term: term.count)
@@ -144,14 +145,14 @@ class SiteLikelihood(TableLikelihood):
         self._shapes = Shapes.of(ranks, h[:0], weights, COSINES, list(TYPICAL))
         parts = site_parts(terms, self._shapes, block, [0.0] * len(terms))
         if problem.columns:
-            functions = 1 + len(self._shapes) + np.arange(len(h))
+            functions = self._shapes.first_further + np.arange(len(h))
             parts.append(Part(_Design(problem.columns), "tilt", functions, np.inf))
         self.layout = Layout(tuple(parts))
         self.n_nuisance = len(self.nodes) + self.layout.size - self.n_slopes
 
     def terms_at(self, ranks: Array, h: Array) -> Terms:
         """At any responses, without the baseline."""
-        return self.layout.terms(np.vstack([0 * ranks[0], self._shapes(ranks, h[:0]), h]))
+        return self.layout.terms(self._shapes.functions(ranks, h[:0], h))
 
     @cached_property
     def model(self) -> NodeModel:
@@ -185,14 +186,16 @@ class SiteLikelihood(TableLikelihood):
     def precision(self) -> Array:
         """In the table's order. The slopes have none."""
         prior = self.layout.prior(len(self.nodes), 1.0)
-        return np.where(prior.group == FIXED, 0, prior.precision(self.selected.variances))
+        return np.where(prior.group == FIXED, 0, prior.precision(self._source.selected.variances))
 
     @cached_property
     def _order(self) -> Array:
         """The table's position of each entry of z."""
-        shared = self.model.terms.n_shared
-        size = len(self.model.terms)
-        return np.r_[: shared - self.n_slopes, shared:size, shared - self.n_slopes : shared]
+        terms = self.model.terms
+        before_slopes = np.arange(terms.n_shared - self.n_slopes)
+        slopes = np.arange(len(before_slopes), terms.n_shared)
+        blocks = np.arange(terms.n_shared, len(terms))
+        return np.concatenate([before_slopes, blocks, slopes])
 
     def in_table(self, z: Array) -> Array:
         return z[self._order.argsort()]
@@ -201,10 +204,8 @@ class SiteLikelihood(TableLikelihood):
         return z[self._order]
 
     def on(self, problem: Problem) -> SiteLikelihood:
-        """For a richer tilt, with the same variances. Only its derivatives are of use."""
-        twin = SiteLikelihood(problem)
-        vars(twin).update(selected=self.selected, _null_value=self._null_value)
-        return twin
+        """For a richer tilt, with the same variances."""
+        return SiteLikelihood(problem, self)
 
     def start(self) -> Array:
         return np.zeros(self.n_nuisance + self.n_slopes)
@@ -244,7 +245,7 @@ class SiteLikelihood(TableLikelihood):
 
     def evaluate(self, z: Array) -> Point:
         point = self._penalised(z)
-        return point._replace(value=point.value - self._null_value)
+        return point._replace(value=point.value - self._source._null_value)
 
     def prior_variance(self, directions: Array) -> Array:
         return directions.T * self.from_table(self.precision) @ directions

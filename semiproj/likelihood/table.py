@@ -93,20 +93,20 @@ class NodeModel:
         for total, column in zip(by_column, x.dense, strict=True):
             total += counts @ column @ self.nodes.lagrange
         by_level = np.zeros((len(self.terms.own), len(self.nodes)))
-        for level in x.level:
+        for level in x.level:  # once if a factor has blocks, and else not at all
             cell = level[rows.sample] * len(self.nodes) + rows.at_atoms(self.nodes.node_of)
             by_level += np.bincount(cell, rows.case_weight, by_level.size).reshape(by_level.shape)
         return self.terms.statistics(by_node, by_column, by_level)
 
     def _distinct(self, rows: Rows) -> tuple[Rows, Array]:
         """One row for each set that have the same likelihood, and which of those each row is."""
-        atoms = self.problem.atoms
         place = self.nodes.node_of[rows.atom] if self.nodes.are_bins else rows.atom
-        censored_place = (rows.start + 1) * atoms + rows.atom
-        key = rows.sample * atoms * (atoms + 1) + np.where(rows.exact, place, censored_place)
+        keys = [rows.sample, np.where(rows.exact, place, rows.atom)]
+        if rows.first is not None:
+            keys.append(np.where(rows.exact, 0, rows.first + 1))
         if rows.entry is not None:
-            key = np.unique(key, return_inverse=True)[1] * atoms + rows.entry
-        _, representative, cell = np.unique(key, return_index=True, return_inverse=True)
+            keys.append(rows.entry)
+        representative, cell = _same_rows(keys)
         return rows.take(representative), cell
 
     def _confined(self, rows: Rows, first: Array, last: Array) -> Cells:
@@ -116,9 +116,7 @@ class NodeModel:
         """
         spans = self.nodes.spans(first, last)
         quarters = np.floor(4 * spans).astype(int)
-        side = 4 * len(self.nodes) + 1
-        key = (rows.sample * side + quarters[0]) * side + quarters[1]
-        _, chosen, cell = np.unique(key, return_index=True, return_inverse=True)
+        chosen, cell = _same_rows([rows.sample, *quarters])
         weights = np.bincount(cell, rows.weights)
         within = [np.bincount(cell, rows.weights * each) for each in spans - quarters / 4]
         order = self.columns.take(rows.sample[chosen]).by_level()
@@ -215,3 +213,12 @@ class NodeModel:
 def _cells(x: Columns, weights: Array) -> Cells:
     order: Index = x.by_level()
     return Cells(x.take(order), weights[order])
+
+
+def _same_rows(keys: list[Array]) -> tuple[Array, Array]:
+    """The first of each set of rows with the same whole-number keys, and each row's set."""
+    first = cell = keys[0]
+    for key in keys[1:]:
+        joint = cell * (key.max() + 1) + key
+        _, first, cell = np.unique(joint, return_index=True, return_inverse=True)
+    return first, cell

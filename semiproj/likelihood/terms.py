@@ -43,9 +43,9 @@ class Columns(NamedTuple):
     levels, as one between two doses does, has a share in each.
     """
 
-    dense: Array
-    level: Array
-    share: Array
+    dense: Array  # columns x rows
+    level: Array  # the levels that a row is in (none, one or more) x rows
+    share: Array  # the same shape
 
     @classmethod
     def of(cls, dense: Array, level: Array | None = None) -> Columns:

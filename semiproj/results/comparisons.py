@@ -71,7 +71,7 @@ class ComparisonMethods(EstimateMethods):
         if values is None:
             levels = self._levels(variable)
         else:
-            levels = list(dict.fromkeys(np.ravel(values).tolist()))
+            levels = list(dict.fromkeys(np.array(values, object).ravel().tolist()))
         if len(levels) < 2:
             raise InputError("values must name two or more, with the reference first.")
         return levels
@@ -203,8 +203,9 @@ class ComparisonMethods(EstimateMethods):
             raise InputError(
                 f"A ratio needs responses of zero or more, but the least is {least:g}."
             )
-        points = functionals.points(at, "at").tolist() if np.size(at) else []
-        measures = effects.Measures(column, np.ravel(quantiles).tolist(), points, upto, scale)
+        points = np.array(at, object).ravel().tolist()
+        levels = np.ravel(quantiles).tolist()
+        measures = effects.Measures(column, levels, points, self._categories(column), upto, scale)
         tabulate = partial(effects.effects, measures=measures, adjust=adjust, alpha=alpha)
 
         levels = self._compared(variable, values)

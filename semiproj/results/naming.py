@@ -15,6 +15,7 @@ from ..data.design import short_name
 from ..data.over import Over
 from ..exceptions import InputError, listing
 from ..inference import positivity, theta
+from ..inference.empirical import enters_in_time
 from ..inference.mixture import Mixture
 from .base import FitResults
 
@@ -81,7 +82,10 @@ class NamingMethods(FitResults):
         """The observations whose covariates all these levels have; None if few of one are left."""
         owns, covered = zip(*map(self._covered, levels), strict=True)
         shared = np.logical_and.reduce(covered)
-        is_enough = all(shared[own].sum() >= positivity.LEAST_SHARE * own.sum() for own in owns)
+        if shared.all():
+            return shared
+        shares = [self._share_of(shared, own) for own in owns if own.any()]
+        is_enough = min(shares) >= positivity.LEAST_SHARE
         return shared if is_enough and shared.any() else None
 
     def _default_members(self, values: Mapping[Any, Any]) -> Array:
@@ -134,9 +138,12 @@ class NamingMethods(FitResults):
     def _is_as_observed(self, l: Any) -> bool:
         """Whether `l` names a distribution that its own observations can be drawn beside."""
         if isinstance(l, Over):
-            return not l.values
-        mixture = self._mixture(l)
-        return len(mixture) == 1 and self._poolings.shows_own(mixture)
+            has_own = not l.values
+        else:
+            mixture = self._mixture(l)
+            has_own = len(mixture) == 1 and self._poolings.shows_own(mixture)
+        problem = self._fit.problem
+        return has_own and enters_in_time(problem, problem.rows.take(self._observations(l)))
 
     def _subgroups(self, by: Any) -> tuple[Any, dict[Any, Array]]:
         """The name of any column, and the observations at each of its levels. A gap is no level."""

@@ -53,6 +53,11 @@ class FitOptions:
                 "and take nothing else."
             )
         problem = tilt.likelihood.problem
+        if clustered and problem.sites:
+            raise InputError(
+                "Clusters and random sites are two ways to allow for the same thing. Drop one, or "
+                "add the clusters as a random term of their own: (1 | cluster)."
+            )
         if penalty and (problem.censored or problem.sites or not tilt.likelihood.log_linear):
             raise InputError(
                 "penalty='firth' needs an exponential tilt and uncensored responses, and no "

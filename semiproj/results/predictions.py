@@ -15,8 +15,8 @@ from ..data.columns import distinct_rows
 from ..exceptions import ExtrapolationWarning, InputError, check_alpha
 from ..inference import functionals, theta
 from ..inference.adaptive import Poolings
+from ..inference.distribution import NEGLIGIBLE
 from ..inference.estimates import Estimate, join
-from ..inference.mixture import Mixture
 from .base import FitResults
 
 MAX_PREDICTED = 20_000
@@ -64,13 +64,16 @@ class NewRows:
     def means(self, response: int | None = None) -> pd.Series | pd.DataFrame:
         problem = self.problem
         responses = range(len(problem.values)) if response is None else [response]
-        if problem.censored:  # which refuses, if the follow-up is too short
-            functionals.mean(self.source.distribution(Mixture.of_data(problem)), "", {"": 0})
         table = np.zeros((0, len(responses)))
         if len(self.distinct):
-            table = self.source.means(self.distinct, problem.centres[responses])
-            followed_less = np.not_equal(problem.limits_at(self.distinct).T, problem.limits)
-            table[followed_less.any(1)] = np.nan
+            y = problem.values[0]
+            features = np.vstack([problem.centres[responses], y != y.clip(*problem.limits)])
+            table, beyond = np.hsplit(self.source.means(self.distinct, features), [-1])
+            followed_less = np.not_equal(problem.limits_at(self.distinct).T, problem.limits).any(1)
+            unknown = followed_less | (beyond[:, 0] > NEGLIGIBLE)
+            table[unknown] = np.nan
+            if unknown.all():  # the estimate says why
+                functionals.mean(self.source.at(self.distinct[0]), "", {"": 0})
         return self.frame(table, [self.data.responses[j] for j in responses]).squeeze(axis=1)
 
     def quantiles(self, response: int, q: Array) -> pd.DataFrame:
@@ -211,8 +214,8 @@ class PredictionMethods(FitResults):
         -------
         Series or DataFrame
             With `quantiles`, a column for each. NaN for a row that is incomplete or far beyond the
-            data, and for a quantile beyond a censoring limit. `mean` and `quantile` give the same
-            figures with standard errors.
+            data, and for a figure that censoring leaves unknown. `mean` and `quantile` give the
+            same figures with standard errors.
 
         Warns
         -----

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..blocks import Array
+from ..data.design import Design
 from ..data.model_data import ModelData
 from ..likelihood.problem import RowFinder
 
@@ -22,6 +23,20 @@ def own_limits(bounds: Array, group: Array) -> Array:
     return np.array([-limits[0], limits[1]])
 
 
+def _factor_columns(design: Design) -> list[Array]:
+    """The columns that tell apart each factor's levels, and the cells of their interactions."""
+    if design.saturated:
+        return [np.arange(len(design.columns))]
+    of_factors = {}
+    for term, factors in design.terms.items():
+        columns = np.flatnonzero(np.array(design.term_of) == term)
+        is_binary = len(columns) == 1 and len(np.unique(design.matrix[:, columns])) == 2
+        if len(factors) == 1 and (term in design.contrasts or is_binary):
+            of_factors[term] = columns
+    crossed = (factors for factors in design.terms.values() if set(factors) <= set(of_factors))
+    return [np.concatenate([of_factors[name] for name in factors]) for factors in crossed]
+
+
 class FollowUp:
     """A row of the design is followed as far as the least followed of its factors' levels.
 
@@ -29,15 +44,11 @@ class FollowUp:
     """
 
     def __init__(self, data: ModelData, bounds: Array) -> None:
-        design = data.design
-        term_of = np.array(design.term_of)
         self._factors = []
-        for term in [None] if design.saturated else dict.fromkeys(design.term_of):
-            columns = np.flatnonzero((term_of == term) | design.saturated)
-            coding, level = np.unique(design.matrix[:, columns], axis=0, return_inverse=True)
-            if design.saturated or term in design.contrasts or len(coding) == 2:
-                limits = own_limits(bounds, level[data.sample])
-                self._factors.append((columns, RowFinder(coding), limits))
+        for columns in _factor_columns(data.design):
+            coding, level = np.unique(data.design.matrix[:, columns], axis=0, return_inverse=True)
+            limits = own_limits(bounds, level[data.sample])
+            self._factors.append((columns, RowFinder(coding), limits))
 
     def at(self, rows: Array) -> Array:
         """2 x rows of the user's design."""

@@ -183,3 +183,27 @@ def test_a_sample_whose_risk_set_empties_is_refused():
     lasting = pd.DataFrame({"entry": [-2.0], "y": 1.0, "event": True, "group": 0})
     with pytest.raises(InputError, match="of the sample 1 is left at risk after -1"):
         fit(pd.concat([entered_late(200), early, lasting], ignore_index=True), LATE)
+
+
+def test_a_sample_that_enters_late_has_no_distribution_of_its_own():
+    data = entered_late(600)
+    data = data.assign(entry=data.entry.clip(0.5 * data.group)).query("y > entry")
+    res = fit(data, LATE, tilt="linear")
+    assert res.cdf(None, 1).summary_frame().empirical.isna().tolist() == [False, True]
+    with pytest.raises(InputError, match="too late"):
+        res.cdf(1, 1, pooling="none")
+
+
+@pytest.mark.parametrize("reference", [0, 1])
+def test_a_cell_has_its_own_limit_whatever_the_coding(reference):
+    data = followed_to([3, 3]).assign(h=np.arange(400) // 2 % 2, x=np.cos(np.arange(400)))
+    cut = (data.group == 1) & (data.h == 1) & (data.y > 1)
+    data = data.assign(y=data.y.mask(cut, 1), event=data.event & ~cut)
+    terms = " * ".join(f"C({name}, Treatment({reference}))" for name in ("group", "h"))
+    res = quietly(DensityRatio.from_formula(f"Surv(y, event) ~ {terms} + x", data, tilt="linear"))
+    assert np.isnan(res.cdf([(1, 1, 0), (1, 0, 0)], 2).value).tolist() == [True, False]
+
+
+def test_rows_that_have_a_mean_are_predicted():
+    res = quietly(DensityRatio.from_formula(RIGHT, followed_to([np.inf, 1.5])))
+    assert_allclose(res.predict({"group": [0, 1]}), [res.mean(0).value, np.nan])

@@ -165,3 +165,12 @@ def test_crowded_plots_stay_readable(data):
     ax = fit(data.assign(group=data.index % 12), tilt="linear").plot_effects("group")
     ax.figure.draw_without_rendering()
     assert ax.get_legend().get_window_extent().x0 >= ax.get_window_extent().x1
+
+
+def test_overlap_counts_frequencies_as_rows():
+    data = birds([(0, 4), (3.8, 8)])
+    data["count"] = np.where(data.wing.between(3.8, 4), 20, 1)
+    formula = "y ~ C(kind) + wing"
+    weighted = fit(data, formula, tilt="linear", freq_weights="count").effects("kind")
+    repeated = fit(data.loc[data.index.repeat(data["count"])], formula, tilt="linear")
+    assert_allclose(weighted, repeated.effects("kind"), rtol=1e-3)

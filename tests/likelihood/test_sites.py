@@ -9,7 +9,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from statsmodels.tools.numdiff import approx_fprime
 
-from semiproj import InputError
+from semiproj import InputError, over
 from tests.helpers import fit
 
 FORMULA = "y ~ C(arm) + (1 | site)"
@@ -147,3 +147,18 @@ def test_a_site_is_standardised_over_all_rows_and_may_be_left_out():
     res = fit(data, "y ~ height + (1 | site)", tilt="linear")
     assert res.mean({"site": 0}).labels == ["mean(site=0, standardised)"]
     assert_allclose(res.predict({"height": [3]}), res.predict({"height": [3], "site": [-1]}))
+
+
+def test_a_new_site_for_some_rows_is_not_their_own_site():
+    data = trial()
+    res = fit(data, "y ~ x + (1 | site)")
+    expected = res.predict(data[data.site == 9].assign(site=99)).mean()
+    assert res.mean(over("site == 9", {"site": 99})).value == pytest.approx(expected)
+    assert_allclose(res.effects("site", ["new", 9]), res.effects("site", [99, 9]))
+    for call, message in (
+        (lambda: res.mean({"site": "9"}), "no level '9'"),
+        (lambda: res.model.fit(cov_type="cluster", cov_kwds={"groups": "site"}), "Drop one"),
+        (lambda: fit(data, "y ~ C(site) + (1 | site)"), "both a factor"),
+    ):
+        with pytest.raises(InputError, match=message):
+            call()
