@@ -348,7 +348,11 @@ def _shown_range(groups: Iterable[tuple[Curves, Array, Array]]) -> tuple[float, 
     bulk = [*fitted, *(np.quantile(observed, [0.01, 0.99]) if observed else ())]
     low, high = min(bulk), max(bulk)
     whole = np.clip([*fitted, *observed], low - 0.3 * (high - low), high + 0.3 * (high - low))
-    return whole.min() - 0.05 * (high - low), whole.max() + 0.05 * (high - low)
+    margin = 0.05 * (high - low)
+    bottom = whole.min() - margin
+    if whole.min() > 0:  # so that the user can ask for a log scale
+        bottom = max(bottom, whole.min() / 2)
+    return bottom, whole.max() + margin
 
 
 def partial(
