@@ -123,6 +123,8 @@ class Regression:
 
     def _part(self, effect: Effect, name: str, shapes: Shapes) -> Part:
         typical = TYPICAL[effect.kind][name] * self.sharpness**2
+        if (effect.kind, name) == ("curve", "location"):
+            typical *= self.sharpness  # R^2 is that of lines, and a curve can only raise it
         floor = 0.0
         if effect.kind == "factor" and name == "shape":
             floor = FACTOR_FLOOR * effect.width / self.fit.problem.nobs
