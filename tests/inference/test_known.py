@@ -106,6 +106,17 @@ def test_an_open_lower_end_includes_its_upper_end():
     assert quietly(model).cdf(0, 1, pooling="none").value == pytest.approx(7 / 24, rel=1e-4)
 
 
+def test_delayed_entry_agrees_with_survfit():
+    """The figures are from R's survival 3.8."""
+    i = np.arange(120)
+    times = Surv(i % 7, i % 7 + 1 + i * i % 23, i % 4 > 0)
+    survival = DensityRatio(times, i % 2).fit().survival(None, [5, 10, 15], pooling="none")
+    assert_allclose(
+        survival.value, [0.841767, 0.696516, 0.438454, 0.681021, 0.439089, 0.233266], rtol=1e-5
+    )
+    assert_allclose(survival.se, [0.07608, 0.07843, 0.07933, 0.08116, 0.07031, 0.05381], rtol=0.1)
+
+
 def test_an_arm_without_events_is_the_clearest_result():
     data = {"y": [*range(1, 21)] * 2, "event": [1, 0] * 10 + [0] * 20, "group": [0] * 20 + [1] * 20}
     res = quietly(DensityRatio.from_formula(RIGHT, data))
