@@ -333,7 +333,13 @@ def band_coverage(rng):
     group = groups(200, 150, 100)
     normal = DensityRatio(rng.normal(0.5 * group), group).fit()
     pointwise, joint = band_misses(normal.density(1, "cosine", 16), stats.norm(0.5))
-    outcomes = {"16 cosines, normal": pointwise, "the same, simultaneous": joint}
+    return {"16 cosines, normal": pointwise, "the same, simultaneous": joint}
+
+
+@experiment(0.75, 1.15, cost=4)
+def default_band_coverage(rng):
+    group = groups(200, 150, 100)
+    outcomes = {}
     laws = {
         "t(3)": stats.t(3),
         "triangular": stats.triang(0.3, -1, 5),
