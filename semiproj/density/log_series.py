@@ -22,7 +22,7 @@ import numpy as np
 from scipy import special
 
 from ..blocks import Array, one_blas_thread, progress
-from ..likelihood.penalty import FIXED, PenalisedFit, Prior, select
+from ..likelihood.penalty import FIXED, PenalisedFit, Prior, select, settle
 from ..likelihood.table import Table
 from ..likelihood.terms import Term, Terms, normalise
 from .bins import Bins
@@ -156,7 +156,8 @@ class Member:
         typical = spread(np.append(TYPICAL[SHAPE], fit.variances[1:]))
         inflation = spread(np.asarray(fit.prior.inflation))
         prior = Prior(group, typical, VAGUE, inflation=inflation)
-        refit = select(fit.table, prior, fit.z, spread(fit.variances))
+        start = PenalisedFit.at(fit.table, prior, spread(fit.variances), fit.curvature.evaluation)
+        refit = settle(start)
         return replace(self, fit=refit) if refit.decrement < CONVERGED else self
 
     def remainder_degrees(self, sample: int) -> float:

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ..blocks import Array
+from ..blocks import Array, one_blas_thread
 from ..exceptions import check_choice
 from ..likelihood import assembly
 from ..likelihood.fit import Fit
@@ -117,6 +117,7 @@ class Poolings:
         return self._regression.as_typed()
 
     @cached_property
+    @one_blas_thread()
     def adaptive(self) -> SmoothPooling:
         if not self.fit.likelihood.n_slopes or not self._formula.layout.learnt:
             return self.full  # a known weight stays as given, and a saturated tilt misses nothing

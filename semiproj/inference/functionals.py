@@ -157,6 +157,8 @@ def mean_within(
     distribution: FittedDistribution, response: int, low: float, high: float
 ) -> Estimate:
     """Of the response held within limits, which must lie within the distribution's own."""
+    if np.isinf([low, high]).all():  # a view, since many samples' estimates each keep theirs
+        return _means_of(distribution, lambda values: values[response, None], [""])
     return _means_of(distribution, lambda values: values[[response]].clip(low, high), [""])
 
 

@@ -409,7 +409,7 @@ def _weighted_square(
         block = values(part)
         return [_product(block * counts[part], block, diagonal)]
 
-    return sum_over_chunks(of_chunk, len(counts), max(height // 12, 2))[0]
+    return sum_over_chunks(of_chunk, len(counts), max(height // 6, 2))[0]
 
 
 def sandwich(

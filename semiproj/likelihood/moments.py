@@ -44,13 +44,14 @@ class Levels:
     def __init__(self, terms: Terms, level: Array, probabilities: Array, weights: Array) -> None:
         starts = np.flatnonzero(np.append(True, level[1:] != level[:-1]))
         self._runs = [slice(*ends) for ends in pairwise([*starts.tolist(), len(level)])]
+        lengths = [run.stop - run.start for run in self._runs]
         self.present = level[starts]
         self.fitted = np.add.reduceat(probabilities * weights, starts, axis=1).T  # levels x nodes
         means = np.take_along_axis(terms.functions @ probabilities, terms.own[level].T, axis=0)
         sizes = np.add.reduceat(np.abs(weights), starts) + 1e-300
         centres = np.add.reduceat(means * np.abs(weights), starts, axis=1) / sizes
         self.functions = terms.functions[terms.own[self.present]] - centres.T[:, :, None]
-        self.means = means - np.repeat(centres, np.diff(starts, append=len(level)), axis=1)
+        self.means = means - centres.repeat(lengths, axis=1)
 
     def products(self, first: Array, second: Array) -> Array:
         """For each level, first @ second.T over its rows."""

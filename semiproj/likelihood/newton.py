@@ -46,7 +46,7 @@ def newton(
         decrement = abs(np.vecdot(step, point.gradient))
         if iteration == maxiter or (decrement < tolerance).all():
             break
-        trial = _backtrack(evaluate, point, step, decrement, noise)
+        trial = backtrack(evaluate, point, step, decrement, noise)
         if trial is None:
             exhausted = True
             break
@@ -56,7 +56,7 @@ def newton(
     return NewtonResult(point, step, decrement, decrement < tolerance, iteration)
 
 
-def _backtrack(
+def backtrack(
     evaluate: Callable[[Array], Point], point: Point, step: Array, decrement: Any, noise: float
 ) -> Point | None:
     """Shorten the step until it gains enough (Armijo's rule); None if no length does."""

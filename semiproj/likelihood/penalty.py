@@ -16,7 +16,7 @@ from scipy import linalg
 
 from ..blocks import Array, one_blas_thread, progress
 from .moments import Moments
-from .newton import Point, newton
+from .newton import Point, backtrack
 from .table import Evaluation, Table
 
 FIXED = -1  # the group of the parameters whose precision is given, and not learnt
@@ -35,7 +35,7 @@ class PenalisedCurvature:
     def _factorise(self, matrix: Moments, ridge: float) -> tuple[Array, Array, Array]:
         """With L L' the levels' blocks: L^-1, L^-1 cross, and the root of the Schur complement."""
         shared, own = matrix.shared.copy(), matrix.own.copy()
-        precisions = np.split(self.precision, [len(shared)])
+        precisions = self.precision[: len(shared)], self.precision[len(shared) :]
         for block, precision in zip((shared, own), precisions, strict=True):
             diagonal = np.einsum("...ii->...i", block)
             diagonal += ridge * np.abs(diagonal) + precision.reshape(diagonal.shape)
@@ -59,12 +59,12 @@ class PenalisedCurvature:
 
     def solve(self, right: Array) -> Array:
         whitening, cross, root = self._factors
-        of_shared, of_own = np.split(right, [len(root)])
+        of_shared, of_own = right[: len(root)], right[len(root) :]
         by_level = (*whitening.shape[:2], right.shape[1])
         white = (whitening @ of_own.reshape(by_level)).reshape(of_own.shape)
-        shared = linalg.cho_solve((root, True), of_shared - cross.T @ white, check_finite=False)
+        shared = linalg.lapack.dpotrs(root.T, of_shared - cross.T @ white)[0]
         own = whitening.mT @ (white - cross @ shared).reshape(by_level)
-        return np.vstack([shared, own.reshape(of_own.shape)])
+        return np.concatenate([shared, own.reshape(of_own.shape)])
 
     def times(self, right: Array) -> Array:
         matrix = self.evaluation.observed
@@ -164,15 +164,23 @@ class PenalisedFit:
         table = replace(self.table, statistics=statistics)
         return self.at(table, self.prior, self.variances, Evaluation(z, moved, complete))
 
-    def climbed(self, tolerance: float, maxiter: int) -> PenalisedFit:
-        """After Newton steps at these variances."""
+    def _point_at(self, z: Array) -> Point:
+        return self.at(self.table, self.prior, self.variances, self.table.evaluate(z)).point
 
-        def evaluate(z: Array) -> Point:
-            return self.at(self.table, self.prior, self.variances, self.table.evaluate(z)).point
-
+    def stepped(self) -> PenalisedFit:
+        """After one damped Newton step at these variances. Itself, if no step gains."""
         noise = 1e-11 * self.table.cells.weights.sum()
-        found = newton(evaluate, self.point, tolerance=tolerance, noise=noise, maxiter=maxiter)
-        return replace(self, curvature=found.point.curvature)
+        point = backtrack(self._point_at, self.point, self.step, np.abs(self.decrement), noise)
+        return self if point is None else replace(self, curvature=point.curvature)
+
+    def climbed(self, tolerance: float, maxiter: int) -> PenalisedFit:
+        """After Newton steps, until the decrement is below `tolerance`."""
+        fit = self
+        for _ in range(maxiter):
+            if abs(fit.decrement) < tolerance or (ahead := fit.stepped()) is fit:
+                break
+            fit = ahead
+        return fit
 
     def reweighted(self, ceiling: Array) -> tuple[PenalisedFit, float]:
         """After a Fellner-Schall step on the quadratic approximation, and what that step gains."""
@@ -189,8 +197,14 @@ class PenalisedFit:
 
 @one_blas_thread()
 def select(table: Table, prior: Prior, z: Array, variances: Array) -> PenalisedFit:
+    """The coefficients and the variances, from these starting values."""
+    variances = np.maximum(variances, prior.floor)
+    return settle(PenalisedFit.at(table, prior, variances, table.evaluate(z)))
+
+
+def settle(fit: PenalisedFit) -> PenalisedFit:
     """Alternate Newton steps with steps in the variances, until both settle."""
-    fit = PenalisedFit.at(table, prior, np.maximum(variances, prior.floor), table.evaluate(z))
+    table = fit.table
     # A step in the variances needs no pass over the rows, so many rows afford several to a pass.
     affordable = int(np.clip(len(table.cells.weights) / table.terms.n_shared, 1, 8))
     gain = np.inf
@@ -204,6 +218,6 @@ def select(table: Table, prior: Prior, z: Array, variances: Array) -> PenalisedF
                 break
         if gain < TOLERANCE and fit.decrement < TOLERANCE and (fit.variances < ceiling).all():
             break
-        before, fit = fit, fit.climbed(0, 1)
+        before, fit = fit, fit.stepped()
         trusted = fit.point.value - before.point.value > before.decrement / 4 - TOLERANCE
     return fit
