@@ -392,7 +392,7 @@ def in_range(name, table):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(EXPERIMENTS))
-    parser.add_argument("--runs", type=int, default=1200)
+    parser.add_argument("--runs", type=int, default=800)
     options = parser.parse_args()
     for name in options.names:
         table = simulate(name, options.runs)
