@@ -28,8 +28,9 @@ TUNING = """
 """
 HELD_OUT = """
     mlmRev/star math sch; wooldridge/countymurders rpcpersinc statefips; causaldata/nhefs wt71 age
-    wooldridge/k401ksubs nettfa age; ggplot2movies/movies rating year; nycflights13/flights dep_delay hour
-    wooldridge/school93_98 math4 distid; stevedata/gss_wages age year
+    wooldridge/k401ksubs nettfa age; ggplot2movies/movies rating year
+    nycflights13/flights dep_delay hour; wooldridge/school93_98 math4 distid
+    stevedata/gss_wages age year
 """
 
 
