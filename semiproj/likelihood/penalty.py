@@ -16,7 +16,7 @@ from scipy import linalg
 
 from ..blocks import Array, one_blas_thread, progress
 from .moments import Moments
-from .newton import Point, backtrack
+from .newton import Point, backtrack, newton
 from .table import Evaluation, Table
 
 FIXED = -1  # the group of the parameters whose precision is given, and not learnt
@@ -164,23 +164,26 @@ class PenalisedFit:
         table = replace(self.table, statistics=statistics)
         return self.at(table, self.prior, self.variances, Evaluation(z, moved, complete))
 
+    @property
+    def _noise(self) -> float:
+        """The rounding error of the log posterior."""
+        return 1e-11 * self.table.cells.weights.sum()
+
     def _point_at(self, z: Array) -> Point:
         return self.at(self.table, self.prior, self.variances, self.table.evaluate(z)).point
 
     def stepped(self) -> PenalisedFit:
         """After one damped Newton step at these variances. Itself, if no step gains."""
-        noise = 1e-11 * self.table.cells.weights.sum()
-        point = backtrack(self._point_at, self.point, self.step, np.abs(self.decrement), noise)
+        decrement = np.abs(self.decrement)
+        point = backtrack(self._point_at, self.point, self.step, decrement, self._noise)
         return self if point is None else replace(self, curvature=point.curvature)
 
     def climbed(self, tolerance: float, maxiter: int) -> PenalisedFit:
         """After Newton steps, until the decrement is below `tolerance`."""
-        fit = self
-        for _ in range(maxiter):
-            if abs(fit.decrement) < tolerance or (ahead := fit.stepped()) is fit:
-                break
-            fit = ahead
-        return fit
+        found = newton(
+            self._point_at, self.point, tolerance=tolerance, noise=self._noise, maxiter=maxiter
+        )
+        return replace(self, curvature=found.point.curvature)
 
     def reweighted(self, ceiling: Array) -> tuple[PenalisedFit, float]:
         """After a Fellner-Schall step on the quadratic approximation, and what that step gains."""
