@@ -38,6 +38,11 @@ class Support:
         return self.points is not None
 
     @property
+    def is_measured(self) -> bool:
+        """Whether ties within its range come from rounding alone, and not from counts or spikes."""
+        return not (self.discrete or any(self.values[0] < y < self.values[-1] for y in self.spikes))
+
+    @property
     def has_curve(self) -> bool:
         """Whether two or more values are left beside the spikes."""
         return np.isin(self.values, self.spikes, invert=True).sum() > 1
@@ -99,7 +104,7 @@ def _is_discrete(values: Array, counts: Array) -> bool:
     """A handful of repeated values, or whole numbers whose middle half spans a dozen or fewer."""
     if 2 * len(values) > counts.sum() or len(values) > MAX_POINTS:
         return False
-    whole = (values == values.round()).all() and np.diff(values).min(initial=1) == 1
+    whole = (values == values.round()).all()
     # A spike would make any response look narrow, so the commonest value counts as the next does.
     capped = np.minimum(counts, np.sort(counts)[-2:][0])
     quartiles = np.quantile(values, [0.25, 0.75], weights=capped, method="inverted_cdf")

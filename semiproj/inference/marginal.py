@@ -61,9 +61,15 @@ class Marginal:
         levels = np.clip(np.nan_to_num(q) - SLACK, SLACK, 1 - SLACK)
         return self.heights[1:].searchsorted(levels)
 
+    def within(self, position: Array, share: Array) -> Array:
+        """The point below which each of these values has that share of its mass."""
+        return self.distinct[position]
+
     def quantile(self, q: Array) -> Array:
         """The left-continuous inverse of the CDF."""
-        return self.distinct[self._position(q)]
+        position = self._position(q)
+        jump = self.heights[position + 1] - self.heights[position]
+        return self.within(position, np.clip((q - self.heights[position]) / jump, 0, 1))
 
     def _run(self, at: Array, low: Array, high: Array, errors: Array) -> Array:
         """The distance between the quantiles at two levels around that of `at`."""
@@ -141,10 +147,10 @@ class IntervalMarginal(Marginal):
         slack = np.column_stack([share, 1 - share]) * in_doubt[:, None]
         return self.distribution.expect(features)[1].with_slack(slack)
 
-    def quantile(self, q: Array) -> Array:
-        atom = self._position(q)
-        share = np.clip((q - self.heights[atom]) / np.diff(self.heights)[atom], 0, 1)
-        return within_intervals(self._edges, atom, share)
+    def within(self, position: Array, share: Array) -> Array:
+        steps = self._edges.shape[1] - 1
+        place = position * (steps + 1) + np.nan_to_num(share) * steps
+        return np.interp(place, np.arange(self._edges.size), self._edges.ravel())
 
     def bounds(self, levels: Array) -> Array:
         return self._edges[self._position(levels), [0, -1]]
@@ -162,13 +168,6 @@ class IntervalMarginal(Marginal):
 
 def _up_to(atom: Array, share: Array, rank: Array) -> Array:
     return (rank < atom[:, None]) + share[:, None] * (rank == atom[:, None])
-
-
-def within_intervals(edges: Array, atom: Array, share: Array) -> Array:
-    """The point below which each atom has that share of its mass."""
-    steps = edges.shape[1] - 1
-    position = atom * (steps + 1) + np.nan_to_num(share) * steps
-    return np.interp(position, np.arange(edges.size), edges.ravel())
 
 
 class SpreadMarginal(Marginal):
@@ -203,11 +202,8 @@ class SpreadMarginal(Marginal):
         features = applied(partial(self._share_below, y[:, None]), self.rank)
         return self.distribution.expect(features)[1]
 
-    def quantile(self, q: Array) -> Array:
+    def within(self, position: Array, share: Array) -> Array:
         start, width = self._cells
-        position = self._position(q)
-        jump = self.heights[position + 1] - self.heights[position]
-        share = np.clip((q - self.heights[position]) / jump, 0, 1)
         return start[position] + width[position] * share
 
     def _run(self, at: Array, low: Array, high: Array, errors: Array) -> Array:

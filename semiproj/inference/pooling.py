@@ -22,7 +22,7 @@ from ..tilts.base import Tilt
 from .distribution import DualDistribution, FittedDistribution, NodeDistribution, tabulated
 from .empirical import EmpiricalDistribution, OwnSample, enters_in_time, own_sample, parameters_of
 from .influence import Influence, Linearisation, Parameters
-from .marginal import SLACK, marginal_of, within_intervals
+from .marginal import SLACK, marginal_of
 from .mixture import Mixture
 
 
@@ -56,9 +56,9 @@ class Pooling(ABC):
         """Rows x features: conditional means of functions of the atoms, without influence."""
         return np.array([features @ self.at(row).masses for row in rows])
 
-    def quantiles(self, rows: Array, response: int, q: Array) -> Array:
+    def quantiles(self, rows: Array, response: int, q: Array, ties: str) -> Array:
         """Rows x levels, without influence."""
-        marginals = (marginal_of(self.at(row), response) for row in rows)
+        marginals = (marginal_of(self.at(row), response, ties) for row in rows)
         return np.array([marginal.quantile(q) for marginal in marginals])
 
 
@@ -161,11 +161,11 @@ class NodePooling(SmoothPooling):
     def means(self, rows: Array, features: Array) -> Array:
         return self.model.means(self.parameters.z, rows, self.model.nodes.project(features))
 
-    def quantiles(self, rows: Array, response: int, q: Array) -> Array:
+    def quantiles(self, rows: Array, response: int, q: Array, ties: str) -> Array:
         problem = self.fit.problem
         nodes = self.model.nodes
         if len(problem.values) > 1 or not nodes.are_bins:
-            return super().quantiles(rows, response, q)
+            return super().quantiles(rows, response, q, ties)
         # Bins keep their pooled proportions, so a row's quantile is a pooled one at another level.
         below = nodes.weights.cumsum() - nodes.weights
 
@@ -177,15 +177,13 @@ class NodePooling(SmoothPooling):
             short = (heights[node, row] - (q - SLACK)[:, None]) / probabilities[node, row]
             return below[node] + nodes.weights[node] * (1 - short).clip(1e-6, 1 - 1e-12)
 
-        distinct, rank = problem.distinct[0]
-        totals = np.bincount(rank, problem.totals)
+        marginal = marginal_of(self.at(rows[0]), response, ties)  # any row's has the same values
+        totals = np.bincount(marginal.rank, problem.totals)
         cumulative = totals.cumsum()
         weights = self.model.by_rows(self.parameters.z, rows, pooled_weights).T
         position = cumulative[:-1].searchsorted(weights)
-        if problem.intervals is None:
-            return distinct[position]
         share = 1 - (cumulative[position] - weights) / totals[position]
-        return within_intervals(problem.intervals.points[:, ::2], position, share.clip(0, 1))
+        return marginal.within(position, share.clip(0, 1))
 
     def log_normaliser(self, row: Array) -> tuple[Array, Influence]:
         model = self.model

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from ..blocks import Array, progress
 from ..data.columns import distinct_rows
-from ..exceptions import ExtrapolationWarning, InputError, check_alpha
+from ..density.support import infer_support
+from ..exceptions import ExtrapolationWarning, InputError, check_alpha, check_choice
 from ..inference import functionals, theta
 from ..inference.adaptive import Poolings
 from ..inference.distribution import NEGLIGIBLE
@@ -48,6 +49,7 @@ class NewRows:
     """The design's `rows` for `exog`, or the data's own if None. Each distinct one is read once."""
 
     def __init__(self, poolings: Poolings, pooling: str, exog: Any, rows: Array | None) -> None:
+        self.tilt = poolings.tilt
         self.data = poolings.tilt.data
         self.problem = poolings.fit.problem
         self.source = poolings[pooling]
@@ -76,11 +78,15 @@ class NewRows:
                 functionals.mean(self.source.at(self.distinct[0]), "", {"": 0})
         return self.frame(table, [self.data.responses[j] for j in responses]).squeeze(axis=1)
 
-    def quantiles(self, response: int, q: Array) -> pd.DataFrame:
+    def quantiles(self, response: int, q: Array, ties: str | None = None) -> pd.DataFrame:
+        if ties is None:
+            # A step puts all of a tie at or below the quantile, which is too much for rounded data.
+            support = infer_support(self.problem, response, None, self.tilt.point_masses)
+            ties = "spread" if support.is_measured else "step"
         table = np.zeros((0, len(q)))
         if len(self.distinct):
             low, high = self.problem.limits_at(self.distinct)[..., None]
-            table = self.source.quantiles(self.distinct, response, q)
+            table = self.source.quantiles(self.distinct, response, q, ties)
             table[(table < low) | (table > high)] = np.nan
         return self.frame(table, pd.Index(q, name="q"))
 
@@ -153,7 +159,7 @@ class Prediction:
 
         Examples
         --------
-        >>> res.get_prediction({"species": ["Gentoo"]}).conf_int(True, 0.5).tolist()
+        >>> res.get_prediction({"species": ["Gentoo"]}).conf_int(True, 0.5).round().tolist()
         [[212.0, 221.0]]
         """
         check_alpha(alpha)
@@ -194,6 +200,7 @@ class PredictionMethods(FitResults):
         exog: Any = None,
         *,
         quantiles: ArrayLike | None = None,
+        ties: str | None = None,
         response: str | None = None,
         pooling: str = "adaptive",
     ) -> pd.Series | pd.DataFrame:
@@ -205,6 +212,9 @@ class PredictionMethods(FitResults):
             New rows; by default those of the fit.
         quantiles : array_like, optional
             Levels strictly between 0 and 1.
+        ties : {"step", "spread"}, optional
+            As in `quantile`. By default a measurement's ties are spread, as `plot_partial` draws
+            them. Counts, scores and a response with a spike keep their observed values.
         response : str, optional
             One of several responses. Quantiles need it.
         pooling : {"adaptive", "full", "none"}
@@ -226,14 +236,15 @@ class PredictionMethods(FitResults):
         --------
         >>> res.predict({"species": ["Gentoo", "Adelie"]}).round(1).tolist()
         [217.2, 190.0]
-        >>> res.predict({"species": ["Gentoo"]}, quantiles=[0.25, 0.5]).to_numpy().tolist()
-        [[212.0, 216.0]]
+        >>> res.predict({"species": ["Gentoo"]}, quantiles=[0.25, 0.5]).round(1).to_numpy().tolist()
+        [[212.2, 216.2]]
         """
         if quantiles is None:
             column = None if response is None else self._data.response(response)
             return self._new_rows(exog, pooling).means(column)
+        check_choice("ties", ties, (None, "step", "spread"))
         levels = functionals.points(quantiles, "quantiles", True)
-        return self._new_rows(exog, pooling).quantiles(self._data.response(response), levels)
+        return self._new_rows(exog, pooling).quantiles(self._data.response(response), levels, ties)
 
     def get_prediction(
         self, exog: Any = None, *, response: str | None = None, pooling: str = "adaptive"

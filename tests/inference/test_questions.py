@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 from semiproj import InputError, over
 from tests.helpers import fit
@@ -174,3 +175,32 @@ def test_overlap_counts_frequencies_as_rows():
     weighted = fit(data, formula, tilt="linear", freq_weights="count").effects("kind")
     repeated = fit(data.loc[data.index.repeat(data["count"])], formula, tilt="linear")
     assert_allclose(weighted, repeated.effects("kind"), rtol=1e-3)
+
+
+def rounded(y):
+    rng = np.random.default_rng(3)
+    x = rng.uniform(0, 1, 4000)
+    data = pd.DataFrame({"x": x, "y": y(rng, x)})
+    return data, fit(data, "y ~ x")
+
+
+def test_predicted_quantiles_are_those_of_the_measurement_before_it_was_rounded():
+    data, res = rounded(lambda rng, x: np.round(rng.normal(5 + 0.4 * x, 0.3), 1))
+    levels = np.array([0.25, 0.5, 0.75])
+    predicted = res.predict(data, quantiles=levels).to_numpy()
+    truth = 5 + 0.4 * data.x.to_numpy()[:, None] + 0.3 * stats.norm.ppf(levels)
+    assert np.abs(predicted - truth).mean() < 0.0125  # whole steps would be off by 0.025
+    assert_allclose((data.y.to_numpy()[:, None] <= predicted).mean(0), levels, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        lambda rng, x: rng.poisson(2 + 3 * x),
+        lambda rng, x: np.where(rng.random(len(x)) < 0.3, 40, rng.normal(35 + x, 15).round()),
+    ],
+    ids=["counts", "a spike"],
+)
+def test_counts_and_spikes_are_predicted_as_observed_values(y):
+    data, res = rounded(y)
+    assert np.isin(res.predict(data, quantiles=[0.25, 0.5, 0.6]), data.y).all()

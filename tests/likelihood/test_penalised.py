@@ -119,12 +119,13 @@ def test_what_must_not_matter(change):
     assert_allclose(*found, rtol=2e-3)
 
 
-def test_predicted_quantiles_are_those_of_each_row():
+@pytest.mark.parametrize("ties", ["step", "spread"])
+def test_predicted_quantiles_are_those_of_each_row(ties):
     data = curved().round({"y": 1})
     res = fit(data, "y ~ x + C(group)")
     new = data[["x", "group"]].iloc[:20]
-    one_by_one = res.quantile(new.to_dict("records"), [0.05, 0.5, 0.9]).value.reshape(20, 3)
-    assert_allclose(res.predict(new, quantiles=[0.05, 0.5, 0.9]), one_by_one)
+    one_by_one = res.quantile(new.to_dict("records"), [0.05, 0.5, 0.9], ties=ties).value
+    assert_allclose(res.predict(new, quantiles=[0.05, 0.5, 0.9], ties=ties).stack(), one_by_one)
 
 
 def test_a_spline_answers_just_beyond_its_knots():
