@@ -24,6 +24,7 @@ from .hypothesis_test import HypothesisTest, adjusted, chi_square_test, no_test,
 MAX_PAIRS = 20_000
 
 
+@one_blas_thread()
 def anova(fit: Fit, tilt: Tilt, typ: int) -> pd.DataFrame:
     if typ not in (1, 2):
         raise InputError(

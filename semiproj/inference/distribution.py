@@ -256,7 +256,9 @@ class NodeDistribution(FittedDistribution):
         return self._row_means(np.eye(len(self.model.nodes)), slice(None))
 
     def _row_deviations(self, projected: Array, value: Array, samples: Index) -> Array:
-        if len(self.rows) * len(self.model.nodes) <= MAX_TABULATED:
+        # With many columns, coding the rows anew costs most, and the table is small beside them.
+        room = max(MAX_TABULATED, self.model.columns.dense.size // 2)
+        if len(self.rows) * len(self.model.nodes) <= room:
             means = self._row_probabilities[samples] @ projected.T
         else:
             means = self._row_means(projected, samples)

@@ -429,11 +429,11 @@ def sandwich(
     """
     rows = fit.rows
     problem = fit.problem
-    parts = chunks(len(rows), size // 8)
+    height = size // 8
 
     def totals(values: Callable[[slice], Array], groups: Array, count: int) -> Array:
         sums = np.zeros((count, size))
-        for part in parts:
+        for part in chunks(len(rows), height):
             some = rows.take(part)
             used, group = np.unique(groups[part], return_inverse=True)
             grouping = sparse.csc_array((some.weights, group, np.arange(len(some) + 1)))
@@ -456,11 +456,12 @@ def sandwich(
         if by_cluster is not None:
             sums *= np.sqrt(by_cluster)
         return _product(sums, sums, diagonal)
-    total = np.zeros(())
-    for part in parts:
+
+    def of_chunk(part: slice) -> list[Array]:
         values = influence(part)
-        total = total + _product(values * rows.take(part).squared_weights, values, diagonal)
-    return total
+        return [_product(values * rows.take(part).squared_weights, values, diagonal)]
+
+    return sum_over_chunks(of_chunk, len(rows), height)[0]
 
 
 def simultaneous_widening(covariance: Array, alpha: float) -> float:

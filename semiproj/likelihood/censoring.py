@@ -54,7 +54,7 @@ class Censored(TableLikelihood):
         n = max(self.problem.nobs, 100)
 
         def evaluate(z: Array) -> Point:
-            return self._point(self.model.table.evaluate(z))
+            return self._point(self._table.evaluate(z))
 
         start = evaluate(self.start())
         none_free = np.zeros((self.n_slopes, 0))

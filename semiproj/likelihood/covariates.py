@@ -7,15 +7,17 @@ variance of about one, so that one prior suits every covariate, whatever its uni
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import interpolate, linalg, special
+from scipy import linalg, special
 
 from ..blocks import Array
-from .problem import Problem, RowFinder, mid_shares
+from .problem import Problem, mid_shares
 from .shapes import regression, whitening
+from .terms import pairs
 
 KNOTS = 200  # at which a line or a curve is tabulated
 SINES = 12
@@ -45,28 +47,36 @@ class Effect(ABC):
         """Width x rows."""
 
 
+def level_keys(coding: Array) -> tuple[Array, Array, Array]:
+    """A random direction that tells a factor's levels apart; where each lies; each row's level."""
+    direction = np.random.default_rng(0).uniform(1, 2, coding.shape[1:])
+    return direction, *np.unique((coding * direction).sum(1), return_inverse=True)
+
+
 class Factor(Effect):
     """Orthonormal contrasts, so that all levels are alike to the prior, the reference included."""
 
     kind = "factor"
 
     def __init__(self, term: DesignTerm, sizes: Array) -> None:
-        coding, self.of_samples = np.unique(term.values, axis=0, return_inverse=True)
+        direction, self._keys, self.of_samples = level_keys(term.values)
+        self._loadings = term.loadings @ direction
+        self._origin = term.origin @ direction
         self.names = (term.name,)
-        self.count = len(coding)
+        self.count = len(self._keys)
         self.width = self.count - 1
-        self._term = term
-        self._coding = coding
-        self._finder = RowFinder(coding)
         self._shares = np.bincount(self.of_samples, sizes) / sizes.sum()
 
     def levels(self, rows: Array) -> tuple[Array, Array]:
         """Each row's levels, and its share in each. A number between two values is in both."""
-        values = self._term.at(rows)
+        known = self._keys
+        keys = rows @ self._loadings + self._origin
         if self.count > 2:
-            return self._finder.nearest(values)[0][None], np.ones((1, len(rows)))
-        gap = self._coding[1] - self._coding[0]
-        return _shared_out(((values - self._coding[0]) @ gap / (gap @ gap))[:, None], 0)
+            return ((known[1:] + known[:-1]) / 2).searchsorted(keys)[None], np.ones((1, len(rows)))
+        second = ((keys - known[0]) / (known[1] - known[0])).round(10)
+        if ((second == 0) | (second == 1)).all():
+            return second.astype(int)[None], np.ones((1, len(rows)))
+        return np.indices((2, len(rows)))[0], np.array([1 - second, second])
 
     def columns(self, rows: Array) -> Array:
         contrasts = linalg.helmert(self.count) * np.sqrt(self.count / self.width)
@@ -86,15 +96,10 @@ class Samples(Factor):
         self._anchor = problem.anchor
 
     def levels(self, rows: Array) -> tuple[Array, Array]:
-        return _shared_out(rows, self._anchor)
-
-
-def _shared_out(indicators: Array, omitted: int) -> tuple[Array, Array]:
-    """From rows x the indicators of all levels but one, to each row's levels and shares."""
-    shares = np.insert(indicators, omitted, 1 - indicators.sum(1), axis=1).round(10).T
-    most = np.count_nonzero(shares, axis=0).max()
-    level = np.argsort(-np.abs(shares), axis=0)[:most]
-    return level, np.take_along_axis(shares, level, axis=0)
+        shares = np.insert(rows, self._anchor, 1 - rows.sum(1), axis=1).round(10).T
+        most = np.count_nonzero(shares, axis=0).max()
+        level = np.argsort(-np.abs(shares), axis=0)[:most]
+        return level, np.take_along_axis(shares, level, axis=0)
 
 
 class Tabulated(Effect):
@@ -105,11 +110,15 @@ class Tabulated(Effect):
         self.names = (term.name,)
         self.width = len(table)
         self._term = term
-        self._ends = knots[[0, -1]]
-        self._spline = interpolate.make_interp_spline(knots, table, k=1, axis=1)
+        self._knots = knots
+        self._table = table
+        self._slopes = np.diff(table) / np.diff(knots)
 
     def columns(self, rows: Array) -> Array:
-        return self._spline(self._term.at(rows)[:, 0].clip(*self._ends))
+        knots = self._knots
+        x = self._term.at(rows)[:, 0].clip(knots[0], knots[-1])
+        before = knots[1:-1].searchsorted(x)
+        return self._table.take(before, 1) + self._slopes.take(before, 1) * (x - knots[before])
 
 
 class AsTyped(Effect):
@@ -148,8 +157,21 @@ class Interaction(Effect):
         self.parents = first, second
 
     def columns(self, rows: Array) -> Array:
-        first, second = (parent.columns(rows) for parent in self.parents)
-        return (first[:, None] * second).reshape(self.width, len(rows))
+        return pairs(*(parent.columns(rows) for parent in self.parents))
+
+
+def columns_of(effects: Iterable[Effect], rows: Array) -> Iterator[Array]:
+    """Of each effect. A parent of many interactions is worked out once."""
+
+    @cache
+    def of_main(effect: Effect) -> Array:
+        return effect.columns(rows)
+
+    for effect in effects:
+        if isinstance(effect, Interaction):
+            yield pairs(*map(of_main, effect.parents))
+        else:
+            yield of_main(effect)
 
 
 def _standardised(values: Array, weights: Array) -> Array:

@@ -14,7 +14,7 @@ from itertools import groupby
 import numpy as np
 
 from ..blocks import Array
-from .covariates import Effect, Factor
+from .covariates import Effect, Factor, columns_of
 from .penalty import FIXED, Prior
 from .terms import Columns, Term, Terms
 
@@ -71,8 +71,9 @@ class Layout:
     def code(self, rows: Array) -> Columns:
         """From rows of the standardised design."""
         dense = np.empty((sum(effect.width for effect in self._columns_of), len(rows)))
-        for effect, positions in self._columns_of.items():
-            dense[positions] = effect.columns(rows)
+        each = columns_of(self._columns_of, rows)
+        for positions, columns in zip(self._columns_of.values(), each, strict=True):
+            dense[positions] = columns
         factor = self.block_factor
         return Columns.of(dense) if factor is None else Columns(dense, *factor.levels(rows))
 

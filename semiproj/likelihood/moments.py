@@ -8,13 +8,14 @@ linear in their number and memory does not grow with it.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import combinations_with_replacement, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from ..blocks import Array, chunks, sum_in_parallel
-from .terms import Columns, Terms, normalise, pairs
+from .terms import Columns, Term, Terms, normalise, pairs
 
 
 class Cells(NamedTuple):
@@ -35,19 +36,29 @@ class Moments(NamedTuple):
     own: Array  # levels x width x width
 
 
+class Chunk(NamedTuple):
+    """Some rows under their fitted distributions."""
+
+    x: Columns
+    weights: Array
+    probabilities: Array  # nodes x rows
+    means: Array  # functions x rows
+
+
 class Levels:
     """The runs of one level in a chunk, with each level's functions centred on its fitted mean.
 
     Centring changes no covariance, and keeps its digits where a level lies far from the rest.
     """
 
-    def __init__(self, terms: Terms, level: Array, probabilities: Array, weights: Array) -> None:
+    def __init__(self, terms: Terms, level: Array, chunk: Chunk) -> None:
+        _, weights, probabilities, of_functions = chunk
         starts = np.flatnonzero(np.append(True, level[1:] != level[:-1]))
         self._runs = [slice(*ends) for ends in pairwise([*starts.tolist(), len(level)])]
         lengths = [run.stop - run.start for run in self._runs]
         self.present = level[starts]
         self.fitted = np.add.reduceat(probabilities * weights, starts, axis=1).T  # levels x nodes
-        means = np.take_along_axis(terms.functions @ probabilities, terms.own[level].T, axis=0)
+        means = np.take_along_axis(of_functions, terms.own[level].T, axis=0)
         sizes = np.add.reduceat(np.abs(weights), starts) + 1e-300
         centres = np.add.reduceat(means * np.abs(weights), starts, axis=1) / sizes
         self.functions = terms.functions[terms.own[self.present]] - centres.T[:, :, None]
@@ -58,43 +69,54 @@ class Levels:
         return np.array([first[:, run] @ second[:, run].T for run in self._runs])
 
 
-def _triple(weights: Array, first: Array, second: Array) -> Array:
-    """The sums of weights[w] * first[a] * second[b], as w x a x b, by the smaller of two routes."""
-    shape = len(weights), len(first), len(second)
-    if len(weights) < len(second):
-        return (pairs(weights, first) @ second.T).reshape(shape)
-    return (weights @ pairs(first, second).T).reshape(shape)
+def _triple(first: Array, second: Array, third: Array) -> Array:
+    """The sums of first[a] * second[b] * third[c], as a x b x c. The two shortest are paired."""
+    factors = first, second, third
+    order = sorted(range(3), key=lambda j: len(factors[j]))
+    short, middle, long = (factors[j] for j in order)
+    sums = (pairs(short, middle) @ long.T).reshape(len(short), len(middle), len(long))
+    return sums.transpose([order.index(j) for j in range(3)])
 
 
-def _mean_products(terms: Terms, x: Array, probabilities: Array, weights: Array) -> Array:
-    """Shared x shared: the weighted sum over rows of E[(x u)(x u)'], between the terms."""
-    products = np.zeros((terms.n_shared, terms.n_shared))
-    placed = zip(terms.shared, terms.spans, strict=True)
-    for (first, rows), (second, columns) in combinations_with_replacement(placed, 2):
-        x1, x2 = x[first.columns] * weights, x[second.columns]
-        u1, u2 = terms.functions[first.functions], terms.functions[second.functions]
-        sides = len(x1), len(x2), len(u1), len(u2)
-        # The sum runs over rows and nodes. The side with fewer pairs is summed out first.
-        if len(x1) * len(x2) < len(u1) * len(u2):
-            block = _triple(pairs(x1, x2) @ probabilities.T, u1, u2)
-        else:
-            block = np.moveaxis(_triple(pairs(u1, u2) @ probabilities, x1, x2), 0, -1)
-        block = block.reshape(sides).swapaxes(1, 2)
-        products[rows, columns] = block.reshape(len(x1) * len(u1), len(x2) * len(u2))
-        products[columns, rows] = products[rows, columns].T
-    return products
+@cache
+def _distinct_pairs(first: int, second: int, symmetric: bool) -> tuple[Array, Array, Array]:
+    """The rows and columns of a matrix's distinct entries, and which of those each entry is."""
+    cells = np.indices((first, second)).reshape(2, -1)
+    cells = np.sort(cells, axis=0) if symmetric else cells
+    (left, right), pair = np.unique(cells, axis=1, return_inverse=True)
+    return left, right, pair.reshape(first, second)
 
 
-def _level_covariances(
-    terms: Terms, levels: Levels, x: Array, probabilities: Array, weights: Array, means: Array
-) -> tuple[Array, Array]:
-    """Of each level's functions: with the shared statistics, which have these means, and alone."""
+def _term_covariance(terms: Terms, first: Term, second: Term, chunk: Chunk) -> Array:
+    """Between two terms' statistics x u: the weighted sum over rows of x1 x2' Cov(u1, u2)."""
+    x, weights, probabilities, means = chunk
+    x1, x2 = x.dense[first.columns] * weights, x.dense[second.columns]
+    u1, u2 = terms.functions[first.functions], terms.functions[second.functions]
+    means1, means2 = means[first.functions], means[second.functions]
+    sides = len(x1), len(x2), len(u1), len(u2)
+    shape = len(x1) * len(u1), len(x2) * len(u2)
+
+    # The sum runs over rows and nodes. The side with fewer pairs is summed out first.
+    if len(x1) * len(x2) < len(u1) * len(u2):
+        products = _triple(pairs(x1, x2) @ probabilities.T, u1, u2)
+        products = products.reshape(sides).swapaxes(1, 2).reshape(shape)
+        return products - pairs(x1, means1) @ pairs(x2, means2).T
+    # Each pair of functions is summed once, though a term has it twice with itself.
+    left, right, pair = _distinct_pairs(len(u1), len(u2), first is second)
+    by_row = u1[left] * u2[right] @ probabilities - means1[left] * means2[right]
+    return _triple(x1, x2, by_row)[..., pair].swapaxes(1, 2).reshape(shape)
+
+
+def _level_covariances(terms: Terms, levels: Levels, chunk: Chunk) -> tuple[Array, Array]:
+    """Of each level's functions: with the shared statistics, and alone."""
+    x, weights, probabilities, of_functions = chunk
+    means = np.vstack([probabilities[: terms.baseline], terms.row_statistics(x, of_functions)])
     weighted = levels.functions * levels.fitted[:, None]
     weighted_means = levels.means * weights
     own = weighted @ levels.functions.mT - levels.products(weighted_means, levels.means)
     cross = -levels.products(weighted_means, means)
     cross[..., : terms.baseline] += weighted[..., : terms.baseline]
-    by_column = levels.products(x * weights, probabilities)  # levels x columns x nodes
+    by_column = levels.products(x.dense * weights, probabilities)  # levels x columns x nodes
     for term, span in zip(terms.shared, terms.spans, strict=True):
         by_node = levels.functions[:, :, None] * by_column[:, None, term.columns]
         block = by_node.reshape(-1, len(probabilities)) @ terms.functions[term.functions].T
@@ -103,13 +125,14 @@ def _level_covariances(
 
 
 def row_chunks(terms: Terms, count: int) -> list[slice]:
-    return chunks(count, terms.functions.shape[1] + len(terms.index.columns) // 2)
+    return chunks(count, terms.functions.shape[1] + len(terms.index.columns) // 2, least=512)
 
 
 def moments(terms: Terms, z: Array, cells: Cells) -> Moments:
     """Of the weighted sum of the cells' log normalisers."""
     nodes = terms.functions.shape[1]
     size = terms.baseline
+    placed = list(zip(terms.shared, terms.spans, strict=True))
 
     def work(parts: Sequence[slice]) -> list[Array]:
         value = np.zeros(())
@@ -129,27 +152,31 @@ def moments(terms: Terms, z: Array, cells: Cells) -> Moments:
             value += logs @ weights
             by_node += probabilities @ weights
             by_column += x.dense * weights @ probabilities.T
-
-            # Covariance = E[s s'] - E[s] E[s]'. The baseline's statistics indicate the nodes.
-            means = np.vstack([probabilities[:size], terms.row_statistics(x, probabilities)])
+            chunk = Chunk(x, weights, probabilities, terms.functions @ probabilities)
             for level in x.level:  # once if a factor has blocks, and else not at all
-                levels = Levels(terms, level, probabilities, weights)
-                blocks = _level_covariances(terms, levels, x.dense, probabilities, weights, means)
+                levels = Levels(terms, level, chunk)
+                blocks = _level_covariances(terms, levels, chunk)
                 by_level[levels.present] += levels.fitted
                 cross[levels.present] += blocks[0]
                 own[levels.present] += blocks[1]
-            means *= np.sqrt(weights)
-            shared += _mean_products(terms, x.dense, probabilities, weights)
-            shared -= means @ means.T
+            for (first, rows), (second, columns) in combinations_with_replacement(placed, 2):
+                shared[rows, columns] += _term_covariance(terms, first, second, chunk)
+
+            # Covariance = E[s s'] - E[s] E[s]'. The baseline's statistics indicate the nodes.
+            root = np.sqrt(weights)
+            of_baseline = probabilities[:size]
+            of_baseline *= root
+            of_terms = terms.row_statistics(x, chunk.means * root)
+            shared[:size, :size] -= of_baseline @ of_baseline.T
+            shared[:size, size:] -= of_baseline @ of_terms.T
         return [value, by_node, by_column, by_level, shared, cross, own]
 
     totals = sum_in_parallel(work, row_chunks(terms, len(cells.weights)))
     value, by_node, by_column, by_level, shared, cross, own = totals
     # The baseline's part of E[s s'] needs only the margins.
-    with_baseline = terms.node_statistics(by_column)[:, :size]
     shared[:size, :size] += np.diag(by_node[:size])
-    shared[size:, :size] += with_baseline
-    shared[:size, size:] += with_baseline.T
+    shared[:size, size:] += terms.node_statistics(by_column)[:, :size].T
+    shared = np.where(np.tri(len(shared), dtype=bool), shared.T, shared)  # from its upper half
     return Moments(value, terms.statistics(by_node, by_column, by_level), shared, cross, own)
 
 
@@ -171,9 +198,12 @@ def mean_gradient(terms: Terms, z: Array, cells: Cells, features: Array) -> Arra
             of_baseline += (probabilities @ weights * features).T[:size]
             of_baseline -= probabilities[:size] @ means.T
             of_terms += terms.node_statistics(x.dense * weights @ probabilities.T) @ features.T
-            of_terms -= terms.row_statistics(x, probabilities) @ means.T
+            of_functions = terms.functions @ probabilities
+            of_terms -= terms.row_statistics(x, of_functions) @ means.T
             for level, share in zip(x.level, x.share, strict=True):
-                levels = Levels(terms, level, probabilities, weights * share)
+                levels = Levels(
+                    terms, level, Chunk(x, weights * share, probabilities, of_functions)
+                )
                 products = levels.functions * levels.fitted[:, None] @ features.T
                 products -= levels.products(levels.means * share, means)
                 np.add.at(terms.own_part(gradient), levels.present, products)

@@ -88,6 +88,14 @@ class Nodes:
             return values.take(self.node_of[atoms], axis=-1)
         return (self._at(atoms) @ values.T).T
 
+    def tally(self, rows: Rows, group: Array, count: int) -> Array:
+        """Groups x nodes: the weight of each group's rows."""
+        if self.are_bins:
+            cell = group * len(self) + rows.at_atoms(self.node_of)
+            return np.bincount(cell, rows.case_weight, count * len(self)).reshape(count, -1)
+        by_atom = sparse.csr_array((rows.weights, (group, rows.atom)), (count, len(self.totals)))
+        return (by_atom @ self.lagrange).toarray()
+
     def ranks_and_terms(self, problem: Problem) -> tuple[Array, Array]:
         """Each response's mid-rank, and the tilt's terms."""
         ranks = [problem.mid_ranks(response) for response in range(len(problem.values))]

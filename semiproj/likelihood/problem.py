@@ -177,6 +177,7 @@ class Problem:
     open_ends: tuple[bool, bool] = (False, False)  # whether an end atom stands for all beyond it
     known: Known | None = None  # under censoring
     sites: int = 0  # random terms, each with a column of `design` that numbers the rows' sites
+    wide_factor: Array | None = None  # each sample's level, if the design spans many indicators
 
     @classmethod
     def tabulate(
@@ -207,10 +208,8 @@ class Problem:
 
     def with_rows(self, rows: Rows) -> Problem:
         """Other observations of the same atoms."""
-        same = self.values, self.terms, self.design, self.anchor
-        return replace(
-            self.tabulate(*same, rows, self.open_ends), known=self.known, sites=self.sites
-        )
+        new = self.tabulate(self.values, self.terms, self.design, self.anchor, rows)
+        return replace(self, rows=rows, counts=new.counts, totals=new.totals, sizes=new.sizes)
 
     def with_counts(self, counts: Array) -> Problem:
         """A stack of replicates that keep the sample sizes."""

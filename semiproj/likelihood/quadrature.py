@@ -16,13 +16,14 @@ from scipy import special
 
 from ..blocks import CACHE, Array, in_parallel, one_blas_thread
 from ..exceptions import InputError
+from .absorption import Absorbed
 from .base import LogLinear
 from .curvature import DenseCurvature, solve_symmetric
 from .moments import Cells
 from .newton import Point, newton
 from .nodes import Nodes, Panel, gauss_nodes, panels
 from .problem import Problem, Rows, mid_distribution
-from .table import Evaluation, NodeModel
+from .table import Evaluation, NodeModel, Table
 from .terms import Columns, Term, Terms, normalise
 
 MAX_NODES = 1024
@@ -54,6 +55,16 @@ class TableLikelihood(LogLinear):
         terms = Terms(h, [tilt], baseline=len(self.nodes))
         return NodeModel(self.problem, self.nodes, terms, _design_columns)
 
+    @cached_property
+    def _absorbed(self) -> Absorbed | None:
+        level = self.problem.wide_factor
+        h = self.model.terms.functions
+        return None if level is None else Absorbed(self.problem, self.nodes, h, level)
+
+    @property
+    def _table(self) -> Table | Absorbed:
+        return self._absorbed or self.model.table
+
     @property
     def _null_value(self) -> float:
         weights = self.nodes.weights
@@ -74,11 +85,12 @@ class TableLikelihood(LogLinear):
         return Point(evaluation.z, observed.value, observed.gradient, self._curvature(evaluation))
 
     def evaluate(self, z: Array) -> Point:
-        point = self._point(self.model.table.evaluate(z))
+        point = self._point(self._table.evaluate(z))
         return point._replace(value=point.value - self._null_value)
 
     def score_along(self, z: Array, directions: Array, rows: Rows) -> Array:
-        return self.model.score_along(self.in_table(z), self.in_table(directions), rows)
+        model = self._absorbed or self.model
+        return model.score_along(self.in_table(z), self.in_table(directions), rows)
 
     def log_normalisers(self, z: Array) -> Array:
         return self.model.log_normalisers(self.in_table(z), self.problem.design)
@@ -87,14 +99,21 @@ class TableLikelihood(LogLinear):
 class Quadrature(TableLikelihood):
     """The atoms must be sorted and distinct. With no panels, they are the nodes themselves."""
 
-    def __init__(self, problem: Problem, pieces: list[Panel]) -> None:
+    def __init__(
+        self, problem: Problem, pieces: list[Panel], coarser: tuple[Array, Array] | None = None
+    ) -> None:
+        """`coarser` is where the fit on a coarser rule got to: each atom's log unit, and slopes."""
         self.panels = pieces
-        self._from_coarser: Array | None = None  # where the fit on a coarser rule got to
         if pieces:
             nodes, self.panels = gauss_nodes(problem, pieces)
         else:
             nodes = Nodes.of_keys(np.arange(problem.atoms), problem.totals)
         super().__init__(problem, nodes)
+        self._from_coarser = None
+        if coarser is not None:
+            log_units, slopes = coarser
+            log_masses = nodes.project(log_units[None])[0] + np.log(nodes.weights)
+            self._from_coarser = np.append(log_masses, slopes)
 
     @classmethod
     @one_blas_thread()
@@ -147,9 +166,9 @@ class Quadrature(TableLikelihood):
         """Some Newton steps, which show whether the rule is too coarse to have a maximum at all."""
         if not self.panels:
             return []
-        table = self.model.table
+        table = self._table
         if self.problem.samples >= 4 * PILOT_ROWS >= 100 * self.n_slopes:
-            table = replace(table, cells=self._pilot_cells())
+            table = replace(self.model.table, cells=self._pilot_cells())
 
         def evaluate(z: Array) -> Point:
             return self._point(table.evaluate(z))
@@ -216,11 +235,8 @@ class Quadrature(TableLikelihood):
                 "distribution to estimate. Drop the covariate that repeats the response, or model "
                 "the residuals."
             )
-        finer = Quadrature(self.problem, pieces)
-        log_units = finer.nodes.project(self.nodes.interpolate(self._log_units(z)[None]))[0]
-        log_masses = log_units + np.log(finer.nodes.weights)
-        finer._from_coarser = np.append(log_masses, z[self.n_nuisance :])
-        return finer
+        log_units = self.nodes.interpolate(self._log_units(z)[None])[0]
+        return Quadrature(self.problem, pieces, (log_units, z[self.n_nuisance :]))
 
 
 def _least_squares(problem: Problem, values: Array) -> tuple[Array, Array, float]:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse, special
 
 from ..blocks import Array, chunks, sum_over_chunks
-from .covariates import Factor
+from .covariates import Factor, columns_of
 from .layout import Part
 from .table import NodeModel
 
@@ -35,13 +35,10 @@ def log_bayes_factors(
     def of_chunk(part: slice) -> list[Array]:
         rows = problem.rows.take(part)
         residuals = functions @ model.residuals(z, rows)
-        design = problem.design[rows.sample]
-        sums = []
-        for effect in effects:
-            x = effect.columns(design)
-            score = x * rows.weights @ residuals.T
-            sums.append(np.array([score, x**2 * rows.weights @ (residuals**2).T]))
-        return sums
+        scores = residuals * rows.weights
+        squares = scores * residuals
+        columns = columns_of(effects, problem.design[rows.sample])
+        return [np.array([x @ scores.T, x**2 @ squares.T]) for x in columns]
 
     totals = sum_over_chunks(of_chunk, len(problem.rows), len(model.nodes), least=4096)
     by_effect = dict(zip(effects, totals, strict=True))

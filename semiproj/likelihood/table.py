@@ -94,8 +94,7 @@ class NodeModel:
             total += counts @ column @ self.nodes.lagrange
         by_level = np.zeros((len(self.terms.own), len(self.nodes)))
         for level in x.level:  # once if a factor has blocks, and else not at all
-            cell = level[rows.sample] * len(self.nodes) + rows.at_atoms(self.nodes.node_of)
-            by_level += np.bincount(cell, rows.case_weight, by_level.size).reshape(by_level.shape)
+            by_level += self.nodes.tally(rows, level[rows.sample], len(by_level))
         return self.terms.statistics(by_node, by_column, by_level)
 
     def _distinct(self, rows: Rows) -> tuple[Rows, Array]:

@@ -121,9 +121,8 @@ class Terms:
             eta += np.einsum("li,lik->ki", x.share, self.own_offset[x.level])
         return eta
 
-    def row_statistics(self, x: Columns, weights: Array) -> Array:
-        """The terms' coefficients x rows: x u, summed over the nodes with each row's weights."""
-        means = self.functions @ weights
+    def row_statistics(self, x: Columns, means: Array) -> Array:
+        """The terms' coefficients x rows: x u, from each row's means of the functions."""
         return x.dense[self.index.columns] * means[self.index.functions]
 
     def node_statistics(self, by_column: Array) -> Array:
@@ -147,9 +146,10 @@ class Terms:
 
     def along(self, directions: Array, x: Columns, weights: Array) -> Array:
         """Directions x rows: how each row's weighted sum of log-weights moves along each."""
+        means = self.functions @ weights
         moves = directions[: self.baseline].T @ weights[: self.baseline]
-        moves += directions[self.baseline : self.n_shared].T @ self.row_statistics(x, weights)
+        moves += directions[self.baseline : self.n_shared].T @ self.row_statistics(x, means)
         for level, share in zip(x.level, x.share, strict=True):
-            means = np.take_along_axis(weights.T @ self.functions.T, self.own[level], axis=1)
-            moves += np.einsum("ij,ijd->di", means, self.own_part(directions)[level]) * share
+            own = np.take_along_axis(means.T, self.own[level], axis=1)
+            moves += np.einsum("ij,ijd->di", own, self.own_part(directions)[level]) * share
         return moves

@@ -11,14 +11,16 @@ import numpy as np
 from scipy import linalg
 
 from ..blocks import Array
-from ..data.design import check_size
+from ..data.design import Design, check_size
 from ..data.expression import NOT_ROWWISE
 from ..data.model_data import ModelData
 from ..data.namespace import Namespace, loaded
 from ..exceptions import InputError, listing
+from ..likelihood.absorption import LEAST_LEVELS
 from ..likelihood.base import Likelihood
 from ..likelihood.censoring import Censored
 from ..likelihood.coordinates import Coordinates, DependentColumn, standardise
+from ..likelihood.covariates import level_keys
 from ..likelihood.dual import ExponentialDual
 from ..likelihood.known import Known, shortest
 from ..likelihood.problem import Problem
@@ -219,7 +221,7 @@ class ExponentialTilt(Tilt):
             values = values.take(atoms, axis=1)
             terms = terms.take(atoms, axis=1)
         problem = Problem.tabulate(values, terms, standard, anchor, rows, self._open_ends)
-        problem = replace(problem, sites=len(design.sites))
+        problem = replace(problem, sites=len(design.sites), wide_factor=_wide_factor(design))
         if problem.reach > MAX_REACH:
             farthest = problem.values[:, np.abs(problem.terms).max(0).argmax()]
             raise InputError(
@@ -332,6 +334,16 @@ class ExponentialTilt(Tilt):
         _, lengths, directions = np.linalg.svd(gaps, full_matrices=False)
         equations = np.kron(directions[lengths > 1e-9 * lengths[0]], np.eye(len(self._to_terms)))
         return Restriction.linear(equations, np.zeros(len(equations)))
+
+
+def _wide_factor(design: Design) -> Array | None:
+    """Each sample's level of the widest factor, if it has many and each has a coefficient."""
+    widest = max(design.contrasts, key=design.term_of.count, default=None)
+    own = [j for j, term in enumerate(design.term_of) if term == widest]
+    if len(own) + 1 < LEAST_LEVELS or design.sites:
+        return None
+    _, keys, level = level_keys(design.matrix[:, own])
+    return level if len(keys) == len(own) + 1 else None
 
 
 def _check_risk_sets(problem: Problem, labels: list[Any]) -> None:
