@@ -63,7 +63,8 @@ def bounded(estimate: Estimate) -> Estimate:
 def _mean_limits(value: Array, influence: Influence, table: Array, critical: Array) -> Array:
     """Student's, but those of a probability if there are two values, and Wilson's if there is one.
 
-    Rows that are all alike leave room for some mass on any other value.
+    Rows that are all alike leave room for some mass on any other value. `table` has the features
+    at the atoms: one row for each mean, or one for all.
     """
     ends = np.column_stack([table.min(1), table.max(1)])
     width = np.ptp(ends, axis=1) + 1e-300
@@ -75,7 +76,7 @@ def _mean_limits(value: Array, influence: Influence, table: Array, critical: Arr
         shares = probability_limits(
             (value - ends[:, 0]) / width, influence.scale(1 / width), critical
         )
-        limits[binary] = (ends[:, :1] + width[:, None] * shares)[binary]
+        limits = np.where(binary[:, None], ends[:, :1] + width[:, None] * shares, limits)
     alike = influence.errors < NO_SPREAD * table.std(1)
     if alike.any():
         room = unseen_mass(influence, critical)[:, None]
@@ -83,10 +84,10 @@ def _mean_limits(value: Array, influence: Influence, table: Array, critical: Arr
     return limits
 
 
-def _mean_estimate(value: Array, influence: Influence, table: Array, labels: list[str]) -> Estimate:
+def mean_estimate(value: Array, influence: Influence, table: Array, labels: list[str]) -> Estimate:
     limits = partial(_mean_limits, value, influence, table)
     positive = bool(table.min() >= 0)
-    return Estimate(value, influence, labels, len(table) == 1, _limits=limits, _positive=positive)
+    return Estimate(value, influence, labels, len(value) == 1, _limits=limits, _positive=positive)
 
 
 def _means(distribution: FittedDistribution, table: Array, labels: list[str]) -> Estimate:
@@ -94,7 +95,7 @@ def _means(distribution: FittedDistribution, table: Array, labels: list[str]) ->
     value, influence = distribution.expect(tabulated(table))
     if table.dtype == bool:
         return probability(value, influence, labels, len(table) == 1)
-    return _mean_estimate(value, influence, table, labels)
+    return mean_estimate(value, influence, table, labels)
 
 
 def _means_of(
@@ -110,7 +111,7 @@ def _means_of(
     sides = [table - values.min(2), values.max(2) - table]
     value, influence = distribution.expect(tabulated(table))
     influence = influence.with_slack((sides @ distribution.masses).T.clip(0))
-    return _mean_estimate(value, influence, table, labels)
+    return mean_estimate(value, influence, table, labels)
 
 
 def _require_known(low: float, high: float, what: str) -> None:

@@ -21,7 +21,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse, special
 
-from ..blocks import Array, Index, chunks, sum_over_chunks
+from ..blocks import Array, Index, chunks, one_blas_thread, sum_over_chunks
 from ..likelihood.fit import Fit
 from ..likelihood.problem import Rows
 from ..likelihood.sites import SiteGroup
@@ -57,10 +57,10 @@ class Linearisation:
     by_row: RowValues | None = None  # a whole influence, which has no model-based variance
     noise: Array | None = None  # the root of a covariance that is independent of all else
     # For small samples: the functions of a linear model's coefficients that the quantities are
-    # like, as one row for all or a row for each; and a distribution's own correction.
+    # like, as one row for all or a row for each; and the correction of their distributions.
     contrasts: Array | None = None
     correction: Callable[[], Correction] | None = None
-    largest_mass: float = 0.0  # that one observation carries
+    largest_mass: Array | float = 0.0  # that one observation carries
     slack: Array | None = None  # size x 2: how far below and above censoring lets the truth lie
 
 
@@ -160,7 +160,7 @@ class Influence:
     @property
     def largest_mass(self) -> Array:
         """For each quantity, that of one observation in the distributions involved."""
-        masses = np.array([part.largest_mass for part in self.parts])[self._part_of]
+        masses = np.concatenate([[], *(np.full(p.size, p.largest_mass) for p in self.parts)])
         largest = np.zeros(self.size)
         quantity = np.repeat(np.arange(self.size), np.diff(self.mix.indptr))
         np.maximum.at(largest, quantity, masses[self.mix.indices])
@@ -189,13 +189,20 @@ class Influence:
         return [corrections[j] for j in which]
 
     @cached_property
-    def _of_parts(self) -> Array:
-        """Without clusters, each distribution has its own factor and df: 2 x parts."""
-        corrected = self.fit.clusters is None
-        found = [
-            p.correction()[:2] if p.correction and corrected else (1, np.inf) for p in self.parts
-        ]
-        return np.reshape(found, (-1, 2)).T
+    def _distributions(self) -> tuple[Array, Array, Array]:
+        """Without clusters, each has its own factor and df. Also which each quantity comes from."""
+        numbers: dict[object, Array] = {None: np.zeros(1, int)}
+        factors, dfs = [1.0], [np.inf]
+        which = [np.zeros(0, int)]
+        for part in self.parts:
+            correction = part.correction if self.fit.clusters is None else None
+            if correction is not None and correction not in numbers:
+                factor, df, _ = correction()
+                numbers[correction] = len(dfs) + np.arange(np.size(df))
+                factors.extend(np.ravel(factor))
+                dfs.extend(np.ravel(df))
+            which.append(np.broadcast_to(numbers[correction], part.size))
+        return np.array(factors), np.array(dfs), np.concatenate(which)
 
     @cached_property
     def _unmixed(self) -> Influence:
@@ -213,10 +220,8 @@ class Influence:
             return np.full(self.size, np.inf)
         if self.fit.clusters is not None:
             return np.array([correction.df for correction in self._of_contrasts])
-        keys = dict(zip((part.correction for part in self.parts), self._of_parts[1], strict=True))
-        number = {key: j for j, key in enumerate(keys)}
-        group = np.array([number[part.correction] for part in self.parts])[self._part_of]
-        by_group = _identity(len(keys))[group]
+        _, dfs, which = self._distributions
+        by_group = _identity(len(dfs))[which]
         squares = self.mix.power(2)
         squares.data = np.nan_to_num(squares.data, nan=1) + 1e-100  # a df may outlive its error
         shares = squares @ by_group
@@ -224,7 +229,7 @@ class Influence:
             variances = np.nan_to_num(self._rough_variances()) + 1e-150
             shares = squares @ sparse.diags_array(variances) @ by_group
         shares = sparse.diags_array(1 / (shares.sum(1) + 1e-300)) @ shares
-        of_rows = shares.power(2) @ (1 / np.array(list(keys.values())))
+        of_rows = shares.power(2) @ (1 / dfs)
         return 1 / (of_rows + self._of_site_variances() + 1e-12)
 
     def _of_site_variances(self) -> Array:
@@ -242,7 +247,8 @@ class Influence:
     @cached_property
     def _corrected_mix(self) -> sparse.csr_array:
         mix = self.mix.copy()
-        mix.data *= np.sqrt(self._of_parts[0])[self._part_of[mix.indices]]
+        factors, _, which = self._distributions
+        mix.data *= np.sqrt(factors)[which[mix.indices]]
         return mix
 
     def _mixed(self, get: Callable[[Linearisation], Array | None], width: int) -> Array:
@@ -338,7 +344,7 @@ class Influence:
         by_covariates = self._by_covariates if self._has("by_sample") else None
         by_cluster = None
         if self.fit.clusters is not None:
-            by_cluster = np.array([correction.by_unit for correction in self._of_contrasts])
+            by_cluster = np.array([correction.by_cluster for correction in self._of_contrasts])
         yield sandwich(self.fit, self.at_rows, self.size, diagonal, by_covariates, by_cluster)
         for parameters, _, response in self._responses:
             if parameters.prior_precision is not None:  # the bias that the prior expects
@@ -370,12 +376,14 @@ class Influence:
     def covariance(self, diagonal: bool = False) -> Array:
         """The covariance matrix, or its diagonal. NaN where too few rows or clusters inform it."""
         if self.fit.clusters is None:
-            uninformed = abs(self.mix) @ np.isnan(self._of_parts[1])[self._part_of] > 0
+            _, dfs, which = self._distributions
+            uninformed = abs(self.mix) @ np.isnan(dfs)[which] > 0
         else:
             uninformed = np.isnan(self.df)
         mask = np.where(uninformed, np.nan, 1)
         return self.unmasked_covariance(diagonal) * (mask if diagonal else np.outer(mask, mask))
 
+    @one_blas_thread()
     def unmasked_covariance(self, diagonal: bool = False) -> Array:
         if not self.parts:
             return np.zeros(self.size if diagonal else (self.size, self.size))

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blocks import Array, chunks, sum_in_parallel
-from .terms import Columns, Term, Terms, normalise, pairs
+from .terms import Columns, Term, Terms, normalise, pairs, triple
 
 
 class Cells(NamedTuple):
@@ -69,15 +69,6 @@ class Levels:
         return np.array([first[:, run] @ second[:, run].T for run in self._runs])
 
 
-def _triple(first: Array, second: Array, third: Array) -> Array:
-    """The sums of first[a] * second[b] * third[c], as a x b x c. The two shortest are paired."""
-    factors = first, second, third
-    order = sorted(range(3), key=lambda j: len(factors[j]))
-    short, middle, long = (factors[j] for j in order)
-    sums = (pairs(short, middle) @ long.T).reshape(len(short), len(middle), len(long))
-    return sums.transpose([order.index(j) for j in range(3)])
-
-
 @cache
 def _distinct_pairs(first: int, second: int, symmetric: bool) -> tuple[Array, Array, Array]:
     """The rows and columns of a matrix's distinct entries, and which of those each entry is."""
@@ -98,13 +89,13 @@ def _term_covariance(terms: Terms, first: Term, second: Term, chunk: Chunk) -> A
 
     # The sum runs over rows and nodes. The side with fewer pairs is summed out first.
     if len(x1) * len(x2) < len(u1) * len(u2):
-        products = _triple(pairs(x1, x2) @ probabilities.T, u1, u2)
+        products = triple(pairs(x1, x2) @ probabilities.T, u1, u2)
         products = products.reshape(sides).swapaxes(1, 2).reshape(shape)
         return products - pairs(x1, means1) @ pairs(x2, means2).T
     # Each pair of functions is summed once, though a term has it twice with itself.
     left, right, pair = _distinct_pairs(len(u1), len(u2), first is second)
     by_row = u1[left] * u2[right] @ probabilities - means1[left] * means2[right]
-    return _triple(x1, x2, by_row)[..., pair].swapaxes(1, 2).reshape(shape)
+    return triple(x1, x2, by_row)[..., pair].swapaxes(1, 2).reshape(shape)
 
 
 def _level_covariances(terms: Terms, levels: Levels, chunk: Chunk) -> tuple[Array, Array]:

@@ -9,79 +9,115 @@ equal clusters against seventeen have 2.76 degrees of freedom.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from ..blocks import Array
+from ..blocks import Array, one_blas_thread, sum_over_chunks
 from .problem import Problem, Rows
+from .terms import triple
 
 # Residuals show (G - 1) / G of the variance of G clusters, so this is well short of two clusters.
 LEAST_SHOWN = 0.25
-MAX_OVERLAP = 10**7  # operations; with more units than that allows, their overlap is negligible
+MAX_OVERLAP = 10**7  # operations; with more samples than that allows, their overlap is negligible
 
 
 class Correction(NamedTuple):
-    factor: float  # on the whole variance
-    df: float  # NaN where too few rows or clusters inform the quantity
-    by_unit: Array  # the factor on each unit's share of the variance
+    """Of one contrast; or without clusters, as arrays, of each of several."""
+
+    factor: Any  # on the whole variance
+    df: Any  # NaN where too few rows or clusters inform the quantity
+    by_cluster: Array | None = None  # the factor on each one's share of the variance
 
 
 class WorkingModel:
-    """The independent units of a fit, which are clusters or rows, against its design."""
+    """The independent units of a fit, which are clusters or rows, against its design.
+
+    A contrast of the coefficients is sum(a_i y_i), with one a for each sample. The units' residual
+    sums then have the covariance diag(variance) - fitted fitted'. Satterthwaite's df are its
+    squared trace over the trace of its square.
+    """
 
     def __init__(self, problem: Problem, rows: Rows) -> None:
-        if rows.cluster is None and rows.weight is None:  # one unit stands for a sample's rows
-            self.units = sparse.eye_array(problem.samples, format="csr")
-            self.copies = problem.sizes
-        else:
-            freq = np.ones(len(rows)) if rows.freq is None else rows.freq
-            precision = np.ones(len(rows)) if rows.weight is None else rows.weight**2
-            if rows.cluster is None:
-                self.units = sparse.csr_array((precision, (np.arange(len(rows)), rows.sample)))
-                self.copies = freq
-            else:
-                self.units = sparse.csr_array((precision * freq, (rows.cluster, rows.sample)))
-                self.copies = np.ones(self.units.shape[0])
+        self._rows = rows
+        self._has_overlap = not problem.saturated  # two samples' fitted values share coefficients
         design = np.column_stack([np.ones(problem.samples), problem.fixed(problem.design)])
-        gram = design.T * (self.copies @ self.units) @ design
-        self._whitening = np.linalg.inv(np.linalg.cholesky(gram)).T
+        self._variances = np.bincount(rows.sample, rows.squared_weights, problem.samples)
+        self._whitening = np.linalg.inv(np.linalg.cholesky(design.T * self._variances @ design)).T
         self._design = design @ self._whitening
         self._leverage = np.vecdot(self._design, self._design)
-        self._clustered = rows.cluster is not None
 
+    @one_blas_thread()
     def correction(self, contrast: Array) -> Correction:
         """For a linear function of the intercept and the standardised design's coefficients."""
-        # The function is sum(a_i y_i), with one a for each sample.
-        a = self._design @ (contrast @ self._whitening)
-        variance = self.units @ a**2
+        a = contrast @ self._whitening @ self._design.T
+        return self._of_rows(a) if self._rows.cluster is None else self._of_clusters(a)
+
+    @cached_property
+    def _by_sample(self) -> tuple[Array, Array, Array]:
+        """Sums over each sample's rows: of their variances squared, cubed, and where hidden."""
+        rows = self._rows
+        variance = 1.0 if rows.weight is None else rows.weight**2
+        is_hidden = variance * self._leverage[rows.sample] > 1 - LEAST_SHOWN
+        squared, cubed, hidden = (
+            np.bincount(rows.sample, rows.squared_weights * factor, len(self._design))
+            for factor in (variance, variance**2, is_hidden)
+        )
+        return squared, cubed, hidden
+
+    def _overlap(self, lost: Array) -> Array:
+        """The trace of the square of fitted fitted', from each sample's sum of squares in it."""
+        design = self._design.T
+        if not self._has_overlap or design.size * len(design) > MAX_OVERLAP:
+            return lost**2 @ self._leverage**2
+        weights = np.atleast_2d(lost)
+
+        def of_chunk(part: slice) -> list[Array]:
+            return [triple(weights[:, part], design[:, part], design[:, part])]
+
+        products = sum_over_chunks(of_chunk, design.shape[1], len(design) ** 2)[0]
+        return np.square(products).sum((1, 2)).reshape(lost.shape[:-1])
+
+    def _of_rows(self, a: Array) -> Correction:
+        squared, cubed, hidden = self._by_sample
+        squares = a**2
+        total = squares @ self._variances
+        shown = total - squares @ (squared * self._leverage)
+        square = squares**2 @ (squared - 2 * cubed * self._leverage)
+        square += self._overlap(squares * squared)
+        is_hidden = squares @ hidden > LEAST_SHOWN * total
+        with np.errstate(all="ignore"):
+            factor = np.where(is_hidden | (total == 0), 1.0, total / shown)
+            df = np.select([is_hidden, total == 0], [np.nan, np.inf], shown**2 / square)
+        return Correction(factor[()], df[()])
+
+    @cached_property
+    def _clusters(self) -> sparse.csr_array:
+        """Clusters x samples: the sums of the rows' variances."""
+        rows = self._rows
+        return sparse.csr_array((rows.squared_weights, (rows.cluster, rows.sample)))
+
+    def _of_clusters(self, a: Array) -> Correction:
+        variance = self._clusters @ a**2
         informing = np.flatnonzero(variance > 1e-12 * variance.max())
-        by_unit = np.ones(len(variance))
+        by_cluster = np.ones(len(variance))
         if not informing.size:
-            return Correction(1.0, np.inf, by_unit)
+            return Correction(1.0, np.inf, by_cluster)
         variance = variance[informing]
-        copies = self.copies[informing]
-        units = self.units[informing]
-        units.data *= a[units.indices]
+        clusters = self._clusters[informing]
+        clusters.data *= a[clusters.indices]
 
-        # The units' residual sums have covariance diag(variance) - fitted @ fitted.T.
-        few = self._clustered or len(informing) * len(contrast) ** 2 < MAX_OVERLAP
-        fitted = units @ self._design if few else np.zeros((len(informing), 0))
-        lost = np.vecdot(fitted, fitted) if few else units.power(2) @ self._leverage
+        fitted = clusters @ self._design
+        lost = np.vecdot(fitted, fitted)
         shown = variance - lost
-        hidden = shown < LEAST_SHOWN * variance
-        by_unit[informing] = scale = variance / np.maximum(shown, LEAST_SHOWN * variance)
-        total = copies @ variance
-        if copies * hidden @ variance > LEAST_SHOWN * total:
-            return Correction(1.0, np.nan, by_unit)
-        factor = total / (copies @ shown)
-        if not self._clustered:  # a model's variance has no share for each unit
-            scale = np.ones(len(scale))
+        by_cluster[informing] = scale = variance / np.maximum(shown, LEAST_SHOWN * variance)
+        if (shown < LEAST_SHOWN * variance) @ variance > LEAST_SHOWN * variance.sum():
+            return Correction(1.0, np.nan, by_cluster)
 
-        # Satterthwaite: the squared trace of that covariance, scaled, over the trace of its square.
-        fitted *= np.sqrt(copies * scale)[:, None]
+        # Each cluster's square is scaled up by its own shortfall, and so is that covariance.
+        fitted *= np.sqrt(scale)[:, None]
         overlap = fitted @ fitted.T if len(fitted) < fitted.shape[1] else fitted.T @ fitted
-        square = copies * scale**2 @ (variance**2 - 2 * variance * lost)
-        square += np.vdot(overlap, overlap) if few else copies**2 @ lost**2
-        return Correction(factor, (copies * scale @ shown) ** 2 / square, by_unit)
+        square = scale**2 @ (variance**2 - 2 * variance * lost) + np.vdot(overlap, overlap)
+        return Correction(variance.sum() / shown.sum(), (scale @ shown) ** 2 / square, by_cluster)

@@ -36,6 +36,15 @@ def pairs(first: Array, second: Array) -> Array:
     return (first[:, None] * second).reshape(len(first) * len(second), first.shape[1])
 
 
+def triple(first: Array, second: Array, third: Array) -> Array:
+    """The sums of first[a] * second[b] * third[c], as a x b x c. The two shortest are paired."""
+    factors = first, second, third
+    order = sorted(range(3), key=lambda j: len(factors[j]))
+    short, middle, long = (factors[j] for j in order)
+    sums = (pairs(short, middle) @ long.T).reshape(len(short), len(middle), len(long))
+    return sums.transpose([order.index(j) for j in range(3)])
+
+
 class Columns(NamedTuple):
     """Some rows as a table sees them. The rows run along the last axis of each array.
 
@@ -144,8 +153,19 @@ class Terms:
             self.own_part(jacobian)[level] = share * self.functions[self.own[level]]
         return jacobian
 
+    def by_row(self, x: Columns, weights: Array) -> Array:
+        """Parameters x rows: the derivative of each row's weighted sum of log-weights."""
+        means = self.functions @ weights
+        derivative = np.zeros((len(self), weights.shape[1]))
+        derivative[: self.baseline] = weights[: self.baseline]
+        derivative[self.baseline : self.n_shared] = self.row_statistics(x, means)
+        row = np.arange(weights.shape[1])
+        for level, share in zip(x.level, x.share, strict=True):
+            self.own_part(derivative)[level, :, row] = (means[self.own[level].T, row] * share).T
+        return derivative
+
     def along(self, directions: Array, x: Columns, weights: Array) -> Array:
-        """Directions x rows: how each row's weighted sum of log-weights moves along each."""
+        """`directions.T @ by_row(x, weights)`, without the zeros of other rows' levels."""
         means = self.functions @ weights
         moves = directions[: self.baseline].T @ weights[: self.baseline]
         moves += directions[self.baseline : self.n_shared].T @ self.row_statistics(x, means)

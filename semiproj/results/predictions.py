@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import warnings
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ..blocks import Array, progress
+from ..blocks import Array
 from ..data.columns import distinct_rows
 from ..density.support import infer_support
 from ..exceptions import ExtrapolationWarning, InputError, check_alpha, check_choice
-from ..inference import functionals, theta
+from ..inference import conditional, functionals, theta
 from ..inference.adaptive import Poolings
 from ..inference.distribution import NEGLIGIBLE
-from ..inference.estimates import Estimate, join
 from .base import FitResults
 
 MAX_PREDICTED = 20_000
@@ -108,31 +107,23 @@ class Prediction:
     def __init__(self, rows: NewRows, response: int) -> None:
         self._rows = rows
         self._response = response
+        self._tables: dict[float, Array] = {}  # of the means, by alpha
 
-    @cached_property
-    def _means(self) -> dict[int, Estimate]:
-        """By the position of each distinct row that has one."""
+    def _of_means(self, alpha: float) -> pd.DataFrame:
         rows = self._rows
         if len(rows.distinct) > MAX_PREDICTED:
             raise InputError(
                 f"Standard errors are limited to {MAX_PREDICTED:,} distinct rows, not "
                 f"{len(rows.distinct):,}. Use predict(), with quantiles= for prediction intervals."
             )
-        found = {}
-        for position, row in enumerate(progress(rows.distinct, "row")):
-            distribution = rows.source.at(row)
-            if np.isinf(distribution.limits).all():
-                found[position] = functionals.mean(distribution, "", {"": self._response})
-        return found
-
-    def _of_means(self, alpha: float) -> pd.DataFrame:
-        table = np.full((len(self._rows.distinct), 4), np.nan)
-        positions = list(self._means)
-        for start in range(0, len(positions), 100):
-            some = positions[start : start + 100]
-            means = join([self._means[position] for position in some])
-            table[some] = np.column_stack([means.value, means.se, means.conf_int(alpha)])
-        return self._rows.frame(table, ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"])
+        if alpha not in self._tables:
+            table = np.full((len(rows.distinct), 4), np.nan)
+            for positions, means in conditional.means(rows.source, rows.distinct, self._response):
+                limits = means.conf_int(alpha).reshape(-1, 2)
+                table[positions] = np.column_stack([means.value, means.se, limits])
+            self._tables[alpha] = table
+        names = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"]
+        return rows.frame(self._tables[alpha], names)
 
     @property
     def predicted_mean(self) -> Array:

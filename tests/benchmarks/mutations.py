@@ -16,7 +16,7 @@ inference/influence.py | elif self._has("by_sample"): | elif False: | sampling_o
 inference/influence.py | values + by_covariates(part) | values | sampling_of_its_covariates
 inference/influence.py | * part.members[observations] | * 1 | error_of_a_subgroup
 inference/distribution.py | None if exact else | None if True else | noise_within_its_bin
-inference/influence.py | *= np.sqrt(self._of_parts[0]) | *= np.sign(self._of_parts[0]) | welchs
+inference/influence.py | *= np.sqrt(factors) | *= np.sign(factors) | welchs
 inference/influence.py | 1 / (of_rows + | 1 / (of_rows / 2 + | welchs
 inference/influence.py | if parameters.prior_precision is not None: | if False: | prior_expects
 inference/influence.py | *self._site_terms(diagonal), | | counts_their_sampling

@@ -204,3 +204,22 @@ def test_predicted_quantiles_are_those_of_the_measurement_before_it_was_rounded(
 def test_counts_and_spikes_are_predicted_as_observed_values(y):
     data, res = rounded(y)
     assert np.isin(res.predict(data, quantiles=[0.25, 0.5, 0.6]), data.y).all()
+
+
+PREDICTED = {
+    "plain": ("y ~ C(group) * x", {}),
+    "binary": ("I(y > y.median()) ~ C(group) + x", {"tilt": "linear"}),
+    "weights": ("y ~ C(group) + x", {"weights": "w"}),
+    "clusters": ("y ~ x", {"cov_type": "cluster", "cov_kwds": {"groups": "site"}}),
+    "sites": ("y ~ x + (1 | site)", {}),
+    "samples": ("y ~ C(group)", {}),
+}
+
+
+@pytest.mark.parametrize(("formula", "options"), PREDICTED.values(), ids=PREDICTED)
+def test_rows_predicted_together_have_the_figures_of_each_alone(data, formula, options):
+    data = data.assign(site=data.index % 15, w=1 + data.index % 4)
+    res, new = fit(data, formula, **options), data[::25]
+    alone = res.mean(new)
+    expected = np.column_stack([alone.value, alone.se, alone.conf_int(0.1)])
+    assert_allclose(res.get_prediction(new).summary_frame(0.1).iloc[:, :4], expected, rtol=1e-8)
