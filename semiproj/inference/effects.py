@@ -47,9 +47,7 @@ class Measures:
         name = (
             "mean" + f" from {low:.6g}" * (low > -np.inf) + f" up to {high:.6g}" * (high < np.inf)
         )
-        return name, [
-            functionals.mean_within(each, self.response, low, high) for each in distributions
-        ]
+        return name, functionals.means_within(distributions, self.response, low, high)
 
     def others(self, distribution: FittedDistribution) -> dict[str, Estimate]:
         """Quantiles, and the CDF."""

@@ -5,7 +5,7 @@ Every function takes the distribution and the name to show for it, and returns a
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from ..blocks import Array
 from ..exceptions import InputError
-from ..likelihood.problem import mid_distribution
+from ..likelihood.problem import Problem, mid_distribution
 from .distribution import FittedDistribution, applied, tabulated
 from .estimates import SIGNS, Estimate, join, log_limits, logit, probability_limits, unseen_mass
 from .influence import Influence
@@ -98,20 +98,26 @@ def _means(distribution: FittedDistribution, table: Array, labels: list[str]) ->
     return mean_estimate(value, influence, table, labels)
 
 
-def _means_of(
-    distribution: FittedDistribution, function: Callable[[Array], Array], labels: list[str]
-) -> Estimate:
-    """`function` takes responses x points to a table. Over an interval, its range is slack."""
-    problem = distribution.fit.problem
-    if problem.intervals is None:
-        return _means(distribution, function(problem.values), labels)
-    points = problem.intervals.points
-    values = function(points.reshape(1, -1)).reshape(-1, *points.shape).astype(float)
-    table = values[..., 1::2].mean(2)
-    sides = [table - values.min(2), values.max(2) - table]
-    value, influence = distribution.expect(tabulated(table))
-    influence = influence.with_slack((sides @ distribution.masses).T.clip(0))
-    return mean_estimate(value, influence, table, labels)
+class _Function:
+    """Of the response, at the atoms. Over an interval it is its mean, and its range is slack."""
+
+    def __init__(self, problem: Problem, function: Callable[[Array], Array]) -> None:
+        """`function` takes responses x points to a table."""
+        self._sides: list[Array] = []
+        if problem.intervals is None:
+            self._table = function(problem.values)
+            return
+        points = problem.intervals.points
+        values = function(points.reshape(1, -1)).reshape(-1, *points.shape).astype(float)
+        self._table = values[..., 1::2].mean(2)
+        self._sides = [self._table - values.min(2), values.max(2) - self._table]
+
+    def means(self, distribution: FittedDistribution, labels: list[str]) -> Estimate:
+        if not self._sides:
+            return _means(distribution, self._table, labels)
+        value, influence = distribution.expect(tabulated(self._table))
+        influence = influence.with_slack((self._sides @ distribution.masses).T.clip(0))
+        return mean_estimate(value, influence, self._table, labels)
 
 
 def _require_known(low: float, high: float, what: str) -> None:
@@ -151,16 +157,18 @@ def mean(
         table = values if len(responses) == len(values) else values[list(responses.values())]
         return table if upto is None else np.minimum(table, upto)
 
-    return _means_of(distribution, chosen, [f"mean({name}{suffix})" for suffix in responses])
+    labels = [f"mean({name}{suffix})" for suffix in responses]
+    return _Function(distribution.fit.problem, chosen).means(distribution, labels)
 
 
-def mean_within(
-    distribution: FittedDistribution, response: int, low: float, high: float
-) -> Estimate:
-    """Of the response held within limits, which must lie within the distribution's own."""
-    if np.isinf([low, high]).all():  # a view, since many samples' estimates each keep theirs
-        return _means_of(distribution, lambda values: values[response, None], [""])
-    return _means_of(distribution, lambda values: values[[response]].clip(low, high), [""])
+def means_within(
+    distributions: Sequence[FittedDistribution], response: int, low: float, high: float
+) -> list[Estimate]:
+    """Of the response held within limits, which must lie within each distribution's own."""
+    held = _Function(
+        distributions[0].fit.problem, lambda values: values[[response]].clip(low, high)
+    )
+    return [held.means(each, [""]) for each in distributions]
 
 
 def _tabulated(function: Callable[[Array], Any], values: Array) -> Array:
@@ -176,7 +184,8 @@ def _tabulated(function: Callable[[Array], Any], values: Array) -> Array:
 def expectation(
     distribution: FittedDistribution, name: str, function: Callable[[Array], Any]
 ) -> Estimate:
-    estimate = _means_of(distribution, partial(_tabulated, function), [])
+    at_atoms = _Function(distribution.fit.problem, partial(_tabulated, function))
+    estimate = at_atoms.means(distribution, [])
     # The mass beyond a limit does no harm if the function is level there.
     needed = np.array(distribution.limits)
     for side in np.flatnonzero(np.isfinite(needed)):
@@ -205,7 +214,7 @@ def cdf(
     else:
         at = points(y, "y")
         shown = [f"{point:g}" for point in at]
-    if distribution.fit.problem.intervals is None:
+    if distribution.fit.problem.intervals is None:  # a `Marginal` would sort the responses
         features = applied(partial(at_most, at), distribution.fit.problem.values[response])
         value, influence = distribution.expect(features)
     else:
@@ -301,7 +310,8 @@ def _with_log_limits(estimate: Estimate, labels: list[str]) -> Estimate:
 def variance(distribution: FittedDistribution, name: str, response: int) -> Estimate:
     y = _response(distribution, response, "The variance")
     centre = distribution.fit.problem.centres[response] @ distribution.masses
-    estimate = _means_of(distribution, lambda values: (values[[response]] - centre) ** 2, [""])
+    squares = _Function(distribution.fit.problem, lambda values: (values[[response]] - centre) ** 2)
+    estimate = squares.means(distribution, [""])
     if estimate.value < NO_SPREAD**2 * len(y) * y.var():  # nothing shows how far it is from zero
         estimate = replace(
             estimate, _values=np.zeros(1), _influence=estimate._influence.scale(np.nan)
