@@ -33,6 +33,7 @@ PILOT_ROWS = 2048
 # On the coefficient of the highest polynomial in a panel; the rule's error is about its square.
 ROW_TOLERANCE = 1e-4  # of a row's density against the pooled distribution
 LOG_TOLERANCE = 1e-5  # of the log of the masses, which are interpolated
+GROSS_ERROR = 1e-2  # of a row's density, at which Newton's steps on the rule lead astray
 
 
 def _design_columns(rows: Array) -> Columns:
@@ -96,6 +97,23 @@ class TableLikelihood(LogLinear):
         return self.model.log_normalisers(self.in_table(z), self.problem.design)
 
 
+class _Balancing(DenseCurvature):
+    """Where a node has under half of its count, the step is that of proportional fitting.
+
+    That always gains. Under Newton's steps the node would lag, and hold the slopes back.
+    """
+
+    def __init__(self, matrix: Array, counts: Array) -> None:
+        super().__init__(matrix, len(counts))
+        self._counts = counts
+
+    def ascent(self, gradient: Array, free: Array | None) -> Array:
+        shares = 1 - gradient[: len(self._counts)] / self._counts
+        if not shares.min() < 0.5:
+            return super().ascent(gradient, free)
+        return np.pad(-np.log(shares.clip(1e-15)), (0, len(self.slopes)))
+
+
 class Quadrature(TableLikelihood):
     """The atoms must be sorted and distinct. With no panels, they are the nodes themselves."""
 
@@ -109,11 +127,11 @@ class Quadrature(TableLikelihood):
         else:
             nodes = Nodes.of_keys(np.arange(problem.atoms), problem.totals)
         super().__init__(problem, nodes)
-        self._from_coarser = None
+        self._from_coarser: list[Array] = []
         if coarser is not None:
             log_units, slopes = coarser
             log_masses = nodes.project(log_units[None])[0] + np.log(nodes.weights)
-            self._from_coarser = np.append(log_masses, slopes)
+            self._from_coarser = [np.append(log_masses, slopes)]
 
     @classmethod
     @one_blas_thread()
@@ -138,6 +156,9 @@ class Quadrature(TableLikelihood):
     def on(self, problem: Problem) -> Quadrature:
         """The rule holds as long as the atoms keep their totals, as they do under permutation."""
         return Quadrature(problem, self.panels)
+
+    def _curvature(self, evaluation: Evaluation) -> _Balancing:
+        return _Balancing(evaluation.observed.shared, self.nodes.weights)
 
     @cached_property
     def _probe(self) -> Array:
@@ -174,7 +195,10 @@ class Quadrature(TableLikelihood):
             return self._point(table.evaluate(z))
 
         noise = 1e-12 * self.problem.nobs
-        first = evaluate(self._normal_start() if self._from_coarser is None else self._from_coarser)
+        starts = [self._normal_start(), *self._from_coarser]
+        if self._errors(starts[0])[0].max() > GROSS_ERROR:
+            return starts[:1]  # the rule is refined for it first
+        first = max(map(evaluate, starts), key=lambda point: point.value)
         if not first.value > self._null_value:
             first = evaluate(self.start())
         found = newton(evaluate, first, tolerance=1e-2, noise=noise, maxiter=2)
@@ -204,13 +228,13 @@ class Quadrature(TableLikelihood):
     def _log_units(self, z: Array) -> Array:
         return z[: self.n_nuisance] - np.log(self.nodes.weights)
 
-    def _coarse_panels(self, z: Array) -> Array:
-        """On which of them polynomials do not follow the fitted distributions."""
+    def _errors(self, z: Array) -> Array:
+        """2 x panels: how far polynomials are from the rows' densities, and from the log-masses."""
         weights = self.nodes.weights
         log_units = self._log_units(z)
         probe = self.model.columns.take(self._probe)
         units = normalise(self.model.terms.log_weights(z, probe), 0)[0].T / weights
-        coarse = []
+        errors = []
         stop = 0
         for panel in self.panels:
             own = slice(stop, stop := stop + len(panel.last_coefficient))
@@ -218,8 +242,12 @@ class Quadrature(TableLikelihood):
             row_error = total * np.abs(units[:, own] @ panel.last_coefficient).mean()
             log_error = abs(log_units[own] @ panel.last_coefficient)
             log_error *= np.sqrt(total / self.problem.nobs)
-            coarse.append(row_error > ROW_TOLERANCE or log_error > LOG_TOLERANCE)
-        return np.array(coarse)
+            errors.append([row_error, log_error])
+        return np.transpose(errors)
+
+    def _coarse_panels(self, z: Array) -> Array:
+        row_errors, log_errors = self._errors(z)
+        return (row_errors > ROW_TOLERANCE) | (log_errors > LOG_TOLERANCE)
 
     def refined(self, z: Array) -> Quadrature | None:
         """Halve each panel that is too coarse."""

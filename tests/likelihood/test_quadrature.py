@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 from semiproj import DensityRatio
 from semiproj.likelihood import quadrature
+from semiproj.likelihood.table import Table
 from semiproj.tilts import exponential
 
 N = 400
@@ -52,3 +53,19 @@ def test_a_warm_start_reaches_the_same_maximum(monkeypatch):
     warm = model.fit()
     monkeypatch.setattr(quadrature, "PILOT_ROWS", 10**4)
     assert_allclose((warm.params - model.fit().params) / warm.bse, 0, atol=1e-5)
+
+
+def test_a_precise_calibration_is_fitted():
+    """For y = x + noise, the coefficient of x y is one over the noise's variance."""
+    x, noise = np.random.default_rng(0).normal(size=(2, 5000))
+    res = DensityRatio(x + noise / 30, x[:, None]).fit()
+    assert res.converged and res.mle_retvals["iterations"] < 25
+    assert res.params.iloc[0] == pytest.approx(900, rel=0.06)
+
+
+def test_a_skewed_response_with_a_strong_covariate_takes_few_steps(monkeypatch):
+    x, noise = np.random.default_rng(3000).normal(size=(2, 3000))
+    evaluate, points = Table.evaluate, []
+    monkeypatch.setattr(Table, "evaluate", lambda table, z: points.append(z) or evaluate(table, z))
+    assert DensityRatio(np.exp(x + noise / 8), x[:, None]).fit().converged
+    assert len(points) < 70  # Newton's steps alone take 92
