@@ -355,25 +355,38 @@ def _shown_range(groups: Iterable[tuple[Curves, Array, Array]]) -> tuple[float, 
     return bottom, whole.max() + margin
 
 
+def _name_curves(ax: Axes, ends: list[tuple[Any, ...]], height: float) -> None:
+    """At each curve's end and in its colour, moved up where it would cover the name below."""
+    floors: dict[int, float] = {}
+    last = max((x for x, *_ in ends), default=0)
+    for x, y, name, colour in sorted(ends, key=lambda end: end[1]):
+        column = int(10 * (last - x) / np.ptp(ax.get_xlim()))  # names far apart cannot meet
+        y = floors[column] = max(y, floors.get(column, -np.inf) + 0.03 * height)
+        style: dict[str, Any] = {"va": "center", "size": "x-small", "color": colour}
+        ax.annotate(
+            name, (x, y), (3, 0), textcoords="offset points", annotation_clip=False, **style
+        )
+
+
 def partial(
     ax: Axes | None, groups: Mapping[str, tuple[Curves, Array, Array]], x: str, y: str, title: str
 ) -> Axes:
     """For each group: its named curves with their bands, and its data. Outer curves are dashed."""
     ax = axes(ax)
     limits = _shown_range(groups.values())
+    ends: list[tuple[Any, ...]] = []
     for colour, (label, (curves, data_x, data_y)) in zip(COLOURS, groups.items(), strict=False):
         faint = np.clip(10 / np.sqrt(len(data_x) + 1), 0.15, 0.6)
         ax.plot(data_x, data_y, ".", color=colour, markersize=5, alpha=faint, markeredgewidth=0)
-        for position, table in enumerate(curves.values()):
+        for position, (name, table) in enumerate(curves.items()):
             dash = DASHES[min(int(abs(position - (len(curves) - 1) / 2) + 0.5), 2)]
             ax.plot(table.estimate, color=colour, linestyle=dash if len(curves) > 2 else "-")
             # An infinite limit runs to the edge.
             _band(ax, table.index, table.lower.clip(*limits), table.upper.clip(*limits), colour)
+            ends += [(*end, name, colour) for end in table.estimate.dropna().iloc[-1:].items()]
         if label:
             ax.plot([], [], color=colour, label=_text(label))
-    for name, table in curves.items() if len(curves) > 1 else ():
-        for end in table.estimate.dropna().iloc[-1:].items():
-            ax.annotate(name, end, (3, 0), textcoords="offset points", va="center", size="x-small")
+    _name_curves(ax, ends if len(curves) > 1 else [], np.ptp(limits))
     ax.margins(x=0.08)
     ax.set_ylim(limits)
     return _finish(ax, x, y, title)

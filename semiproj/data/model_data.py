@@ -247,6 +247,8 @@ class ModelData:
         """The columns of a frame that the design uses."""
         frame = Frame(rows)
         names = [name for name in self._coder.names if name in frame.names]
+        if not self._coder.names:
+            raise InputError("There is only one sample, which no frame can name. Leave it out.")
         if not names:
             raise InputError(f"The frame has none of the columns {listing(self._coder.names)}.")
         return pd.DataFrame({name: plain(frame[name]) for name in names})

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from ..blocks import Array, Index, progress
+from ..blocks import Array, Index, chunks, progress
 from ..likelihood.nodes import Nodes
 from ..likelihood.terms import normalise
 from . import functionals
@@ -15,15 +15,16 @@ from .estimates import Estimate, join
 from .influence import Influence, Linearisation
 from .pooling import NodePooling, Pooling
 
-BATCH = 200  # rows
-
 
 def _within_bins(nodes: Nodes, deviations: Array, units: Array, atoms: Index) -> Array:
     return nodes.interpolate(units, atoms) * deviations[atoms]
 
 
 def _on_bins(source: NodePooling, rows: Array, y: Array) -> Estimate:
-    """As `NodeDistribution` linearises one row. A mean's gradient is Cov(y, statistics)."""
+    """As `NodeDistribution` linearises one row. A mean's gradient is Cov(y, statistics).
+
+    Nothing is averaged here, so neither covariates nor sites are sampled.
+    """
     fit, model = source.fit, source.model
     nodes = model.nodes
     x = model.code(rows)
@@ -48,8 +49,9 @@ def _on_bins(source: NodePooling, rows: Array, y: Array) -> Estimate:
 def means(source: Pooling, rows: Array, response: int) -> Iterator[tuple[Array, Estimate]]:
     """In batches: the positions of the rows whose mean censoring leaves known, and those means."""
     problem = source.fit.problem
-    for start in progress(range(0, len(rows), BATCH), "batch"):
-        positions = np.arange(start, min(start + BATCH, len(rows)))
+    # A row's small-sample correction holds a few numbers for each sample.
+    for part in progress(chunks(len(rows), max(problem.samples // 8, 1000), least=1), "batch"):
+        positions = np.arange(part.start, part.stop)
         some = rows[positions]
         is_plain = problem.known is None and (problem.sites_of(some) >= 0).all()
         if is_plain and isinstance(source, NodePooling) and source.model.nodes.are_bins:

@@ -201,7 +201,10 @@ class DualDistribution(FittedDistribution):
 
 @dataclass(frozen=True, eq=False)
 class NodeDistribution(FittedDistribution):
-    """From a table on nodes. The parameters carry the part of a function that the nodes resolve."""
+    """From a table on nodes. The parameters carry the part of a function that the nodes resolve.
+
+    `conditional` linearises the means of many single rows in the same way.
+    """
 
     model: NodeModel
     parameters: Parameters

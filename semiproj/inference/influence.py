@@ -189,8 +189,8 @@ class Influence:
         return [corrections[j] for j in which]
 
     @cached_property
-    def _distributions(self) -> tuple[Array, Array, Array]:
-        """Without clusters, each has its own factor and df. Also which each quantity comes from."""
+    def _corrections(self) -> tuple[Array, Array, Array]:
+        """Without clusters: each distribution's factor and df, and which each quantity is from."""
         numbers: dict[object, Array] = {None: np.zeros(1, int)}
         factors, dfs = [1.0], [np.inf]
         which = [np.zeros(0, int)]
@@ -220,7 +220,7 @@ class Influence:
             return np.full(self.size, np.inf)
         if self.fit.clusters is not None:
             return np.array([correction.df for correction in self._of_contrasts])
-        _, dfs, which = self._distributions
+        _, dfs, which = self._corrections
         by_group = _identity(len(dfs))[which]
         squares = self.mix.power(2)
         squares.data = np.nan_to_num(squares.data, nan=1) + 1e-100  # a df may outlive its error
@@ -247,7 +247,7 @@ class Influence:
     @cached_property
     def _corrected_mix(self) -> sparse.csr_array:
         mix = self.mix.copy()
-        factors, _, which = self._distributions
+        factors, _, which = self._corrections
         mix.data *= np.sqrt(factors)[which[mix.indices]]
         return mix
 
@@ -376,7 +376,7 @@ class Influence:
     def covariance(self, diagonal: bool = False) -> Array:
         """The covariance matrix, or its diagonal. NaN where too few rows or clusters inform it."""
         if self.fit.clusters is None:
-            _, dfs, which = self._distributions
+            _, dfs, which = self._corrections
             uninformed = abs(self.mix) @ np.isnan(dfs)[which] > 0
         else:
             uninformed = np.isnan(self.df)

@@ -18,6 +18,7 @@ from .pooling import SmoothPooling, full_pooling
 MAX_NAMED = 1000  # samples that a message about separation sorts into sets
 DRIFT_TOLERANCE = 1e-6
 NEAR, FAR = 0.2, 1.0  # as `Design.overshoot` measures it
+RARE = 0.05  # a share of the rows
 
 
 def _contrasts(fit: Fit, tilt: Tilt) -> Array:
@@ -119,17 +120,19 @@ def too_far(source: Callable[[], SmoothPooling], tilt: Tilt, design_rows: Array)
     """Which rows of the user's design lie too far beyond the data to be answered.
 
     The model puts mass only on the responses observed. So past `NEAR`, a row is answered only while
-    its mass does not pile up on the most extreme of them.
+    its mass does not pile up on the most extreme of them. A common extreme is a true bound, as zero
+    is for a cost, and may well take most of the mass.
     """
     overshoot = tilt.data.design.overshoot(design_rows)
     far = overshoot > FAR
     doubtful = (overshoot > NEAR) & ~far
     if doubtful.any():
         problem = source().fit.problem
-        extremes = np.append(problem.values.argmin(1), problem.values.argmax(1))
-        at_extremes = (np.arange(problem.atoms) == extremes[:, None]) / problem.totals
-        units = source().means(tilt.standardised(design_rows[doubtful]), at_extremes)
-        far[doubtful] = units.max(1) > 0.5
+        values = problem.values
+        at_extremes = np.vstack([values == end(values, 1)[:, None] for end in (np.min, np.max)])
+        is_rare = at_extremes @ problem.totals <= 1 + RARE * problem.nobs
+        masses = source().means(tilt.standardised(design_rows[doubtful]), 1.0 * at_extremes)
+        far[doubtful] = (masses[:, is_rare] > 0.5).any(1)
     return far
 
 

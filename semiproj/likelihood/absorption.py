@@ -27,6 +27,7 @@ LEAST_LEVELS = 30  # with fewer, the dense columns are as fast
 
 
 def _of_samples(deviations: Array, level: Array, design: Array) -> Columns:
+    """The coding of the problem's own design, which is all that this table is asked for."""
     return Columns.of(deviations, level)
 
 
@@ -38,10 +39,10 @@ class Absorbed:
         indicators = sparse.csc_array((np.ones(len(level)), level, np.arange(len(level) + 1)))
         means = indicators @ design / np.bincount(level)[:, None]
         within = design - means[level]
-        # The factor spans all but these dimensions, so as many mixtures of rows span the rest.
+        # `within` has exactly this rank, so as many random sums of its rows span them all.
         rank = problem.columns - (len(means) - 1)
-        mixtures = np.random.default_rng(0).normal(size=(rank, len(level))) @ within
-        basis = np.linalg.qr(mixtures.T)[0].T
+        sketch = np.random.default_rng(0).normal(size=(rank, len(level))) @ within
+        basis = np.linalg.qr(sketch.T)[0].T
         self._map = np.vstack([basis, means])
         self._baseline = len(nodes)
 

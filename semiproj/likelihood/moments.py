@@ -88,11 +88,12 @@ def _term_covariance(terms: Terms, first: Term, second: Term, chunk: Chunk) -> A
     shape = len(x1) * len(u1), len(x2) * len(u2)
 
     # The sum runs over rows and nodes. The side with fewer pairs is summed out first.
+    # Either way it comes as x1 by x2 by u1 by u2, and is laid out as (x1 u1) by (x2 u2).
     if len(x1) * len(x2) < len(u1) * len(u2):
         products = triple(pairs(x1, x2) @ probabilities.T, u1, u2)
         products = products.reshape(sides).swapaxes(1, 2).reshape(shape)
         return products - pairs(x1, means1) @ pairs(x2, means2).T
-    # Each pair of functions is summed once, though a term has it twice with itself.
+    # Within one term, (u, v) and (v, u) have the same covariance, which is summed once.
     left, right, pair = _distinct_pairs(len(u1), len(u2), first is second)
     by_row = u1[left] * u2[right] @ probabilities - means1[left] * means2[right]
     return triple(x1, x2, by_row)[..., pair].swapaxes(1, 2).reshape(shape)

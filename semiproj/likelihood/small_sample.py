@@ -38,6 +38,9 @@ class WorkingModel:
     A contrast of the coefficients is sum(a_i y_i), with one a for each sample. The units' residual
     sums then have the covariance diag(variance) - fitted fitted'. Satterthwaite's df are its
     squared trace over the trace of its square.
+
+    Of a unit's variance, the fit takes a part that is *lost*, and its residual keeps the part that
+    is *shown*. Where little is shown, the unit's variance is *hidden*.
     """
 
     def __init__(self, problem: Problem, rows: Rows) -> None:
@@ -61,11 +64,11 @@ class WorkingModel:
         rows = self._rows
         variance = 1.0 if rows.weight is None else rows.weight**2
         is_hidden = variance * self._leverage[rows.sample] > 1 - LEAST_SHOWN
-        squared, cubed, hidden = (
+        sum_v2, sum_v3, hidden = (
             np.bincount(rows.sample, rows.squared_weights * factor, len(self._design))
             for factor in (variance, variance**2, is_hidden)
         )
-        return squared, cubed, hidden
+        return sum_v2, sum_v3, hidden
 
     def _overlap(self, lost: Array) -> Array:
         """The trace of the square of fitted fitted', from each sample's sum of squares in it."""
@@ -81,16 +84,16 @@ class WorkingModel:
         return np.square(products).sum((1, 2)).reshape(lost.shape[:-1])
 
     def _of_rows(self, a: Array) -> Correction:
-        squared, cubed, hidden = self._by_sample
-        squares = a**2
-        total = squares @ self._variances
-        shown = total - squares @ (squared * self._leverage)
-        square = squares**2 @ (squared - 2 * cubed * self._leverage)
-        square += self._overlap(squares * squared)
-        is_hidden = squares @ hidden > LEAST_SHOWN * total
+        sum_v2, sum_v3, hidden = self._by_sample
+        a2 = a**2
+        total = a2 @ self._variances
+        shown = total - a2 @ (sum_v2 * self._leverage)
+        trace_of_square = a2**2 @ (sum_v2 - 2 * sum_v3 * self._leverage)
+        trace_of_square += self._overlap(a2 * sum_v2)
+        is_hidden = a2 @ hidden > LEAST_SHOWN * total
         with np.errstate(all="ignore"):
             factor = np.where(is_hidden | (total == 0), 1.0, total / shown)
-            df = np.select([is_hidden, total == 0], [np.nan, np.inf], shown**2 / square)
+            df = np.select([is_hidden, total == 0], [np.nan, np.inf], shown**2 / trace_of_square)
         return Correction(factor[()], df[()])
 
     @cached_property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from ..inference.empirical import own_sample
 from ..inference.estimates import Estimate, join
 from ..inference.marginal import marginal_of
 from ..likelihood.problem import mid_shares
-from .estimates import EstimateMethods
+from .estimates import EstimateMethods, Functional
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -157,17 +158,13 @@ class CurveMethods(EstimateMethods):
         return {short_name({by: level}): members for level, members in groups.items()}
 
     def _partial_curves(
-        self, variable: Any, grid: Array, members: Array, q: Array | None, column: int, pooling: str
+        self, variable: Any, grid: Array, members: Array, functional: Functional, pooling: str
     ) -> Estimate:
-        """Point by point, and at each all the levels of q."""
+        """Point by point, and at each all the functional's figures."""
         estimates = []
         for value in progress(grid.tolist(), "point"):
             mixture = self._averaged(self._standardised({variable: value}, pooling), members)
-            distribution = self._poolings[pooling].distribution(mixture)
-            if q is None:
-                estimates.append(functionals.mean(distribution, "", {"": column}))
-            else:
-                estimates.append(functionals.quantile(distribution, "", column, q, "spread"))
+            estimates.append(functional(self._poolings[pooling].distribution(mixture), ""))
         return join(estimates)
 
     def plot_partial(
@@ -176,6 +173,7 @@ class CurveMethods(EstimateMethods):
         *,
         by: Any = None,
         quantiles: Sequence[float] | None = None,
+        ties: str | None = None,
         band: str | None = "pointwise",
         ax: Axes | None = None,
         alpha: float = 0.05,
@@ -193,6 +191,8 @@ class CurveMethods(EstimateMethods):
             its own rows. By default, any factor whose levels lack parts of the range.
         quantiles : sequence of float, optional
             By default the mean is drawn, or under censoring the median.
+        ties : {"step", "spread"}, optional
+            As in `predict`.
         band : {"pointwise", None}
         ax : Axes, optional
         alpha : float
@@ -223,18 +223,19 @@ class CurveMethods(EstimateMethods):
                 f"{listing(numeric) or 'none'}. For a factor, use plot_effects or plot_densities."
             )
         quantiles = [0.5] if quantiles is None and data.censored else quantiles
-        q = (
-            None
-            if quantiles is None
-            else np.unique(functionals.points(quantiles, "quantiles", True))
-        )
-        names = ["mean"] if q is None else [f"{100 * level:g}%" for level in q]
+        names = ["mean"]
+        functional: Functional = partial(functionals.mean, responses={"": column})
+        if quantiles is not None:
+            q = np.unique(functionals.points(quantiles, "quantiles", True))
+            names = [f"{100 * level:g}%" for level in q]
+            ties = self._ties(ties, column)
+            functional = partial(functionals.quantile, response=column, q=q, ties=ties)
         x = data.column(variable).to_numpy(float)
         by = self._separate_factor(x) if by is None else by
         groups = {}
         for label, members in self._partial_groups(by, x).items():
             grid = _grid(x[members])
-            estimate = self._partial_curves(variable, grid, members, q, column, pooling)
+            estimate = self._partial_curves(variable, grid, members, functional, pooling)
             table = _table(estimate, np.repeat(grid, len(names)), alpha)
             if band is None:
                 table[["lower", "upper"]] = np.nan
@@ -243,7 +244,7 @@ class CurveMethods(EstimateMethods):
             seen = seen[:: members.size // MAX_SCATTER + 1]
             groups[label] = curves, x[seen], data.y[column, seen]
         others = set(data.columns) - {variable, None if np.ndim(by) else by}
-        title = "Fitted mean" if q is None else "Fitted quantiles"
+        title = "Fitted mean" if quantiles is None else "Fitted quantiles"
         title += f", with {1 - alpha:.0%} bands" * bool(band) + ", standardised" * bool(others)
         return plots.partial(ax, groups, str(variable), data.responses[column], title)
 

@@ -13,7 +13,8 @@ import pandas as pd
 from ..blocks import Array
 from ..data.design import short_name
 from ..data.over import Over
-from ..exceptions import InputError, listing
+from ..density.support import infer_support
+from ..exceptions import InputError, check_choice, listing
 from ..inference import positivity, theta
 from ..inference.empirical import enters_in_time
 from ..inference.mixture import Mixture
@@ -35,8 +36,8 @@ class NamingMethods(FitResults):
         rows = self._data.design_rows(l)
         if theta.too_far(partial(self._poolings.smooth, pooling), self._tilt, rows).mean() > 0.5:
             raise InputError(
-                "That row lies too far beyond the data, which say nothing of it. Stay within or "
-                "near the range of the covariates."
+                f"The row {short_name(l)} lies too far beyond the data, which say nothing of it. "
+                "Stay within or near the range of the covariates."
             )
         rows = self._tilt.standardised(rows)
         if len(rows) == 1 and theta.undetermined(self._fit, self._tilt, rows)[0]:
@@ -166,6 +167,16 @@ class NamingMethods(FitResults):
 
     def _categories(self, response: int) -> list[Any]:
         return self._data.categories.get(self._data.responses[response], [])
+
+    def _ties(self, ties: str | None, response: int) -> str:
+        """For predictions. A step has all of a tie at or below it: too much, if it is rounded."""
+        check_choice("ties", ties, (None, "step", "spread"))
+        if ties is not None:
+            return ties
+        problem = self._fit.problem
+        support = infer_support(problem, response, None, self._tilt.point_masses)
+        # Half of the cell at a censoring limit lies beyond it, where nothing is known.
+        return "spread" if support.is_measured and problem.known is None else "step"
 
     def _levels(self, variable: Any) -> list[Any]:
         """Of a factor, the reference first."""

@@ -12,12 +12,11 @@ from numpy.typing import ArrayLike
 
 from ..blocks import Array
 from ..data.columns import distinct_rows
-from ..density.support import infer_support
-from ..exceptions import ExtrapolationWarning, InputError, check_alpha, check_choice
+from ..exceptions import ExtrapolationWarning, InputError, check_alpha
 from ..inference import conditional, functionals, theta
 from ..inference.adaptive import Poolings
 from ..inference.distribution import NEGLIGIBLE
-from .base import FitResults
+from .naming import NamingMethods
 
 MAX_PREDICTED = 20_000
 
@@ -48,7 +47,6 @@ class NewRows:
     """The design's `rows` for `exog`, or the data's own if None. Each distinct one is read once."""
 
     def __init__(self, poolings: Poolings, pooling: str, exog: Any, rows: Array | None) -> None:
-        self.tilt = poolings.tilt
         self.data = poolings.tilt.data
         self.problem = poolings.fit.problem
         self.source = poolings[pooling]
@@ -77,11 +75,7 @@ class NewRows:
                 functionals.mean(self.source.at(self.distinct[0]), "", {"": 0})
         return self.frame(table, [self.data.responses[j] for j in responses]).squeeze(axis=1)
 
-    def quantiles(self, response: int, q: Array, ties: str | None = None) -> pd.DataFrame:
-        if ties is None:
-            # A step puts all of a tie at or below the quantile, which is too much for rounded data.
-            support = infer_support(self.problem, response, None, self.tilt.point_masses)
-            ties = "spread" if support.is_measured else "step"
+    def quantiles(self, response: int, q: Array, ties: str) -> pd.DataFrame:
         table = np.zeros((0, len(q)))
         if len(self.distinct):
             low, high = self.problem.limits_at(self.distinct)[..., None]
@@ -104,8 +98,9 @@ class Prediction:
     [217.2]
     """
 
-    def __init__(self, rows: NewRows, response: int) -> None:
+    def __init__(self, rows: NewRows, response: int, ties: str) -> None:
         self._rows = rows
+        self._ties = ties
         self._response = response
         self._tables: dict[float, Array] = {}  # of the means, by alpha
 
@@ -156,7 +151,8 @@ class Prediction:
         check_alpha(alpha)
         if not obs:
             return self._of_means(alpha).to_numpy()[:, 2:]
-        return self._rows.quantiles(self._response, np.array([alpha / 2, 1 - alpha / 2])).to_numpy()
+        levels = np.array([alpha / 2, 1 - alpha / 2])
+        return self._rows.quantiles(self._response, levels, self._ties).to_numpy()
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """A table with a row for each new row.
@@ -181,7 +177,7 @@ class Prediction:
         return self._of_means(alpha).assign(obs_ci_lower=lower, obs_ci_upper=upper)
 
 
-class PredictionMethods(FitResults):
+class PredictionMethods(NamingMethods):
     def _new_rows(self, exog: Any, pooling: str) -> NewRows:
         poolings = self._poolings
         return NewRows(poolings, pooling, exog, None if exog is None else self._data.code(exog))
@@ -204,8 +200,8 @@ class PredictionMethods(FitResults):
         quantiles : array_like, optional
             Levels strictly between 0 and 1.
         ties : {"step", "spread"}, optional
-            As in `quantile`. By default a measurement's ties are spread, as `plot_partial` draws
-            them. Counts, scores and a response with a spike keep their observed values.
+            As in `quantile`. By default "spread", which undoes rounding; but "step" if the response
+            is censored, or if `density` finds it discrete or finds a spike within its range.
         response : str, optional
             One of several responses. Quantiles need it.
         pooling : {"adaptive", "full", "none"}
@@ -215,8 +211,8 @@ class PredictionMethods(FitResults):
         -------
         Series or DataFrame
             With `quantiles`, a column for each. NaN for a row that is incomplete or far beyond the
-            data, and for a figure that censoring leaves unknown. `mean` and `quantile` give the
-            same figures with standard errors.
+            data, and for a figure that censoring leaves unknown. `mean`, and `quantile` with the
+            same `ties`, give these figures with standard errors.
 
         Warns
         -----
@@ -233,18 +229,23 @@ class PredictionMethods(FitResults):
         if quantiles is None:
             column = None if response is None else self._data.response(response)
             return self._new_rows(exog, pooling).means(column)
-        check_choice("ties", ties, (None, "step", "spread"))
         levels = functionals.points(quantiles, "quantiles", True)
-        return self._new_rows(exog, pooling).quantiles(self._data.response(response), levels, ties)
+        column = self._data.response(response)
+        return self._new_rows(exog, pooling).quantiles(column, levels, self._ties(ties, column))
 
     def get_prediction(
-        self, exog: Any = None, *, response: str | None = None, pooling: str = "adaptive"
+        self,
+        exog: Any = None,
+        *,
+        ties: str | None = None,
+        response: str | None = None,
+        pooling: str = "adaptive",
     ) -> Prediction:
         """Each row's mean with its confidence interval, and its prediction interval.
 
         Parameters
         ----------
-        exog, pooling
+        exog, ties, pooling
             As in `predict`.
         response : str, optional
             Needed if there are several.
@@ -259,4 +260,5 @@ class PredictionMethods(FitResults):
         >>> table.round().to_numpy().tolist()
         [[217.0, 1.0, 216.0, 218.0, 208.0, 230.0]]
         """
-        return Prediction(self._new_rows(exog, pooling), self._data.response(response))
+        column = self._data.response(response)
+        return Prediction(self._new_rows(exog, pooling), column, self._ties(ties, column))

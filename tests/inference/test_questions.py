@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from semiproj import InputError, over
+from semiproj import ExtrapolationWarning, InputError, over
 from tests.helpers import fit
 
 FORMULA = "y ~ C(group) + x"
@@ -223,3 +223,28 @@ def test_rows_predicted_together_have_the_figures_of_each_alone(data, formula, o
     alone = res.mean(new)
     expected = np.column_stack([alone.value, alone.se, alone.conf_int(0.1)])
     assert_allclose(res.get_prediction(new).summary_frame(0.1).iloc[:, :4], expected, rtol=1e-8)
+
+
+def test_the_chart_draws_the_predicted_quantiles():
+    for y in lambda rng, x: rng.poisson(2 + 3 * x), lambda rng, x: rng.normal(x).round(1):
+        res = rounded(y)[1]
+        x, drawn = res.plot_partial("x", quantiles=[0.3], band=None).lines[1].get_data()
+        assert_allclose(drawn, res.predict({"x": x}, quantiles=0.3)[0.3], atol=1e-9)
+
+
+def test_a_predicted_quantile_at_the_end_of_follow_up_is_known():
+    days = np.tile(np.arange(1, 41), 20)
+    data = pd.DataFrame({"time": np.minimum(days, 20), "event": days <= 20, "group": 0})
+    res = fit(data, "Surv(time, event) ~ 1")
+    assert res.predict(quantiles=0.499).iat[0, 0] == 20
+
+
+def test_a_tie_at_the_extreme_does_not_hide_a_row_beyond_the_data():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 200)
+    y = rng.normal(x, 0.7)
+    y[y.argsort()[:3]] = y.min()
+    data = pd.DataFrame({"x": x, "y": y, "cost": np.maximum(y - 3, 0)})
+    with pytest.warns(ExtrapolationWarning):
+        assert fit(data, "y ~ x").predict({"x": [-4]}).isna().all()
+    assert fit(data, "cost ~ x").predict({"x": [-4]}).iloc[0] < 0.01  # zero is a true bound
