@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 CACHE = 2**17  # numbers that a core's own cache holds
 BLOCK = 2 * CACHE  # in smaller blocks, threads mostly wait for the interpreter
-BLOCKS_PER_TASK = 2
+BLOCKS_PER_TASK = 4
 SLOW = 3e8  # operations on array elements that take a few seconds
 
 
