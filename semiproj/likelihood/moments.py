@@ -58,7 +58,7 @@ class Levels:
         lengths = [run.stop - run.start for run in self._runs]
         self.present = level[starts]
         self.fitted = np.add.reduceat(probabilities * weights, starts, axis=1).T  # levels x nodes
-        means = np.take_along_axis(of_functions, terms.own[level].T, axis=0)
+        means = of_functions[terms.own[level].T, np.arange(len(level))]
         sizes = np.add.reduceat(np.abs(weights), starts) + 1e-300
         centres = np.add.reduceat(means * np.abs(weights), starts, axis=1) / sizes
         self.functions = terms.functions[terms.own[self.present]] - centres.T[:, :, None]

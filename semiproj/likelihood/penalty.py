@@ -23,6 +23,7 @@ FIXED = -1  # the group of the parameters whose precision is given, and not lear
 MAX_ROUNDS = 100
 MAX_GROWTH = 10  # of a variance in one round
 TOLERANCE = 0.05  # on what a round gains in log marginal likelihood
+NEAR = 0.5  # a decrement within which the approximation serves the variances without a new pass
 
 
 class PenalisedCurvature:
@@ -219,8 +220,11 @@ def settle(fit: PenalisedFit) -> PenalisedFit:
             fit, gain = fit.reweighted(ceiling)
             if gain < TOLERANCE:
                 break
-        if gain < TOLERANCE and fit.decrement < TOLERANCE and (fit.variances < ceiling).all():
+        is_steady = gain < TOLERANCE and (fit.variances < ceiling).all()
+        if is_steady and fit.decrement < TOLERANCE:
             break
+        if trusted and not is_steady and fit.decrement < NEAR:
+            continue
         before, fit = fit, fit.stepped()
         trusted = fit.point.value - before.point.value > before.decrement / 4 - TOLERANCE
     return fit

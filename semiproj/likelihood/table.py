@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -184,7 +184,9 @@ class NodeModel:
 
     def gradient(self, z: Array, rows: Array, shares: Array, features: Array) -> Array:
         """Parameters x features: the derivative of the features' means in such a mixture."""
-        return mean_gradient(self.terms, z, _cells(self.code(rows), shares), features)
+        parts = chunks(len(rows), len(self.columns.dense) // 16)  # few, so levels stay together
+        cells = (_cells(self.code(rows[part]), shares[part]) for part in parts)
+        return reduce(np.add, (mean_gradient(self.terms, z, each, features) for each in cells))
 
     # Scores
 
