@@ -58,6 +58,8 @@ CALLS = {
     "roc": lambda r: r.roc(B, A).summary_frame(),
     "effects": lambda r: r.effects("arm"),
     "predict": lambda r: r.predict(),
+    "get_prediction": lambda r: r.get_prediction(draw(2000)).summary_frame(),
+    "plot_partial": lambda r: r.plot_partial("x0", quantiles=[0.1, 0.5, 0.9]),
     "residuals": lambda r: r.quantile_residuals(rng=0),
     "density band": lambda r: r.density(B).conf_int(),
     "projection band": lambda r: r.density(B, "cosine", 20).conf_int(),
