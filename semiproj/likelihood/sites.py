@@ -164,7 +164,7 @@ class SiteLikelihood(TableLikelihood):
     @cached_property
     def _first_fit(self) -> PenalisedFit:
         prior = self.layout.prior(len(self.nodes), 1.0)
-        return select(self.model.table, prior, self.start(), 10 * prior.typical)
+        return select(self.model.table, prior, self.start(), 10 * prior.typical, near=0)
 
     @property
     def locations(self) -> list[float]:
@@ -174,13 +174,17 @@ class SiteLikelihood(TableLikelihood):
 
     @cached_property
     def selected(self) -> PenalisedFit:
-        """The fit that chose the variances."""
+        """The fit that chose the variances.
+
+        Saved results choose them again, and must reach the ones behind their coefficients. So the
+        selector's path is part of the format, and here it skips no pass.
+        """
         first = self._first_fit
         typical = [
             _typical(g.name, self.locations[g.term]) for g in site_groups(self.layout, first)
         ]
         prior = replace(first.prior, typical=np.array(typical))
-        return select(self.model.table, prior, first.z, first.variances)
+        return select(self.model.table, prior, first.z, first.variances, near=0)
 
     @cached_property
     def precision(self) -> Array:
