@@ -12,6 +12,7 @@ from scipy import linalg
 
 from ..blocks import Array, chunks
 from .problem import Problem
+from .terms import triple
 
 MAX_WORK = 2e9
 
@@ -28,10 +29,10 @@ def _moments(vectors: Array, weights: Array) -> Array:
             products = chosen[:, part].T @ vectors
             cubes += step * weights[::step][part] @ (products * products * products) @ weights
     else:  # by the tensor of third moments
-        third = np.zeros((size**2, size))
+        third = np.zeros((size, size, size))
         for part in chunks(count, size**2):
             block = vectors[:, part]
-            third += (block[:, None] * block).reshape(size**2, -1) @ (block * weights[part]).T
+            third += triple(block, block, block * weights[part])
         cubes = np.square(third).sum()
     skew = np.square(vectors @ (weights * squares)).sum()
     return np.array([skew, cubes, weights @ squares**2])

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import linalg, special
 
 from ..blocks import Array
-from .problem import Problem, mid_shares
+from .problem import Problem, mid_shares, nearest_key, separating_direction
 from .shapes import regression, whitening
 from .terms import pairs
 
@@ -49,7 +49,7 @@ class Effect(ABC):
 
 def level_keys(coding: Array) -> tuple[Array, Array, Array]:
     """A random direction that tells a factor's levels apart; where each lies; each row's level."""
-    direction = np.random.default_rng(0).uniform(1, 2, coding.shape[1:])
+    direction = separating_direction(coding.shape[1])
     return direction, *np.unique((coding * direction).sum(1), return_inverse=True)
 
 
@@ -72,7 +72,7 @@ class Factor(Effect):
         known = self._keys
         keys = rows @ self._loadings + self._origin
         if self.count > 2:
-            return ((known[1:] + known[:-1]) / 2).searchsorted(keys)[None], np.ones((1, len(rows)))
+            return nearest_key(known, keys)[None], np.ones((1, len(rows)))
         second = ((keys - known[0]) / (known[1] - known[0])).round(10)
         if ((second == 0) | (second == 1)).all():
             return second.astype(int)[None], np.ones((1, len(rows)))
@@ -187,7 +187,7 @@ def _knots(x: Array, sizes: Array) -> tuple[Array, Array, Array]:
         scores = special.ndtri(ranks)
         chosen = np.unique(scores.searchsorted(np.linspace(scores[0], scores[-1], KNOTS)))
         distinct, ranks = distinct[chosen], ranks[chosen]
-    nearest = ((distinct[1:] + distinct[:-1]) / 2).searchsorted(x)
+    nearest = nearest_key(distinct, x)
     return distinct, ranks, np.bincount(nearest, sizes) / sizes.sum()
 
 

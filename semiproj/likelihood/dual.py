@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg
@@ -27,6 +27,7 @@ from .newton import Point, newton
 from .problem import Problem
 from .separation import VANISHED
 from .solver import rounding_noise, solve
+from .terms import distinct_pairs
 
 FEW_SAMPLES = 8  # up to here the Hessian is summed over pairs of samples
 MAX_WORK = 1e9  # operations spent on an exact Bartlett factor, and half those on a QR root
@@ -52,15 +53,6 @@ def _residuals(pi: Array, sample: Array) -> Array:
     return residuals
 
 
-@cache
-def _upper_triangle(size: int) -> tuple[Array, Array, Array]:
-    """The entries of a symmetric matrix's upper triangle, and which of them each entry is."""
-    first, second = np.triu_indices(size)
-    index = np.empty((size, size), int)
-    index[first, second] = index[second, first] = np.arange(len(first))
-    return first, second, index.ravel()
-
-
 def _pair_products(q: Array, pi: Array, expected: Array, scratch: Array) -> Array:
     """For each pair of samples, the sum over atoms of total * pi * pi * q q'."""
     samples, width = pi.shape[-2:]
@@ -69,8 +61,8 @@ def _pair_products(q: Array, pi: Array, expected: Array, scratch: Array) -> Arra
         stop = start + samples - k
         np.multiply(expected[..., k - 1 : k, :], pi[..., k:, :], out=scratch[..., start:stop, :])
         start = stop
-    first, second, both_ways = _upper_triangle(len(q))
-    return (scratch.reshape(-1, width) @ (q[first] * q[second]).T)[:, both_ways]
+    first, second, both_ways = distinct_pairs(len(q), len(q), True)
+    return (scratch.reshape(-1, width) @ (q[first] * q[second]).T)[:, both_ways.ravel()]
 
 
 def _all_products(q: Array, pi: Array, totals: Array, scratch: Array) -> Array:

@@ -8,14 +8,13 @@ linear in their number and memory does not grow with it.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from itertools import combinations_with_replacement, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from ..blocks import Array, chunks, sum_in_parallel
-from .terms import Columns, Term, Terms, normalise, pairs, triple
+from .terms import Columns, Term, Terms, distinct_pairs, normalise, pairs, triple
 
 
 class Cells(NamedTuple):
@@ -69,15 +68,6 @@ class Levels:
         return np.array([first[:, run] @ second[:, run].T for run in self._runs])
 
 
-@cache
-def _distinct_pairs(first: int, second: int, symmetric: bool) -> tuple[Array, Array, Array]:
-    """The rows and columns of a matrix's distinct entries, and which of those each entry is."""
-    cells = np.indices((first, second)).reshape(2, -1)
-    cells = np.sort(cells, axis=0) if symmetric else cells
-    (left, right), pair = np.unique(cells, axis=1, return_inverse=True)
-    return left, right, pair.reshape(first, second)
-
-
 def _term_covariance(terms: Terms, first: Term, second: Term, chunk: Chunk) -> Array:
     """Between two terms' statistics x u: the weighted sum over rows of x1 x2' Cov(u1, u2)."""
     x, weights, probabilities, means = chunk
@@ -94,7 +84,7 @@ def _term_covariance(terms: Terms, first: Term, second: Term, chunk: Chunk) -> A
         products = products.reshape(sides).swapaxes(1, 2).reshape(shape)
         return products - pairs(x1, means1) @ pairs(x2, means2).T
     # Within one term, (u, v) and (v, u) have the same covariance, which is summed once.
-    left, right, pair = _distinct_pairs(len(u1), len(u2), first is second)
+    left, right, pair = distinct_pairs(len(u1), len(u2), first is second)
     by_row = u1[left] * u2[right] @ probabilities - means1[left] * means2[right]
     return triple(x1, x2, by_row)[..., pair].swapaxes(1, 2).reshape(shape)
 

@@ -345,18 +345,28 @@ class Problem:
         return np.where(distance < 2e-11, sample, -1)
 
 
+def separating_direction(width: int) -> Array:
+    """A random one, along which distinct rows all but surely lie apart."""
+    return np.random.default_rng(0).uniform(1, 2, (width,))
+
+
+def nearest_key(keys: Array, wanted: Array) -> Array:
+    """For each wanted number, the position of the nearest of the sorted keys."""
+    return ((keys[1:] + keys[:-1]) / 2).searchsorted(wanted)
+
+
 class RowFinder:
     """Looks rows up in a matrix, along a direction that tells the matrix's own rows apart."""
 
     def __init__(self, matrix: Array) -> None:
-        self._direction = np.random.default_rng(0).uniform(1, 2, (matrix.shape[1],))
+        self._direction = separating_direction(matrix.shape[1])
         self._order = (matrix @ self._direction).argsort()
         self._keys = matrix[self._order] @ self._direction
 
     def nearest(self, rows: Array) -> tuple[Array, Array]:
         """The nearest of the matrix's rows along that direction, and how far off it is."""
         wanted = rows @ self._direction
-        position = ((self._keys[1:] + self._keys[:-1]) / 2).searchsorted(wanted)
+        position = nearest_key(self._keys, wanted)
         return self._order[position], np.abs(self._keys[position] - wanted)
 
 

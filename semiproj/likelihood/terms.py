@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,15 @@ def normalise(eta: Array, axis: int) -> tuple[Array, Array]:
 def pairs(first: Array, second: Array) -> Array:
     """The product of each row of `first` with each row of `second`, in that order."""
     return (first[:, None] * second).reshape(len(first) * len(second), first.shape[1])
+
+
+@cache
+def distinct_pairs(first: int, second: int, symmetric: bool) -> tuple[Array, Array, Array]:
+    """The rows and columns of a matrix's distinct entries, and which of those each entry is."""
+    cells = np.indices((first, second)).reshape(2, -1)
+    cells = np.sort(cells, axis=0) if symmetric else cells
+    (left, right), pair = np.unique(cells, axis=1, return_inverse=True)
+    return left, right, pair.reshape(first, second)
 
 
 def triple(first: Array, second: Array, third: Array) -> Array:

@@ -168,15 +168,20 @@ class NamingMethods(FitResults):
     def _categories(self, response: int) -> list[Any]:
         return self._data.categories.get(self._data.responses[response], [])
 
-    def _ties(self, ties: str | None, response: int) -> str:
-        """For predictions. A step has all of a tie at or below it: too much, if it is rounded."""
-        check_choice("ties", ties, (None, "step", "spread"))
-        if ties is not None:
-            return ties
+    @cached_property
+    def _default_ties(self) -> list[str]:
+        """By response. A step has all of a tie at or below it: too much, if it is rounded."""
         problem = self._fit.problem
-        support = infer_support(problem, response, None, self._tilt.point_masses)
-        # Half of the cell at a censoring limit lies beyond it, where nothing is known.
-        return "spread" if support.is_measured and problem.known is None else "step"
+        responses = range(len(problem.values))
+        if problem.known is not None:  # half of the cell at a censoring limit lies beyond it
+            return ["step" for _ in responses]
+        supports = (infer_support(problem, j, None, self._tilt.point_masses) for j in responses)
+        return ["spread" if support.is_measured else "step" for support in supports]
+
+    def _ties(self, ties: str | None, response: int) -> str:
+        """How predictions and charts take them."""
+        check_choice("ties", ties, (None, "step", "spread"))
+        return ties or self._default_ties[response]
 
     def _levels(self, variable: Any) -> list[Any]:
         """Of a factor, the reference first."""

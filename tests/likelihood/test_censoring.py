@@ -153,7 +153,7 @@ def test_everything_else_comes_with_it():
         ("Surv(y, group * 3) ~ C(group)", "0/1 or 1/2"),
         ("Surv(y, y < 0) ~ C(group)", "no events"),
         ("Surv(y + 1, y, event) ~ C(group)", "comes after the exit"),
-        ("Surv(y - 1e-3, y, event) ~ C(group)", "is left at risk"),
+        ("Surv(y - 1e-3, y, event) ~ C(group)", "No row is left at risk"),
         ("Surv(y + 1, y, type='interval2') ~ C(group)", "reversed"),
         ("Surv(y, event, type='middle') ~ C(group)", "'interval2'"),
         ("Surv(y, event) + x ~ C(group)", "only one"),
