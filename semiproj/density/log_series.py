@@ -39,7 +39,6 @@ SCALE_COST = 1.0  # for each parameter of the scale
 SERIES_COST = 1.25  # against the parametric candidate
 TEMPER = 0.5  # no candidate is true, so the weights are flatter than posterior probabilities
 NEGLIGIBLE = 0.02  # a weight
-CONVERGED = 1.0  # the squared distance from the maximum, in standard errors
 EDGE_NAMES = ("none", "lower", "upper", "lower and upper")
 
 
@@ -108,7 +107,7 @@ class Candidate:
         pooled = counts.sum(0) @ np.log(counts.sum(1) @ member.probabilities)
         pooled -= (fit.curvature.precision * fit.z**2)[group == SHAPE].sum() / 2
         log_odds = evidence - (1 - 1 / self.dispersion) * pooled - self.cost
-        return replace(member, log_odds=log_odds if fit.decrement < CONVERGED else -np.inf)
+        return replace(member, log_odds=log_odds if fit.converged else -np.inf)
 
 
 @dataclass(frozen=True)
@@ -158,7 +157,7 @@ class Member:
         prior = Prior(group, typical, VAGUE, inflation=inflation)
         start = PenalisedFit.at(fit.table, prior, spread(fit.variances), fit.curvature.evaluation)
         refit = settle(start)
-        return replace(self, fit=refit) if refit.decrement < CONVERGED else self
+        return replace(self, fit=refit) if refit.converged else self
 
     def remainder_degrees(self, sample: int) -> float:
         """The effective degrees of freedom of one sample's remainder."""

@@ -23,7 +23,7 @@ from .covariates import DesignTerm, Effect, Factor, Interaction, Samples, effect
 from .fit import Fit
 from .layout import Part
 from .nodes import Nodes
-from .remainder import Remainder
+from .remainder import Remainder, free_terms
 from .shapes import ROUNDING, ZERO, Shapes, regression
 from .sites import SiteLikelihood, Sites, random_terms, site_parts
 
@@ -67,7 +67,7 @@ def of_samples(fit: Fit, name: str) -> Remainder:
 
     # The prior is on what a sample's free terms leave of the shape.
     own = form.own[problem.others[0]]
-    free = np.vstack([np.ones(len(nodes)), nodes.project(form.terms)[own[own >= 0]]])
+    free = np.vstack([np.ones(len(nodes)), nodes.project(free_terms(form.terms[own[own >= 0]]))])
     left = shapes(ranks, h) - regression(shapes(ranks, h), free, weights) @ free
     share = (left**2).sum(0) @ weights
     if share > ROUNDING:

@@ -23,6 +23,7 @@ FIXED = -1  # the group of the parameters whose precision is given, and not lear
 MAX_ROUNDS = 100
 MAX_GROWTH = 10  # of a variance in one round
 TOLERANCE = 0.05  # on what a round gains in log marginal likelihood
+CONVERGED = 1.0  # a decrement: the maximum is then within a standard error
 NEAR = 0.5  # a decrement within which the approximation serves the variances without a new pass
 
 
@@ -148,6 +149,11 @@ class PenalisedFit:
     def decrement(self) -> float:
         """The squared distance to the maximum, in standard errors."""
         return float(self.step @ self.point.gradient)
+
+    @property
+    def converged(self) -> bool:
+        """`select` and `climbed` end when their steps run out, so whoever reports a fit asks."""
+        return bool(abs(self.decrement) < CONVERGED)
 
     @property
     def log_evidence(self) -> float:

@@ -17,12 +17,23 @@ from .fit import Fit
 from .layout import Layout, Part
 from .nodes import Nodes
 from .penalty import PenalisedFit, select
-from .shapes import Shapes
+from .shapes import ROUNDING, Shapes
 from .table import NodeModel
 from .terms import Terms
 
 COARSE_FUNCTIONS = 4
 COARSE_COLUMNS = 12
+FREE_REACH = 1000.0  # in robust deviations of a term of the tilt
+NEVER = -1e100  # a log-weight that no coefficient can make up for
+
+
+def free_terms(terms: Array) -> Array:
+    """The terms along which a sample's own tilt may move: level beyond `FREE_REACH`.
+
+    Where another sample lies a million deviations away, the least step in the coefficient of y^2
+    would send all of this one's mass there, and Newton's method would stall against that wall.
+    """
+    return terms.clip(-FREE_REACH, FREE_REACH)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +63,19 @@ class Remainder:
         ties = np.equal.outer(self.tied, y)
         return self.layout.terms(self.shapes.functions(ranks, h, free, ties))
 
+    def _out_of_reach(self, free: Array) -> Array:
+        """Samples x bins: the bins where the `free` terms are level, for samples with no row there.
+
+        The paper's fit can match a mean of y^2 by a trace of mass on another sample's outlier. The
+        free terms could not hold that trace in place, so the offset leaves it out.
+        """
+        rows = self.fit.problem.rows
+        is_far = (np.abs(free) > FREE_REACH * (1 - ROUNDING)).any(0)
+        if not is_far.any():
+            return is_far
+        has_far_row = np.bincount(rows.sample, is_far[self.nodes.node_of[rows.atom]]) > 0
+        return np.outer(~has_far_row, is_far)
+
     @cached_property
     def model(self) -> NodeModel:
         problem = self.fit.problem
@@ -60,9 +84,10 @@ class Remainder:
         y = np.empty(len(nodes))
         y[nodes.node_of] = problem.values[0]
         if problem.saturated:
-            free = nodes.project(self.fit.likelihood.linear_form(self.fit.z).terms)
+            free = nodes.project(free_terms(self.fit.likelihood.linear_form(self.fit.z).terms))
             log_masses, loadings, functions = self.fit.on_bins(nodes)
-            terms = replace(self._terms(ranks, h, free, y), own_offset=loadings @ functions)
+            offset = np.where(self._out_of_reach(free), NEVER, loadings @ functions)
+            terms = replace(self._terms(ranks, h, free, y), own_offset=offset)
         else:
             log_masses = np.log(nodes.weights)
             terms = self._terms(ranks, h, h[:0], y)
@@ -73,7 +98,7 @@ class Remainder:
         """The terms at any responses, without the baseline and the offset."""
         problem = self.fit.problem
         h = own_terms[: len(problem.terms) - 1]
-        free = own_terms if problem.saturated else h[:0]
+        free = free_terms(own_terms) if problem.saturated else h[:0]
         return self._terms(problem.ranks_at(y), h, free, y[0])
 
     @cached_property
@@ -122,7 +147,7 @@ class Remainder:
         rows = problem.rows
         lost = np.zeros(len(self.start))
         positions = self.entries(self.layout.parts[0], np.arange(len(lost)))
-        for position, term in zip(positions.T, problem.terms[1:], strict=True):
+        for position, term in zip(positions.T, free_terms(problem.terms[1:]), strict=True):
             error = term - self.nodes.interpolate(self.nodes.project(term[None])[0])
             lost[position] = np.bincount(rows.sample, rows.at_atoms(error) * rows.weights)
         lost[positions[problem.anchor]] = 0
