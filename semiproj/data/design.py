@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -202,11 +202,35 @@ class Design:
         return [name for names in self.sites.values() for name in names if name not in self.levels]
 
     @cached_property
+    def covariates(self) -> list[Any]:
+        """The variables with more than two values that enter as numbers, and not as factors."""
+        labelling = self.variables if self.saturated else {*self.levels, *self.site_columns}
+        numeric = (item for item in self.variables.items() if item[0] not in labelling)
+        return [name for name, values in numeric if len(pd.unique(pd.Series(values))) > 2]
+
+    @property
     def has_covariate(self) -> bool:
-        """Whether a variable with more than two values enters as a number, and not as a factor."""
-        labelling = {*self.levels, *self.site_columns}
-        numeric = (values for name, values in self.variables.items() if name not in labelling)
-        return not self.saturated and any(len(pd.unique(pd.Series(each))) > 2 for each in numeric)
+        return bool(self.covariates)
+
+    @cached_property
+    def _level_codes(self) -> dict[Any, Array]:
+        """For each factor that labels the samples, the position of each one's level."""
+        codes = {}
+        for name in self.levels.keys() & self.variables.keys():
+            position = {level: j for j, level in enumerate(self.levels[name])}
+            codes[name] = np.array([position.get(value, -1) for value in self.variables[name]])
+        return codes
+
+    def has_level(self, name: Any, level: Any) -> Array | None:
+        """Whether each sample has it; None if it is no level of a factor that labels them."""
+        if name not in self._level_codes or level not in self.levels[name]:
+            return None
+        return self._level_codes[name] == self.levels[name].index(level)
+
+    def sets_levels(self, names: Iterable[Any]) -> bool:
+        """Whether giving these columns values names a level that many rows may have."""
+        factors = {*self.levels, *self.variables} - {*self.covariates, *self.site_columns}
+        return set(names) <= factors
 
     def caption(self, label: Any) -> str:
         """A label that can stand alone: a bare number gets the name of its variable."""

@@ -8,18 +8,26 @@ from functools import cached_property, partial
 import numpy as np
 
 from ..blocks import Array, one_blas_thread
-from ..exceptions import check_choice
+from ..exceptions import InputError, check_choice
 from ..likelihood import assembly
 from ..likelihood.fit import Fit
 from ..likelihood.remainder import Remainder
 from ..likelihood.sites import site_groups
 from ..tilts.base import Tilt
+from .correction import CorrectedDistribution
+from .distribution import FittedDistribution
+from .empirical import follows_from_start
 from .influence import Influence, Parameters, sandwich
 from .mixture import Mixture
+from .own_rows import OwnRows
 from .pooling import NodePooling, NoPooling, Pooling, SmoothPooling, full_pooling
 
 LEARNT = ["curve", "shape", "interactions", "ties"]
 WEAK = 100.0  # a variance under which each sample is as good as alone
+REMAINDER_FAILED = (
+    "The penalised model behind the default estimates did not converge. Pass pooling='full' for "
+    "the formula alone, or pooling='none' for the rows' own figures."
+)
 
 
 def learnt(fitted: Remainder) -> dict[str, list[float]]:
@@ -45,6 +53,8 @@ class PenalisedPooling(NodePooling):
         self.bins = fitted.nodes
         self.learnt = learnt(fitted)
         solution = fitted.polished()
+        if not solution.converged:
+            raise InputError(REMAINDER_FAILED)
         curvature = solution.curvature
         scores = partial(fitted.model.score_along, solution.z)
         # The precision was inflated with the noise, and a sandwich inflates only the noise.
@@ -54,6 +64,21 @@ class PenalisedPooling(NodePooling):
         added = sum(map(sum, self.learnt.values()))
         description = f"{name} (the remainder adds {added:.1f} df)"
         super().__init__(fitted.fit, description, fitted.model, parameters)
+
+    @cached_property
+    def degrees(self) -> float:
+        """Those of the parts that move the means. A free part spends all of its own."""
+        degrees = self.remainder.degrees()
+        parts = (p for p in self.remainder.layout.parts if p.name in ("location", "tilt"))
+        return 1 + sum(degrees.get(part, len(part.functions) - 1) for part in parts)
+
+    def without_sites(self, terms: list[int]) -> NodePooling:
+        """With every site of these random terms made a typical one."""
+        z = self.parameters.z.copy()
+        for group in self.parameters.sites:
+            if group.term in terms:
+                z[group.positions] = 0
+        return NodePooling(self.fit, "", self.model, replace(self.parameters, z=z))
 
     def log_weight(self, tilt: Tilt, row: Array, y: Array) -> tuple[Array, Influence]:
         fit = self.fit
@@ -70,11 +95,61 @@ class Poolings:
     def __init__(self, fit: Fit, tilt: Tilt) -> None:
         self.fit = fit
         self.tilt = tilt
+        self._corrected: list[CorrectedDistribution] = []  # the latest few, which hold costly sums
 
     def __getitem__(self, name: str) -> Pooling:
-        if name == "none" and self.fit.problem.grouped:
+        """A numeric covariate leaves no sample with rows of its own to stand on."""
+        if name == "none" and not self.tilt.data.design.has_covariate:
             return self.empirical
         return self.smooth(name)
+
+    def distribution(self, name: str, mixture: Mixture) -> FittedDistribution:
+        """What an estimate is read from: by default the model's, corrected by its own rows."""
+        own = mixture.own
+        if own is not None and name == "none" and own.covariates is None:
+            return self.empirical.of_rows(mixture, own.positions)
+        if own is None or name != "adaptive" or not self._can_correct(mixture, own):
+            return self[name].distribution(mixture)
+        for each in self._corrected:
+            if each.own.equals(own) and each.mixture.equals(mixture):
+                return each
+        corrected = CorrectedDistribution(self.fit, mixture, own, *self._predictors(own))
+        self._corrected = [corrected, *self._corrected[:3]]
+        return corrected
+
+    def _can_correct(self, mixture: Mixture, own: OwnRows) -> bool:
+        problem = self.fit.problem
+        if self.adaptive is self.full and problem.saturated and mixture.members is None:
+            # The tilt is known, or leaves nothing free, so whole samples are right as they are.
+            if own.covariates is not None or len(own.positions) == len(self.fit.rows):
+                return False
+            if len(mixture) == 1 and own.equals(self.own_rows(mixture.rows[0])):
+                return False
+        return own.trust > 0 and follows_from_start(problem, problem.rows.take(own.positions))
+
+    def _predictors(self, own: OwnRows) -> tuple[SmoothPooling, SmoothPooling, float]:
+        """The model, the one that the residuals are taken from, and its df.
+
+        Where whole sites have the level, their effects would hide its own, so they are left in the
+        residuals.
+        """
+        source = self.adaptive
+        if not isinstance(source, PenalisedPooling):
+            return source, source, 1 + self.fit.problem.columns
+        whole = [
+            term
+            for term, site in enumerate(self.fit.problem.site_of_rows)
+            if own.covariates and np.isin(site, site[own.positions]).sum() == len(own.positions)
+        ]
+        return source, source.without_sites(whole) if whole else source, source.degrees
+
+    def own_rows(self, row: Array) -> OwnRows | None:
+        """Of one row of the design, if it is a sample or a cell of factors that was observed."""
+        problem = self.fit.problem
+        if problem.sites or self.tilt.data.design.has_covariate:
+            return None
+        sample = problem.sample_at(row[None])[0]
+        return None if sample < 0 else OwnRows.of_sample(problem, sample)
 
     def smooth(self, name: str) -> SmoothPooling:
         """As above, but "none" is the penalised model under very weak priors."""
@@ -88,13 +163,11 @@ class Poolings:
     def has_own(self, mixture: Mixture) -> bool:
         """Whether these rows of the design have observations enough for figures of their own."""
         problem = self.fit.problem
-        if not problem.grouped:
-            return False
         return all(k >= 0 and problem.has_rows_enough(k) for k in problem.sample_at(mixture.rows))
 
     def shows_own(self, mixture: Mixture) -> bool:
         """The rows at one value of a covariate are too few to judge a regression by."""
-        return self.has_own(mixture) and not self.tilt.data.design.has_covariate
+        return not self.tilt.data.design.has_covariate and self.has_own(mixture)
 
     @cached_property
     def full(self) -> SmoothPooling:

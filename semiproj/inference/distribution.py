@@ -68,6 +68,11 @@ class FittedDistribution(ABC):
         return self.unit() * self.fit.problem.totals
 
     @property
+    def smooth_masses(self) -> Array:
+        """Masses whose ratio to another distribution's is that of their densities."""
+        return self.masses
+
+    @property
     def rows(self) -> Array:
         return self.mixture.rows
 

@@ -15,6 +15,7 @@ from ..likelihood.problem import Problem, Rows
 from .distribution import Features, FittedDistribution, NodeDistribution, tabulated
 from .influence import Linearisation, Parameters, RowValues
 from .mixture import Mixture
+from .residuals import Residuals
 
 
 class OwnSample:
@@ -81,6 +82,14 @@ def enters_in_time(problem: Problem, rows: Rows) -> bool:
     return problem.totals[: rows.entry.min()].sum() / problem.nobs < 0.5 / np.sqrt(len(rows))
 
 
+def follows_from_start(problem: Problem, rows: Rows) -> bool:
+    """Whether they also leave no gap: a time at which all at risk end, before others enter."""
+    if rows.entry is None:
+        return True
+    is_emptied = rows.hazards(problem.atoms)[: rows.entry.max()] > 1 - 1e-9
+    return enters_in_time(problem, rows) and not is_emptied.any()
+
+
 def own_sample(problem: Problem, rows: Rows) -> OwnSample:
     """The distribution of these rows alone."""
     return OwnCensoredSample(problem, rows) if problem.censored else OwnSample(problem, rows)
@@ -138,3 +147,36 @@ class EmpiricalDistribution(FittedDistribution):
             largest_mass=max(self._share_of[k] / own.size for k, own in self.own.items()),
         )
         return value, self._with_covariates(linearisation, tabulated((row_means - value).T))
+
+
+@dataclass(frozen=True, eq=False)
+class SubgroupDistribution(FittedDistribution):
+    """Of some observations alone, whichever samples they are in."""
+
+    positions: Array
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return self.fit.rows.take(self.positions)
+
+    @cached_property
+    def _own(self) -> OwnSample:
+        return own_sample(self.fit.problem, self._rows)
+
+    @property
+    def masses(self) -> Array:
+        return np.bincount(self._own.atoms, self._own.masses, self.fit.problem.atoms)
+
+    def unit(self, atoms: Index = slice(None)) -> Array:
+        return (self.masses / self.fit.problem.totals)[atoms]
+
+    def _followed(self) -> tuple[float, float]:
+        known = self.fit.problem.known
+        return (-np.inf, np.inf) if known is None else known.limits_of_rows(self.positions)
+
+    def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]:
+        own = self._own
+        value = features(own.atoms) @ own.masses
+        values = own.size * own.influence(features, value)(self._rows)
+        residuals = Residuals(self.fit, self.positions, self._rows.weights / own.size, values)
+        return value, Linearisation(size, residuals=residuals, largest_mass=1 / own.size)

@@ -33,12 +33,18 @@ def unseen_mass(influence: Influence, critical: Array) -> Array:
 
 
 def probability_limits(value: Array, influence: Influence, critical: Array) -> Array:
-    """Symmetric on the logit scale. At zero or one, they are Wilson's for a count of none."""
+    """Symmetric on the logit scale. At zero or one, they are Wilson's for a count of none.
+
+    Near those ends the logit's limits run off to the other end, so they are held within Wilson's.
+    """
     inside = np.clip(value, 1e-9, 1 - 1e-9)
     ends = np.clip(value[:, None] + influence.slack * SIGNS, 1e-9, 1 - 1e-9)
-    half = (critical * influence.errors)[:, None] / (ends * (1 - ends))
-    limits = special.expit(special.logit(ends) + half * SIGNS)
+    margins = (critical * influence.errors)[:, None]
+    limits = special.expit(special.logit(ends) + margins / (ends * (1 - ends)) * SIGNS)
     room = np.maximum(unseen_mass(influence, critical), influence.slack.max(1))
+    limits = limits.clip(*(ends + (2 * margins + room[:, None]) * SIGNS).T[:, :, None])
+    if influence.is_corrected:  # rows that show no event cannot rule one out
+        limits = limits.clip(np.outer(room, [0, 1]), 1 - np.outer(room, [1, 0]))
     limits = np.where((value < inside)[:, None], room[:, None] * [0, 1], limits)
     return np.where((value > inside)[:, None], 1 - room[:, None] * [1, 0], limits)
 
@@ -92,6 +98,7 @@ class Estimate:
     _for_tests: Callable[[], Estimate] | None = None  # a smoother stand-in, for tied quantiles
     _texts: Sequence[str] = ()  # what to show in place of a number, where not empty
     _about: pd.DataFrame | None = None  # for the rows of a frame: their variables, and q or y
+    _apart: Sequence[Any] = ()  # each one's `Mixture.apart`
 
     def _shaped(self, values: Array) -> Any:
         if not self._scalar:
@@ -341,12 +348,15 @@ class Estimate:
             _limits=self._limits and partial(_picked_limits, self._limits, len(self), positions),
             _null=self._nulls[positions],
             _texts=[self._texts[j] for j in positions] if self._texts else (),
+            _apart=[self._apart[j] for j in positions] if self._apart else (),
             _about=None if self._about is None else self._about.iloc[positions],
         )
         return _derived(picked, operator.itemgetter(key), [self])
 
     def __rmatmul__(self, matrix: ArrayLike) -> Estimate:
         rows = sparse.csr_array(self._contrasts(matrix))  # its zeros leave out what does not exist
+        for used in np.split(rows.indices, rows.indptr[1:-1]) if any(self._apart) else ():
+            _refuse_if_apart([self._apart[j] for j in used])
         labels = [f"c{j}" for j in range(rows.shape[0])]
         influence = self._influence.map(rows)
         result = Estimate(rows @ self._values, influence, labels, _scalar=np.ndim(matrix) == 1)
@@ -514,6 +524,7 @@ def join(parts: Sequence[Estimate]) -> Estimate:
         _positive=all(part._positive for part in parts),
         _link=parts[0]._link if all(part._link is parts[0]._link for part in parts) else None,
         _texts=[text for part in parts for text in part._texts or [""] * len(part)],
+        _apart=[each for part in parts for each in part._apart or [None] * len(part)],
     )
     if joined._link is logit and not any(joined._texts):  # all at once, which is much the faster
         limits = partial(probability_limits, joined._values, joined._influence)
@@ -538,12 +549,26 @@ def _in_common(first: pd.DataFrame | None, second: pd.DataFrame | None) -> pd.Da
     return first[[name for name in shared if first[name].tolist() == second[name].tolist()]]
 
 
+def _refuse_if_apart(averages: Sequence[Any]) -> None:
+    """Two levels that are averaged over different rows differ by their covariates too."""
+    levels = dict.fromkeys(filter(None, averages))
+    if len(levels) > len(dict(list(levels))):
+        variable = next(iter(levels))[0]
+        raise InputError(
+            f"The levels of {variable!r} have no covariates that all of them share, so each is "
+            f"averaged over other rows and they do not compare. Use effects({variable!r}), which "
+            "averages each pair over the same rows, or name the rows yourself with over()."
+        )
+
+
 def _arithmetic(operation: np.ufunc, first: Estimate, second: Estimate) -> Estimate:
     size = max(len(first), len(second))
     if {len(first), len(second)} - {1, size}:
         raise InputError(f"Cannot pair {len(first)} estimates with {len(second)}.")
     left = first if len(first) == size else first[[0] * size]
     right = second if len(second) == size else second[[0] * size]
+    for pair in zip(left._apart, right._apart, strict=False):
+        _refuse_if_apart(pair)
     a = left._values
     b = right._values
     symbol = ARITHMETIC[operation]

@@ -21,7 +21,7 @@ from .estimates import SIGNS, Estimate, join, log_limits, logit, probability_lim
 from .influence import Influence
 from .marginal import Marginal, at_most, common_ground, marginal_of
 
-NO_SPREAD = 1e-6  # a standard error, in pooled standard deviations, that is only rounding
+NO_SPREAD = 1e-6  # a standard error, in usual distances from the mean, that is only rounding
 
 
 def points(values: ArrayLike, name: str, probabilities: bool = False) -> Array:
@@ -60,6 +60,19 @@ def bounded(estimate: Estimate) -> Estimate:
     return replace(estimate, _values=values, _limits=estimate._interval, _texts=texts)
 
 
+def _is_rounding(errors: Array, value: Array, table: Array) -> Array:
+    """Whether each mean's error is nothing beside the median distance of the other values from it.
+
+    A median, since one wide sample would make every other look constant.
+    """
+    is_rounding = errors < NO_SPREAD * np.ptp(table, axis=1)
+    for j in np.flatnonzero(is_rounding):
+        distances = np.abs(table[j % len(table)] - value[j])
+        others = distances[distances > distances.min()]
+        is_rounding[j] = errors[j] < NO_SPREAD * np.median(others if others.size else distances)
+    return is_rounding
+
+
 def _mean_limits(value: Array, influence: Influence, table: Array, critical: Array) -> Array:
     """Student's, but those of a probability if there are two values, and Wilson's if there is one.
 
@@ -77,7 +90,7 @@ def _mean_limits(value: Array, influence: Influence, table: Array, critical: Arr
             (value - ends[:, 0]) / width, influence.scale(1 / width), critical
         )
         limits = np.where(binary[:, None], ends[:, :1] + width[:, None] * shares, limits)
-    alike = influence.errors < NO_SPREAD * table.std(1)
+    alike = _is_rounding(influence.errors, value, table)
     if alike.any():
         room = unseen_mass(influence, critical)[:, None]
         limits[alike] = ((1 - room) * value[:, None] + room * ends)[alike]
@@ -312,7 +325,8 @@ def variance(distribution: FittedDistribution, name: str, response: int) -> Esti
     centre = distribution.fit.problem.centres[response] @ distribution.masses
     squares = _Function(distribution.fit.problem, lambda values: (values[[response]] - centre) ** 2)
     estimate = squares.means(distribution, [""])
-    if estimate.value < NO_SPREAD**2 * len(y) * y.var():  # nothing shows how far it is from zero
+    # Where the rows are all alike, nothing shows how far the variance is from zero.
+    if _is_rounding(np.sqrt(estimate._values / len(y)), np.array([centre]), y[None])[0]:
         estimate = replace(
             estimate, _values=np.zeros(1), _influence=estimate._influence.scale(np.nan)
         )
@@ -327,11 +341,13 @@ def standard_deviation(distribution: FittedDistribution, name: str, response: in
 def _incomes(distribution: FittedDistribution, response: int, what: str) -> tuple[Array, Estimate]:
     """The response, which must not be negative, and its mean."""
     y = _response(distribution, response, what)
-    known = distribution.fit.problem.intervals
-    if known is not None and known.bracketed:
-        raise InputError(f"{what} depends on the values within the brackets. Use quantiles.")
     if y.min() < 0:
         raise InputError(f"{what} needs responses of zero or more, but the least is {y.min():g}.")
+    problem = distribution.fit.problem
+    if problem.intervals is not None and problem.intervals.end_to_end:
+        if mean(distribution, "", {"": response})._influence.only_bounded[0]:
+            raise InputError(f"{what} depends on the values within the brackets. Use quantiles.")
+        y = problem.centres[response]
     return y, _means(distribution, y[None], [""])
 
 
@@ -366,7 +382,7 @@ def overlap(first: FittedDistribution, second: FittedDistribution, name: str) ->
     """The mass that two distributions share. Moving the point where they cross costs nothing."""
     atoms = np.arange(first.fit.problem.atoms)
     _, rank, unresolved = common_ground(first, second, (first.fit.problem.values[0], atoms))
-    masses = np.array([np.bincount(rank, each.masses) for each in (first, second)])
+    masses = np.array([np.bincount(rank, each.smooth_masses) for each in (first, second)])
     first_is_lower = (masses[0] < masses[1])[None, rank]
     parts = join([_means(first, first_is_lower, [""]), _means(second, ~first_is_lower, [""])])
     total = [1, 1] @ parts

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -26,6 +26,7 @@ from ..likelihood.fit import Fit
 from ..likelihood.problem import Rows
 from ..likelihood.sites import SiteGroup
 from ..likelihood.small_sample import Correction
+from .residuals import Residuals, UnitResiduals
 
 RowValues: TypeAlias = Callable[[Rows], Array]  # quantities x rows
 
@@ -62,6 +63,21 @@ class Linearisation:
     correction: Callable[[], Correction] | None = None
     largest_mass: Array | float = 0.0  # that one observation carries
     slack: Array | None = None  # size x 2: how far below and above censoring lets the truth lie
+    residuals: Residuals | None = None  # of corrected means: a second route to their variance
+
+    def scaled(self, factors: Array) -> Linearisation:
+        """Of a mean under the model, with each quantity multiplied by its factor."""
+
+        def times(function: Callable[..., Array] | None) -> Callable[..., Array] | None:
+            return function and partial(_times, factors[:, None], function)
+
+        gradient = None if self.gradient is None else self.gradient * factors
+        by_atom, by_sample = times(self.by_atom), times(self.by_sample)
+        return replace(self, gradient=gradient, by_atom=by_atom, by_sample=by_sample)
+
+
+def _times(factors: Array, function: Callable[[Index], Array], index: Index) -> Array:
+    return factors * function(index)
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,10 +227,19 @@ class Influence:
     def _rough_variances(self) -> Array:
         """Of the parts' own quantities, sparing a pass over the atoms where that adds little."""
         parts = tuple(replace(p, by_atom=None) if p.mostly_resolved else p for p in self.parts)
-        return replace(self._unmixed, parts=parts).unmasked_covariance(diagonal=True)
+        return replace(self._unmixed, parts=parts)._by_model(diagonal=True)
 
     @cached_property
     def df(self) -> Array:
+        """Those of the model's variance, and of the residuals' for the share that they add."""
+        if not self.is_corrected:
+            return self._model_df
+        variances, dfs = self._by_residuals
+        share = np.nan_to_num(1 - self._model_variances / np.maximum(variances, 1e-300)).clip(0)
+        return 1 / ((1 - share) / self._model_df + share / dfs)
+
+    @cached_property
+    def _model_df(self) -> Array:
         """Satterthwaite's. Without clusters they are Welch's, over the distributions involved."""
         if not self.parts:
             return np.full(self.size, np.inf)
@@ -239,7 +264,7 @@ class Influence:
             for group in parameters.sites:
                 variance = np.square(response[group.positions]).sum(0) / group.variance
                 variance += np.square(self._of_drawn(parameters, group)).sum(1)
-                total += (variance / (self.errors**2 + 1e-300)) ** 2 / group.df
+                total += (variance / (self._model_variances + 1e-300)) ** 2 / group.df
         return total
 
     # Variances
@@ -346,8 +371,12 @@ class Influence:
         if self.fit.clusters is not None:
             by_cluster = np.array([correction.by_cluster for correction in self._of_contrasts])
         yield sandwich(self.fit, self.at_rows, self.size, diagonal, by_covariates, by_cluster)
+        yield from self._prior_terms(diagonal)
+
+    def _prior_terms(self, diagonal: bool) -> Iterator[Array]:
+        """The squared bias that the prior expects, which a sandwich cannot see."""
         for parameters, _, response in self._responses:
-            if parameters.prior_precision is not None:  # the bias that the prior expects
+            if parameters.prior_precision is not None:
                 yield _product(response.T * parameters.prior_precision, response.T, diagonal)
 
     def _of_drawn(self, parameters: Parameters, group: SiteGroup) -> Array:
@@ -373,22 +402,13 @@ class Influence:
                 root = self._mixed({part: part.noise}.get, part.noise.shape[1])
                 yield _product(root, root, diagonal)
 
-    def covariance(self, diagonal: bool = False) -> Array:
-        """The covariance matrix, or its diagonal. NaN where too few rows or clusters inform it."""
-        if self.fit.clusters is None:
-            _, dfs, which = self._corrections
-            uninformed = abs(self.mix) @ np.isnan(dfs)[which] > 0
-        else:
-            uninformed = np.isnan(self.df)
-        mask = np.where(uninformed, np.nan, 1)
-        return self.unmasked_covariance(diagonal) * (mask if diagonal else np.outer(mask, mask))
-
     @one_blas_thread()
-    def unmasked_covariance(self, diagonal: bool = False) -> Array:
+    def _by_model(self, diagonal: bool) -> Array:
+        """The covariance that the fitted model implies, or its sandwich."""
         if not self.parts:
             return np.zeros(self.size if diagonal else (self.size, self.size))
         if self.size > self.mix.shape[1] and self.fit.clusters is None:  # many contrasts of a few
-            half = self.mix @ self._unmixed.unmasked_covariance()
+            half = self.mix @ self._unmixed._by_model(diagonal=False)
             total = self.mix.multiply(half).sum(1) if diagonal else self.mix @ half.T
         else:
             by_rows = self.fit.robust or self._has("by_row") or len(self._responses) > 1
@@ -396,6 +416,98 @@ class Influence:
             zero = np.zeros(self.size if diagonal else (self.size, self.size))
             total = sum([*terms, *self._site_terms(diagonal), *self._noise_terms(diagonal)], zero)
         return np.maximum(total, 0) if diagonal else (total + total.T) / 2
+
+    @cached_property
+    def _model_variances(self) -> Array:
+        return self._by_model(diagonal=True)
+
+    # The residuals' variance
+
+    @property
+    def is_corrected(self) -> bool:
+        return self._has("residuals")
+
+    @cached_property
+    def _groupings(self) -> list[tuple[Array | None, dict[Linearisation, UnitResiduals]]]:
+        """Each way to cut the observations into independent units, with the residuals in those.
+
+        Each random term is one way, unless some own rows all lie in one of its sites.
+        """
+
+        def in_units(unit: Array | None) -> dict[Linearisation, UnitResiduals]:
+            return {part: part.residuals.in_units(unit) for part in self.parts if part.residuals}
+
+        problem = self.fit.problem
+        by_site = [(site, in_units(site)) for site in problem.site_of_rows]
+        usable = [each for each in by_site if all(own.df > 0 for own in each[1].values())]
+        return [*usable] or [(self.fit.cluster, in_units(self.fit.cluster))]
+
+    @one_blas_thread()
+    def _in_units(
+        self, unit: Array | None, residuals: dict[Linearisation, UnitResiduals], diagonal: bool
+    ) -> Array:
+        """The sandwich of the corrected parts' residuals, and of the other parts' influences."""
+        others = tuple(Linearisation(p.size) if p.residuals else p for p in self.parts)
+        rest = replace(self, parts=others)
+        is_corrected = np.array([part.residuals is not None for part in self.parts])[self._part_of]
+        mix = self.mix[:, is_corrected]
+        has_rest = bool(rest._responses) or rest._has("by_row")
+
+        def influence(observations: slice) -> Array:
+            total = mix @ np.vstack([own.at(observations) for own in residuals.values()])
+            return total + rest.at_observations(observations) if has_rest else total
+
+        total = sum_of_squares(self.fit.rows, unit, influence, self.size, diagonal)
+        return sum([*rest._prior_terms(diagonal), *rest._noise_terms(diagonal)], total)
+
+    def _df_in_units(self, residuals: dict[Linearisation, UnitResiduals]) -> Array:
+        """Welch's, were every row as variable as every other. Figures of one average share df."""
+        squares = self.mix.power(2)
+        squares.data = np.nan_to_num(squares.data, nan=1) + 1e-100
+        averages: dict[int, tuple[UnitResiduals, Array]] = {}
+        for number, part in enumerate(self.parts):
+            if part in residuals:
+                own = residuals[part]
+                _, columns = averages.setdefault(
+                    id(own.residuals.positions), (own, np.zeros(len(self._part_of)))
+                )
+                columns[self._part_of == number] = own.unit_variance
+        shares = squares @ np.transpose([columns for _, columns in averages.values()])
+        shares /= shares.sum(1, keepdims=True) + 1e-300
+        dfs = np.array([own.df for own, _ in averages.values()])
+        return 1 / (np.where(shares > 0, shares**2 / dfs, 0).sum(1) + 1e-12)
+
+    @cached_property
+    def _by_residuals(self) -> tuple[Array, Array]:
+        """Each quantity's largest variance over the groupings, and the df of that."""
+        variances = np.array([self._in_units(*each, diagonal=True) for each in self._groupings])
+        dfs = np.array([self._df_in_units(residuals) for _, residuals in self._groupings])
+        largest = variances.argmax(0), np.arange(self.size)
+        return variances[largest], dfs[largest]
+
+    def unmasked_covariance(self, diagonal: bool = False) -> Array:
+        """A corrected mean has the larger of two variances, and the correlations of their sum."""
+        if not self.is_corrected:
+            return self._model_variances if diagonal else self._by_model(diagonal=False)
+        variances = np.maximum(self._model_variances, self._by_residuals[0])
+        if diagonal:
+            return variances
+        total = self._by_model(diagonal=False)
+        total = total + sum(self._in_units(*each, diagonal=False) for each in self._groupings)
+        scale = np.sqrt(variances / np.maximum(total.diagonal(), 1e-300))
+        return total * np.outer(scale, scale)
+
+    def covariance(self, diagonal: bool = False) -> Array:
+        """The covariance matrix, or its diagonal. NaN where too few rows or clusters inform it."""
+        if self.fit.clusters is None:
+            _, dfs, which = self._corrections
+            uninformed = abs(self.mix) @ np.isnan(dfs)[which] > 0
+        else:
+            uninformed = np.isnan(self._model_df)
+        if self.is_corrected:
+            uninformed |= np.isnan(self._by_residuals[1])
+        mask = np.where(uninformed, np.nan, 1)
+        return self.unmasked_covariance(diagonal) * (mask if diagonal else np.outer(mask, mask))
 
     @cached_property
     def errors(self) -> Array:
@@ -420,6 +532,42 @@ def _weighted_square(
     return sum_over_chunks(of_chunk, len(counts), max(height // 6, 2))[0]
 
 
+def _totals(rows: Rows, group: Array, influence: Callable[[slice], Array], size: int) -> Array:
+    """Quantities x groups: the sums of the rows' weighted influences."""
+    sums = np.zeros((group.max() + 1, size))
+    for part in chunks(len(rows), size // 8):
+        some = rows.take(part)
+        used, position = np.unique(group[part], return_inverse=True)
+        grouping = sparse.csc_array((some.weights, position, np.arange(len(some) + 1)))
+        sums[used] += grouping @ influence(part).T
+    return sums.T
+
+
+def sum_of_squares(
+    rows: Rows,
+    unit: Array | None,
+    influence: Callable[[slice], Array],
+    size: int,
+    diagonal: bool,
+    by_unit: Array | None = None,
+) -> Array:
+    """Of the rows' weighted influences, totalled by `unit` if it is given.
+
+    `by_unit` is quantities x units: factors on the squares.
+    """
+    if unit is not None:
+        sums = _totals(rows, unit, influence, size)
+        if by_unit is not None:
+            sums *= np.sqrt(by_unit)
+        return _product(sums, sums, diagonal)
+
+    def of_chunk(part: slice) -> list[Array]:
+        values = influence(part)
+        return [_product(values * rows.take(part).squared_weights, values, diagonal)]
+
+    return sum_over_chunks(of_chunk, len(rows), size // 8)[0]
+
+
 def sandwich(
     fit: Fit,
     at_rows: RowValues,
@@ -436,22 +584,10 @@ def sandwich(
     factors on the squares.
     """
     rows = fit.rows
-    problem = fit.problem
-    height = size // 8
-
-    def totals(values: Callable[[slice], Array], groups: Array, count: int) -> Array:
-        sums = np.zeros((count, size))
-        for part in chunks(len(rows), height):
-            some = rows.take(part)
-            used, group = np.unique(groups[part], return_inverse=True)
-            grouping = sparse.csc_array((some.weights, group, np.arange(len(some) + 1)))
-            sums[used] += grouping @ values(part).T
-        return sums.T
-
     means = None
-    if problem.saturated and not at_null:
-        means = totals(lambda part: at_rows(rows.take(part)), rows.sample, problem.samples)
-        means /= problem.sizes
+    if fit.problem.saturated and not at_null:
+        means = _totals(rows, rows.sample, lambda part: at_rows(rows.take(part)), size)
+        means /= fit.problem.sizes
 
     def influence(part: slice) -> Array:
         values = at_rows(rows.take(part))
@@ -459,17 +595,7 @@ def sandwich(
             values = values - means[:, rows.sample[part]]
         return values if by_covariates is None else values + by_covariates(part)
 
-    if rows.cluster is not None:
-        sums = totals(influence, rows.cluster, rows.cluster.max() + 1)
-        if by_cluster is not None:
-            sums *= np.sqrt(by_cluster)
-        return _product(sums, sums, diagonal)
-
-    def of_chunk(part: slice) -> list[Array]:
-        values = influence(part)
-        return [_product(values * rows.take(part).squared_weights, values, diagonal)]
-
-    return sum_over_chunks(of_chunk, len(rows), height)[0]
+    return sum_of_squares(rows, rows.cluster, influence, size, diagonal, by_cluster)
 
 
 def simultaneous_widening(covariance: Array, alpha: float) -> float:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from ..blocks import Array
 from ..likelihood.problem import Problem
+from .own_rows import OwnRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +20,9 @@ class Mixture:
     shares: Array
     samples: Array | None = None  # sorted: whose covariates each row has
     members: Array | None = None  # whether each observation is averaged over; None for all
+    own: OwnRows | None = field(default=None, kw_only=True)  # that correct the model's figures
+    # A factor and its level, if the factor's levels have no rows in common to be averaged over.
+    apart: tuple[Any, Any] | None = field(default=None, kw_only=True)
     note: str = field(default="", kw_only=True)  # what a label must say of it
 
     @classmethod

@@ -14,13 +14,22 @@ from ..exceptions import InputError
 from ..likelihood.base import DualLikelihood
 from ..likelihood.fit import Fit
 from ..likelihood.nodes import Nodes
+from ..likelihood.problem import Problem, Rows
 from ..likelihood.quadrature import TableLikelihood
 from ..likelihood.sites import SiteLikelihood, site_groups
 from ..likelihood.table import NodeModel
 from ..likelihood.terms import Terms, normalise
 from ..tilts.base import Tilt
+from .cells import Cells, Ladder, Runs
 from .distribution import DualDistribution, FittedDistribution, NodeDistribution, tabulated
-from .empirical import EmpiricalDistribution, OwnSample, enters_in_time, own_sample, parameters_of
+from .empirical import (
+    EmpiricalDistribution,
+    OwnSample,
+    SubgroupDistribution,
+    enters_in_time,
+    own_sample,
+    parameters_of,
+)
 from .influence import Influence, Linearisation, Parameters
 from .marginal import SLACK, marginal_of
 from .mixture import Mixture
@@ -71,6 +80,15 @@ class SmoothPooling(Pooling):
     def bins(self) -> Nodes:
         """On which the ratio of two distributions is all but level."""
         return Nodes.bins(self.fit.problem, 256)
+
+    @cached_property
+    def _ladder(self) -> Ladder:
+        return Ladder(self.fit.problem, self.bins.node_of)
+
+    def cells(self, own_atoms: Array) -> Cells:
+        """On which its distributions can be corrected by observations at these atoms."""
+        problem = self.fit.problem
+        return Cells(problem) if len(problem.values) > 1 else Runs(self._ladder, own_atoms)
 
     @abstractmethod
     def log_normaliser(self, row: Array) -> tuple[Array, Influence]:
@@ -248,14 +266,26 @@ class NoPooling(Pooling):
             )
         for sample in set(samples.tolist()) - set(self._own):
             observations = self.fit.rows.take(self._rows_by_sample[sample])
-            if not enters_in_time(problem, observations):
-                raise InputError(
-                    "This sample's rows enter too late to have a distribution of their own. Leave "
-                    "pooling at its default, or start all samples later."
-                )
+            _require_timely(problem, observations)
             self._own[sample] = own_sample(problem, observations)
         own = {sample: self._own[sample] for sample in np.unique(samples)}
         return EmpiricalDistribution(self.fit, mixture, samples, own)
+
+    def of_rows(self, mixture: Mixture, positions: Array) -> FittedDistribution:
+        """Of the observations at `positions`, which `mixture` averages over as they are."""
+        sample = self.fit.rows.sample[positions[0]]
+        if np.array_equal(positions, self._rows_by_sample[sample]):
+            return self.distribution(mixture)
+        _require_timely(self.fit.problem, self.fit.rows.take(positions))
+        return SubgroupDistribution(self.fit, mixture, positions)
+
+
+def _require_timely(problem: Problem, observations: Rows) -> None:
+    if not enters_in_time(problem, observations):
+        raise InputError(
+            "This sample's rows enter too late to have a distribution of their own. Leave "
+            "pooling at its default, or start all samples later."
+        )
 
 
 def full_pooling(fit: Fit) -> SmoothPooling:

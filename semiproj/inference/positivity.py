@@ -1,48 +1,75 @@
 """Which covariates a level never has, so that an average over them would be pure extrapolation.
 
 Rows are put in order by a linear propensity score for the level, each row's from a fit without it.
-The level lacks the lowest of them, as far as it is twenty times rarer there than it is overall.
+The level lacks the lowest of them, as far as it is twenty times rarer there than it is overall. The
+share that is left out grows by degrees with the evidence, so that no one row decides it.
 """
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
+from scipy import special
 
 from ..blocks import Array
 from ..likelihood.problem import mid_distribution
 
 RARE = 0.05
-LEAST_SHARE = 0.1  # of the rows; fewer are ordinary imbalance
+LEAST_SHARE = 0.1  # of the rows. Fewer are ordinary imbalance, and twice as many all go
+LEAST_SURPRISE = 5.0  # minus the log chance of so wide a gap. At twice this, all of it goes
 
 
-def _regressors(rows: Array, shares: Array) -> Array:
-    """Columns x samples. Ranks tame outliers, and their squares find a level in the middle."""
-    columns = [np.ones(len(rows))]
-    for column in rows.T[np.ptp(rows, axis=0) > 0]:
-        if ((column == column.min()) | (column == column.max())).all():
-            columns.append(1.0 * (column > column.min()))
-        else:
+def _ramp(value: float, least: float) -> float:
+    """Zero up to `least`, and one from twice that."""
+    return float(np.clip(value / least - 1, 0, 1))
+
+
+class Covariates:
+    """The columns of the design that an average leaves as they are. `rows` is samples x columns."""
+
+    def __init__(self, rows: Array, sizes: Array) -> None:
+        self._rows = rows
+        self._sizes = sizes
+
+    @cached_property
+    def ranks(self) -> Array:
+        """Columns x samples, with mean 0 and variance 1. They tame outliers, and keep dummies."""
+        shares = self._sizes / self._sizes.sum()
+        columns = []
+        for column in self._rows.T[np.ptp(self._rows, axis=0) > 0]:
             ranks = mid_distribution(np.unique(column, return_inverse=True)[1], shares) - 0.5
-            columns += [ranks, ranks**2]
-    return np.array(columns)
+            columns.append(ranks / np.sqrt(ranks**2 @ shares))
+        return np.reshape(columns, (len(columns), len(shares)))
 
+    @cached_property
+    def _regression(self) -> tuple[Array, Array, Array]:
+        """The regressors, their inverse sums of squares, and each sample's leverage.
 
-def lacking(rows: Array, own: Array, sizes: Array) -> Array:
-    """For each sample, whether the level lacks its covariates.
+        The ranks' squares find a level that lies in the middle.
+        """
+        ranks = self.ranks
+        is_inner = (ranks > ranks.min(1, keepdims=True)) & (ranks < ranks.max(1, keepdims=True))
+        x = np.vstack([np.ones(len(self._sizes)), ranks, ranks[is_inner.any(1)] ** 2])
+        inverse = np.linalg.pinv(x * self._sizes @ x.T, hermitian=True, rtol=1e-10)
+        return x, inverse, np.minimum(np.vecdot((inverse @ x).T, x.T), 0.9)
 
-    `rows` are the samples' rows of the design were they all at the level, and `own` marks those
-    that are.
-    """
-    nowhere = np.zeros(len(rows), bool)
-    share = sizes @ own / sizes.sum()
-    if RARE * share * sizes.sum() <= 0.5:  # so few rows lack much by chance
-        return nowhere
-    x = _regressors(rows, sizes / sizes.sum())
-    response = np.linalg.pinv(x * sizes @ x.T, hermitian=True, rtol=1e-10) @ x
-    leverage = np.minimum(np.vecdot(response.T, x.T), 0.9)
-    score = (x @ (own * sizes) @ response - leverage * own) / (1 - leverage)
-    rank = np.unique(score.round(9), return_inverse=True)[1]
-    # The cut is where the level has fallen furthest short of that rare count, if by half a row.
-    shortfall = np.bincount(rank, sizes * (RARE * share - own)).cumsum()
-    lacks = rank <= shortfall.argmax()
-    return lacks if shortfall.max() > 0.5 and sizes @ lacks > LEAST_SHARE * sizes.sum() else nowhere
+    def lacking(self, own: Array) -> Array:
+        """For each sample, whether the level that the `own` samples have lacks its covariates."""
+        sizes = self._sizes
+        x, inverse, leverage = self._regression
+        score = (inverse @ (x[:, own] @ sizes[own]) @ x - leverage * own) / (1 - leverage)
+        rank = np.unique(score.round(9), return_inverse=True)[1]
+
+        # The gap ends where the level has fallen furthest short of its rare count.
+        count = sizes @ own
+        below = np.bincount(rank, sizes).cumsum() / sizes.sum()
+        own_below = np.bincount(rank, sizes * own).cumsum() / max(count, 1)
+        end = (RARE * below - own_below).argmax()
+        gap, own_gap = below[end], own_below[end]
+
+        # Chernoff's bound on the chance that so few of the level's rows fall in it.
+        divergence = special.rel_entr([own_gap, 1 - own_gap], [gap, max(1 - gap, 1e-12)]).sum()
+        surprise = count * divergence * (own_gap < RARE * gap)
+        left_out = gap * _ramp(gap, LEAST_SHARE) * _ramp(surprise, LEAST_SURPRISE)
+        return below[rank] <= left_out

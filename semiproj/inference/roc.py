@@ -117,7 +117,9 @@ class Roc:
     def _slope(self, cutoff: Array) -> Array:
         """Of the curve: the density ratio, which carries a cut-off's error into the sensitivity."""
         position = self._case.distinct.searchsorted(cutoff)
-        case, control = (np.bincount(self._case.rank, each.masses) for each in self._smooth())
+        case, control = (
+            np.bincount(self._case.rank, each.smooth_masses) for each in self._smooth()
+        )
         return case[position] / np.maximum(control[position], 1e-150)
 
     def sensitivity(self, specificity: ArrayLike) -> Estimate:

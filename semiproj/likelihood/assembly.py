@@ -43,8 +43,12 @@ COST = 0.01  # in log-odds, of each coefficient that screening adds
 
 EXPECTED_ODDS = 5.0  # in favour of a part that enters unless the data speak against it
 MAX_COLUMNS = 12  # of a factor, beyond which its levels are blocks
-MAX_ADDED = 400  # coefficients that screening adds
-MAX_INTERACTING = 20  # terms
+MAX_ADDED = 400  # coefficients that screening adds, besides those of strong signals
+MAX_PAIRS = 200  # interactions that are judged on every function, after a first look at all
+MAX_PRODUCT = 2000  # columns of one interaction, which is the limit on a formula's too
+# A strong signal is beyond doubt, and gains enough in each row to matter to a prediction.
+STRONG_ODDS = 10.0
+STRONG_GAIN = 0.002
 MAX_BLOCK_CELLS = 2 * 10**7  # levels x their tied values x bins
 MAX_TIED = 1000  # values with a bin of their own
 
@@ -153,41 +157,58 @@ class Regression:
         return Remainder.of(fit, nodes, shapes, parts)
 
     def _interactions(self, remainder: Remainder) -> list[Effect]:
-        """Between the main effects that move the response most."""
-        strength = {
-            part.effect: np.square(remainder.entries(part, remainder.solution.z)).mean()
-            for part in remainder.layout.parts
-            if part.name == "location" and not part.is_block and self.main & {*part.effect.names}
-        }
-        strongest = sorted(strength, key=strength.__getitem__)[-MAX_INTERACTING:]
-        ordered = [effect for effect in strength if effect in strongest]
-        return [Interaction(*pair) for pair in combinations(ordered, 2)]
+        """Of the pairs of main effects, those whose location or spread the residuals show most."""
+        main = [effect for effect in self.effects if self.main & {*effect.names}]
+        pairs = [
+            (j, k)
+            for j, k in combinations(range(len(main)), 2)
+            if main[j].width * main[k].width <= MAX_PRODUCT
+        ]
+        if len(pairs) > MAX_PAIRS:
+            shapes = remainder.shapes
+            names = [name for name in ("location", "spread") if name in shapes.sets]
+            functions = np.concatenate([shapes.positions(name) for name in names])
+            z = remainder.solution.z
+            evidence = screening.pair_evidence(remainder.model, z, main, functions)
+            pairs = sorted(sorted(pairs, key=evidence.__getitem__)[-MAX_PAIRS:])
+        return [Interaction(main[j], main[k]) for j, k in pairs]
 
     def _candidates(self, remainder: Remainder) -> Iterator[Part]:
+        """Beyond a location, a part that would fill the budget alone is not tried."""
         parts = remainder.layout.parts
         present = {(part.effect, part.name) for part in parts}
         dense = dict.fromkeys(part.effect for part in parts if not part.is_block)
         for effect in [*dense, *self.curves, *self._interactions(remainder)]:
             for name in remainder.shapes.sets:
                 if name in TYPICAL.get(effect.kind, ()) and (effect, name) not in present:
-                    yield self._part(effect, name, remainder.shapes)
+                    part = self._part(effect, name, remainder.shapes)
+                    if name in ("location", "spread") or part.shared_size <= MAX_ADDED:
+                        yield part
 
     def screened(self, remainder: Remainder) -> Remainder:
-        """With the further parts that the data favour, the most favoured first."""
-        candidates = [each for each in self._candidates(remainder) if each.shared_size <= MAX_ADDED]
+        """With the further parts that the data favour.
+
+        Strong signals in location or spread all enter. What they leave of the budget goes to the
+        curves' locations, and then to the rest, the most favoured first.
+        """
+        candidates = list(self._candidates(remainder))
         if not candidates:
             return remainder
-        z = remainder.solution.z
-        odds = screening.log_bayes_factors(remainder.model, z, candidates, remainder.design_effect)
-        for j, part in enumerate(candidates):
-            odds[j] += EXPECTED_ODDS * _is_expected(part) - COST * part.shared_size
-        ranked = [(candidates[j], odds[j]) for j in np.argsort(-odds, kind="stable")]
-        required = [part for part, _ in ranked if _is_required(part)]
-        favoured = [part for part, own in ranked if own > 0 and not _is_required(part)]
-        chosen = required + favoured
-        chosen = chosen[
-            : np.cumsum([p.shared_size for p in chosen]).searchsorted(MAX_ADDED, "right")
-        ]
+        model, z = remainder.model, remainder.solution.z
+        factors = screening.log_bayes_factors(model, z, candidates, remainder.design_effect)
+        sizes = np.array([part.shared_size for part in candidates])
+        odds = factors[:, 0] - COST * sizes
+        odds += EXPECTED_ODDS * np.array([_is_expected(part) for part in candidates])
+        is_required = np.array([_is_required(part) for part in candidates])
+        is_strong = factors.max(1) > STRONG_ODDS + STRONG_GAIN * self.fit.problem.nobs
+        is_strong &= [part.name in ("location", "spread") for part in candidates]
+
+        chosen = []
+        room = MAX_ADDED
+        for j in np.lexsort([-odds, ~is_required, ~is_strong]):
+            if is_strong[j] or ((is_required[j] or odds[j] > 0) and sizes[j] <= room):
+                chosen.append(candidates[j])
+                room -= sizes[j]
         return remainder.extended(chosen, remainder.nodes, remainder.tied) if chosen else remainder
 
 

@@ -54,6 +54,11 @@ class Rows:
         return np.broadcast_to(1.0, len(self)) if self.case_weight is None else self.case_weight
 
     @property
+    def count(self) -> float:
+        """Of the observations."""
+        return float(len(self) if self.freq is None else self.freq.sum())
+
+    @property
     def squared_weights(self) -> Array:
         """As a sandwich needs them: a frequency counts once, and a sampling weight twice."""
         return self.weights if self.weight is None else self.weights * self.weight
@@ -237,10 +242,15 @@ class Problem:
         return rows[..., self.columns :].astype(int)
 
     @cached_property
+    def site_of_rows(self) -> Array:
+        """Random terms x observations."""
+        return self.sites_of(self.design).T[:, self.rows.sample]
+
+    @cached_property
     def _stand_in_sites(self) -> Array:
         """For each random term, sites evenly spread from the lowest responses to the highest."""
         ranks = self.mid_ranks(0)[self.rows.atom]
-        codes = self.sites_of(self.design)[self.rows.sample].T
+        codes = self.site_of_rows
         count = min(codes.max() + 1, STAND_INS)
         rng = np.random.default_rng(0)
         chosen = []

@@ -12,21 +12,31 @@ import numpy as np
 from scipy import sparse, special
 
 from ..blocks import Array, chunks, sum_over_chunks
-from .covariates import Factor, columns_of
+from .covariates import Effect, Factor, columns_of
 from .layout import Part
 from .table import NodeModel
+from .terms import triple
 
+SCALES = np.array([1, 10, 100, 1000])  # an effect may be far larger than is typical
 FALSE_DISCOVERIES = 0.25  # their rate is far lower, since Chernoff's bound is loose
 MAX_TIE_CELLS = 10**6
+
+
+def _log_bayes_factors(score: Array, information: Array, variance: Array | float) -> Array:
+    """Of coefficients with the prior variance v, against their absence.
+
+    One with score s and information i gives (s^2 v / (1 + i v) - log(1 + i v)) / 2.
+    """
+    ratio = information * variance
+    return (score**2 * variance / (1 + ratio) - np.log1p(ratio)) / 2
 
 
 def log_bayes_factors(
     model: NodeModel, z: Array, candidates: Sequence[Part], design_effect: float
 ) -> Array:
-    """For each candidate at its typical variance v, against its absence.
+    """Candidates x `SCALES`: at each multiple of a candidate's typical variance.
 
-    A coefficient with score s and information i gives (s^2 v / (1 + i v) - log(1 + i v)) / 2.
-    Coefficients are taken as independent, and i is the sum of the rows' squared scores.
+    Coefficients are taken as independent. Their information is the sum of the rows' squared scores.
     """
     problem = model.problem
     effects = list(dict.fromkeys(part.effect for part in candidates))
@@ -44,10 +54,33 @@ def log_bayes_factors(
     by_effect = dict(zip(effects, totals, strict=True))
     factors = []
     for part in candidates:
-        score, information = by_effect[part.effect][..., part.functions] / design_effect
-        ratio = information * part.typical
-        factors.append((score**2 * part.typical / (1 + ratio) - np.log1p(ratio)).sum() / 2)
+        sums = by_effect[part.effect][..., part.functions] / design_effect
+        score, information = sums.reshape(2, -1, 1)
+        factors.append(_log_bayes_factors(score, information, part.typical * SCALES).sum(0))
     return np.array(factors)
+
+
+def pair_evidence(model: NodeModel, z: Array, effects: Sequence[Effect], functions: Array) -> Array:
+    """Effects x effects: how far the scores of each pair's product exceed chance, in deviations.
+
+    The scores of all products with one function of the response are one matrix, X diag(r) X'.
+    """
+    problem = model.problem
+
+    def of_chunk(part: slice) -> list[Array]:
+        rows = problem.rows.take(part)
+        residuals = model.terms.functions[functions] @ model.residuals(z, rows)
+        x = np.vstack(list(columns_of(effects, problem.design[rows.sample])))
+        scores = triple(residuals * rows.weights, x, x)
+        return [scores, triple(residuals**2 * rows.weights, x**2, x**2)]
+
+    scores, information = sum_over_chunks(of_chunk, len(problem.rows), len(model.nodes))
+    chi_squares = (scores**2 / (information + 1e-300)).sum(0)
+    widths = np.array([effect.width for effect in effects])
+    starts = widths.cumsum() - widths
+    by_pair = np.add.reduceat(np.add.reduceat(chi_squares, starts), starts, axis=1)
+    df = np.outer(widths, widths) * len(functions)
+    return (by_pair - df) / np.sqrt(2 * df)
 
 
 def tied_values(model: NodeModel, levels: int) -> Array:

@@ -129,9 +129,14 @@ class NodeModel:
 
     @cached_property
     def table(self) -> Table:
-        rows = self.problem.rows
+        return self.table_of(self.problem.rows)
+
+    def table_of(self, rows: Rows) -> Table:
+        """Of any observations of the problem's samples."""
         if rows.entry is None:
-            cells = _cells(self.columns, self.problem.sizes)
+            sizes = np.bincount(rows.sample, rows.case_weight, self.problem.samples).astype(float)
+            present = slice(None) if sizes.all() else np.flatnonzero(sizes)
+            cells = _cells(self.columns.take(present), sizes[present])
         else:
             cells = self._confined(rows, rows.entry, np.full(len(rows), self.problem.atoms - 1))
         if rows.exact.all():

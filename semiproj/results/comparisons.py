@@ -13,7 +13,7 @@ import pandas as pd
 from statsmodels.tools.numdiff import approx_fprime
 
 from .. import plots
-from ..blocks import Array
+from ..blocks import Array, progress
 from ..data.over import Over
 from ..exceptions import InputError, check_alpha, check_choice
 from ..inference import bootstrap, effects, functionals
@@ -47,15 +47,17 @@ def _resampled(
     return statistic(results), results.separated
 
 
-def _stacked(tables: list[pd.DataFrame], names: list[Any], level: Any) -> pd.DataFrame:
-    """One above another, under a new first level of the index."""
+def _stacked(tables: dict[tuple[Any, ...], pd.DataFrame], names: list[Any]) -> pd.DataFrame:
+    """One above another, with their keys as new first levels of the index."""
     keys = [
-        (name, *(key if table.index.nlevels > 1 else [key]))
-        for name, table in zip(names, tables, strict=True)
+        (*outer, *(key if table.index.nlevels > 1 else [key]))
+        for outer, table in tables.items()
         for key in table.index
     ]
-    index = pd.MultiIndex.from_tuples(keys, names=[level, *tables[0].index.names])
-    return pd.concat(tables).set_axis(index)
+    inner = next(iter(tables.values())).index.names
+    return pd.concat(list(tables.values())).set_axis(
+        pd.MultiIndex.from_tuples(keys, names=[*names, *inner])
+    )
 
 
 def _no_overlap(variable: Any) -> InputError:
@@ -83,7 +85,7 @@ class ComparisonMethods(EstimateMethods):
 
         A pair that has none in common gets no distributions.
         """
-        source = self._poolings[pooling]
+        rows_at = cache(lambda level: self._standardised({variable: level}, pooling))
         made: dict[Any, FittedDistribution] = {}
         distributions = {}
         shares = dict.fromkeys(pairs, 0.0)
@@ -95,8 +97,10 @@ class ComparisonMethods(EstimateMethods):
             keys = [(level, members.all() or members.tobytes()) for level in levels]
             for level, key in zip(levels, keys, strict=True):
                 if key not in made:
-                    rows = self._standardised({variable: level}, pooling)
-                    made[key] = source.distribution(self._averaged(rows, members))
+                    mixture = self._averaged(rows_at(level), members, {variable: level})
+                    if among is None and len(rows_at(level)) == 1:  # it is a sample
+                        mixture = self._mixture({variable: level}, pooling)
+                    made[key] = self._poolings.distribution(pooling, mixture)
             distributions[name] = [made[key] for key in keys]
         return distributions, shares
 
@@ -122,8 +126,17 @@ class ComparisonMethods(EstimateMethods):
             return None
         tables = tabulate(distributions)
         blank = next(iter(tables.values())) * np.nan
-        blocks = [tables.get(name, blank).assign(overlap=shares[name]) for name in pairs]
-        return _stacked(blocks, list(pairs), "level")
+        blocks = {(name,): tables.get(name, blank).assign(overlap=shares[name]) for name in pairs}
+        return _stacked(blocks, ["level"])
+
+    def _observed_pairs(
+        self, variable: Any, pairs: dict[Any, tuple[Any, Any]], members: Array
+    ) -> dict[Any, tuple[Any, Any]]:
+        """Those whose levels both occur in a subgroup. Any other effect would be borrowed."""
+        if not self._data.design.sets_levels([variable]):
+            return pairs
+        occurs = cache(lambda level: (self._covered({variable: level})[0] & members).any())
+        return {name: levels for name, levels in pairs.items() if all(map(occurs, levels))}
 
     def effects(
         self,
@@ -213,20 +226,20 @@ class ComparisonMethods(EstimateMethods):
         if pairwise:
             pairs = {f"{b} vs {a}": (b, a) for a, b in combinations(levels, 2)}
         chosen, among = self._among(over)
-        groups: dict[Any, Array | None] = {None: among}
-        if by is not None:
-            by, subgroups = self._subgroups(by)
-            groups = {k: v if among is None else v & among for k, v in subgroups.items()}
-        found = {
-            name: table
-            for name, members in groups.items()
-            if (table := self._effects_among(variable, pairs, members, pooling, tabulate))
-            is not None
-        }
-        if not found:
+        if by is None:
+            table = self._effects_among(variable, pairs, among, pooling, tabulate)
+        else:
+            names, subgroups = self._subgroups(by)
+            found = {}
+            for key, members in progress(subgroups.items(), "subgroup"):
+                members = members if among is None else members & among
+                # Each level of the variable itself asks for the effect on those who have it.
+                own = pairs if variable in names else self._observed_pairs(variable, pairs, members)
+                found[key] = self._effects_among(variable, own, members, pooling, tabulate)
+            tables = {key: each for key, each in found.items() if each is not None}
+            table = _stacked(tables, names) if tables else None
+        if table is None:
             raise _no_overlap(variable)
-
-        table = found[None] if by is None else _stacked(list(found.values()), list(found), by)
         if np.allclose(table.overlap, 1):
             table = table.drop(columns="overlap")
         facts = [variable if pairwise else f"against {variable}={levels[0]}"]

@@ -13,10 +13,11 @@ from .. import plots
 from ..blocks import Array, progress
 from ..data.design import short_name
 from ..exceptions import InputError, check_alpha, check_choice, listing
-from ..inference import functionals, positivity
+from ..inference import functionals
 from ..inference.empirical import own_sample
 from ..inference.estimates import Estimate, join
 from ..inference.marginal import marginal_of
+from ..inference.positivity import Covariates
 from ..likelihood.problem import mid_shares
 from .estimates import EstimateMethods, Functional
 
@@ -40,7 +41,7 @@ class CurveMethods(EstimateMethods):
 
     def _survival_curve(self, l: Any, column: int, pooling: str) -> pd.Series:
         """At every step, up to its own limits."""
-        distribution = self._poolings[pooling].distribution(self._mixture(l, pooling))
+        distribution = self._distribution(l, pooling)
         marginal = marginal_of(distribution, column)
         known = self._fit.problem.intervals
         y = marginal.distinct if known is None else known.points[:, ::2]
@@ -139,10 +140,11 @@ class CurveMethods(EstimateMethods):
 
     def _separate_factor(self, x: Array) -> Any:
         """A factor with a level that lacks much of the covariate's range, if there is one."""
+        covariate = Covariates(x[:, None], np.ones(len(x)))
         for variable, levels in self._data.design.levels.items():
             if len(levels) <= MAX_LEVELS:
                 owns = (self._covered({variable: level})[0] for level in levels)
-                if any(positivity.lacking(x[:, None], own, np.ones(len(x))).any() for own in owns):
+                if any(covariate.lacking(own).any() for own in owns):
                     return variable
         return None
 
@@ -150,12 +152,14 @@ class CurveMethods(EstimateMethods):
         """The observations behind each set of curves."""
         if by is None:
             return {"": np.ones(len(x), bool)}
-        by, groups = self._subgroups(by)
+        names, groups = self._subgroups(by)
         if len(groups) > MAX_LEVELS:
             raise InputError(
-                f"by may have up to {MAX_LEVELS} levels, and {by!r} has {len(groups)}."
+                f"by may have up to {MAX_LEVELS} levels, and {listing(names)} has {len(groups)}."
             )
-        return {short_name({by: level}): members for level, members in groups.items()}
+        return {
+            short_name(dict(zip(names, key, strict=True))): rows for key, rows in groups.items()
+        }
 
     def _partial_curves(
         self, variable: Any, grid: Array, members: Array, functional: Functional, pooling: str
@@ -163,7 +167,8 @@ class CurveMethods(EstimateMethods):
         """Point by point, and at each all the functional's figures."""
         estimates = []
         for value in progress(grid.tolist(), "point"):
-            mixture = self._averaged(self._standardised({variable: value}, pooling), members)
+            rows = self._standardised({variable: value}, pooling)
+            mixture = self._averaged(rows, members, {variable: value})
             estimates.append(functional(self._poolings[pooling].distribution(mixture), ""))
         return join(estimates)
 
@@ -305,7 +310,7 @@ class CurveMethods(EstimateMethods):
         for code in progress(range(site.max() + 1), "site"):
             members = site == code
             distribution = self._poolings.adaptive.distribution(
-                self._averaged(problem.design, members)
+                self._averaged(problem.design, members, {})
             )
             estimate = functionals.quantile(distribution, "", column, level, "spread")
             own = own_sample(problem, problem.rows.take(members))

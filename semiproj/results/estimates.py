@@ -36,21 +36,23 @@ def _own_values(
     """The same figures from a sample's own rows, where it has them."""
     try:
         if poolings.shows_own(mixture):
-            return values(poolings.empirical.distribution(mixture))
+            return values(poolings.distribution("none", mixture))
     except InputError:  # its own follow-up is too short
         pass
     return np.full(size, np.nan)
 
 
 def _smooth_pair(poolings: Poolings, pooling: str, pair: tuple[Mixture, Mixture]) -> Pair:
-    source = poolings.smooth(pooling)
-    return source.distribution(pair[0]), source.distribution(pair[1])
+    fitted = partial(poolings.distribution, pooling)
+    if pooling == "none":  # rows alone have no smooth ratio
+        fitted = partial(poolings.smooth(pooling).distribution)
+    return fitted(pair[0]), fitted(pair[1])
 
 
 def _own_pair(poolings: Poolings, pair: tuple[Mixture, Mixture]) -> Pair | None:
     if not all(map(poolings.shows_own, pair)):
         return None
-    return poolings.empirical.distribution(pair[0]), poolings.empirical.distribution(pair[1])
+    return poolings.distribution("none", pair[0]), poolings.distribution("none", pair[1])
 
 
 class EstimateMethods(NamingMethods):
@@ -87,9 +89,13 @@ class EstimateMethods(NamingMethods):
 
         def estimate(label: Any) -> Estimate:
             mixture = self._mixture(label, pooling)
-            found = functional(source.distribution(mixture), self._label(label, mixture))
+            found = functional(
+                self._poolings.distribution(pooling, mixture), self._label(label, mixture)
+            )
             own = partial(_own_values, self._poolings, mixture, len(found), values)
-            return replace(found, pooling=str(source), _own=own)
+            return replace(
+                found, pooling=str(source), _own=own, _apart=[mixture.apart] * len(found)
+            )
 
         return self._for_each(l, estimate, **points)
 
@@ -529,7 +535,9 @@ class EstimateMethods(NamingMethods):
             name = self._data.responses[column]
             marker = self._fit.problem.distinct[column]
         source = poolings[pooling]
-        first, second = (replace(source.distribution(each), inflation=inflation) for each in pair)
+        first, second = (poolings.distribution(pooling, each) for each in pair)
+        if inflation > 1:
+            first, second = (replace(each, inflation=inflation) for each in (first, second))
         return Roc(
             (first, second),
             marker,

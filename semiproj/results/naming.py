@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -16,12 +16,15 @@ from ..data.over import Over
 from ..density.support import infer_support
 from ..exceptions import InputError, check_choice, listing
 from ..inference import positivity, theta
+from ..inference.distribution import FittedDistribution
 from ..inference.empirical import enters_in_time
 from ..inference.mixture import Mixture
+from ..inference.own_rows import OwnRows
+from ..inference.positivity import Covariates
 from .base import FitResults
 
-MAX_SUBGROUPS = 30
-MAX_JOINT_LEVELS = 12  # of a factor whose levels are all averaged over the same rows
+MAX_SUBGROUPS = 200
+MAX_BY = 8  # columns. A longer list holds the values of one
 
 
 class NamingMethods(FitResults):
@@ -49,16 +52,47 @@ class NamingMethods(FitResults):
     def _is_new(self, rows: Array) -> bool:
         return bool((self._fit.problem.sites_of(rows) < 0).any())
 
-    def _averaged(self, rows: Array, members: Array | None) -> Mixture:
-        if len(rows) == 1:
-            return Mixture.at(rows[0])
-        return Mixture.over(self._fit.problem, rows, members)
+    def _averaged(self, rows: Array, members: Array | None, values: Mapping[Any, Any]) -> Mixture:
+        """Over the `members`, or all observations. `rows` are the design's with `values` set."""
+        problem = self._fit.problem
+        mixture = Mixture.at(rows[0]) if len(rows) == 1 else Mixture.over(problem, rows, members)
+        members = np.ones(len(problem.rows), bool) if members is None else members
+        if not self._data.design.sets_levels(values):
+            return mixture
+        if values:
+            own = OwnRows.among(members, self._covered(values)[0], self._covariates(values))
+            return replace(mixture, own=own)
+        is_one_site = any(np.ptp(site[members]) == 0 for site in problem.site_of_rows)
+        return mixture if is_one_site else replace(mixture, own=OwnRows(np.flatnonzero(members)))
 
     # Overlap
 
     def _samples_at(self, rows: Array) -> Array:
         """Whether each sample's row of the user's design is this one, or its own among these."""
         return np.isclose(rows, self._data.design.rows, rtol=1e-9, atol=0).all(1)
+
+    def _samples_with(self, values: Mapping[Any, Any]) -> Array:
+        """Whether each sample has these values."""
+        design = self._data.design
+        masks = [design.has_level(*item) for item in values.items()]
+        if not masks or any(mask is None for mask in masks):
+            return self._samples_at(self._data.design_rows(values))
+        return np.all(np.array(masks), axis=0)
+
+    @cached_property
+    def _covariates_by_names(self) -> dict[frozenset[Any], Covariates]:
+        return {}
+
+    def _covariates(self, values: Mapping[Any, Any]) -> Covariates:
+        """The design's columns that stay as they are when these values are set."""
+        key = frozenset(values)
+        if key not in self._covariates_by_names:
+            data = self._data
+            matrix = data.design.matrix
+            rows = data.design_rows(values)[:, : matrix.shape[1]]
+            stays = np.isclose(rows, matrix, rtol=1e-9, atol=0).all(0)
+            self._covariates_by_names[key] = Covariates(matrix[:, stays], data.sizes)
+        return self._covariates_by_names[key]
 
     @cached_property
     def _covered_by_values(self) -> dict[tuple[Any, ...], tuple[Array, Array]]:
@@ -69,17 +103,16 @@ class NamingMethods(FitResults):
         key = tuple(values.items())
         if key not in self._covered_by_values:
             data = self._data
-            rows = data.design_rows(values)
-            own = self._samples_at(rows)
+            own = self._samples_with(values)
             covered = np.ones(len(own), bool)
             # Random sites are alike but for chance, so none lacks anything.
             is_site = set(values) <= set(data.design.site_columns)
-            if len(rows) > 1 and not (data.design.saturated or is_site):
-                covered = ~positivity.lacking(rows[:, : len(data.design.columns)], own, data.sizes)
+            if not (data.design.saturated or is_site):
+                covered = ~self._covariates(values).lacking(own)
             self._covered_by_values[key] = own[data.sample], covered[data.sample]
         return self._covered_by_values[key]
 
-    def _overlap(self, levels: list[Mapping[Any, Any]]) -> Array | None:
+    def _overlap(self, levels: Sequence[Mapping[Any, Any]]) -> Array | None:
         """The observations whose covariates all these levels have; None if few of one are left."""
         owns, covered = zip(*map(self._covered, levels), strict=True)
         shared = np.logical_and.reduce(covered)
@@ -89,15 +122,24 @@ class NamingMethods(FitResults):
         is_enough = min(shares) >= positivity.LEAST_SHARE
         return shared if is_enough and shared.any() else None
 
-    def _default_members(self, values: Mapping[Any, Any]) -> Array:
-        """Where all of a factor's levels overlap, so that they compare; else where this lies."""
+    @cached_property
+    def _joint_overlaps(self) -> dict[Any, Array | None]:
+        return {}
+
+    def _default_members(self, values: Mapping[Any, Any]) -> tuple[Array, bool]:
+        """Where all of a factor's levels overlap, so that they compare; else where this lies.
+
+        Also whether the factor's other levels are averaged over other rows.
+        """
         levels = self._data.design.levels
         variable = next(iter(values), None)
-        if len(values) == 1 and len(levels.get(variable, ())) in range(2, MAX_JOINT_LEVELS + 1):
-            shared = self._overlap([{variable: level} for level in levels[variable]])
-            if shared is not None:
-                return shared
-        return self._covered(values)[1]
+        if len(values) != 1 or variable not in levels:
+            return self._covered(values)[1], False
+        if variable not in self._joint_overlaps:
+            each = [{variable: level} for level in levels[variable]]
+            self._joint_overlaps[variable] = self._overlap(each)
+        shared = self._joint_overlaps[variable]
+        return (self._covered(values)[1], True) if shared is None else (shared, False)
 
     def _share_of(self, members: Array, among: Array | None = None) -> float:
         weights = self._fit.rows.weights * (1 if among is None else among)
@@ -108,15 +150,21 @@ class NamingMethods(FitResults):
     def _mixture(self, l: Any, pooling: str = "adaptive") -> Mixture:
         if isinstance(l, Over):
             rows = self._standardised(l.values, pooling) if l.values else self._fit.problem.design
-            return self._averaged(rows, self._data.members(l))
+            return self._averaged(rows, self._data.members(l), l.values)
         rows = self._standardised(l, pooling)
         if len(rows) == 1:
-            return replace(Mixture.at(rows[0]), note="a new site" * self._is_new(rows))
-        members = self._default_members(dict(l))
+            own = self._poolings.own_rows(rows[0])
+            return replace(Mixture.at(rows[0]), own=own, note="a new site" * self._is_new(rows))
+        values = dict(l)
+        members, is_apart = self._default_members(values)
         note = "standardised"
         if not members.all():
             note += f" over the {self._share_of(members):.0%} of rows with overlap"
-        return replace(self._averaged(rows, members), note=note)
+        apart = next(iter(values.items())) if is_apart else None
+        return replace(self._averaged(rows, members, values), note=note, apart=apart)
+
+    def _distribution(self, l: Any, pooling: str) -> FittedDistribution:
+        return self._poolings.distribution(pooling, self._mixture(l, pooling))
 
     def _label(self, l: Any, mixture: Mixture) -> str:
         """For an estimate."""
@@ -146,16 +194,27 @@ class NamingMethods(FitResults):
         problem = self._fit.problem
         return has_own and enters_in_time(problem, problem.rows.take(self._observations(l)))
 
-    def _subgroups(self, by: Any) -> tuple[Any, dict[Any, Array]]:
-        """The name of any column, and the observations at each of its levels. A gap is no level."""
-        name = by if np.ndim(by) == 0 else getattr(by, "name", None) or "by"
-        codes, levels = pd.factorize(self._data.column(by), sort=True)
-        if len(levels) > MAX_SUBGROUPS:
+    def _subgroups(self, by: Any) -> tuple[list[Any], dict[tuple[Any, ...], Array]]:
+        """The names of any columns, and the observations at each combination of their levels.
+
+        A gap is no level. `by` is a column's name or its values, or a list of those.
+        """
+        data = self._data
+        is_list = isinstance(by, list | tuple) and 0 < len(by) <= MAX_BY
+        columns = list(by) if is_list else [by]
+        names = [
+            each if np.ndim(each) == 0 else getattr(each, "name", None) or "by" for each in columns
+        ]
+        table = pd.DataFrame({j: data.column(each).array for j, each in enumerate(columns)})
+        grouped = table.groupby(list(table), observed=True)
+        if not 0 < grouped.ngroups <= MAX_SUBGROUPS:
             raise InputError(
-                f"{name!r} has {len(levels):,} values, and by takes up to {MAX_SUBGROUPS}. Group "
-                "them, as in by=pd.cut(data.age, 3)."
+                f"{listing(names)} has {grouped.ngroups:,} values, and by takes from 1 to "
+                f"{MAX_SUBGROUPS}. Group them, as in by=pd.cut(data.age, 3)."
             )
-        return name, {level: codes == code for code, level in enumerate(levels.tolist())}
+        codes = grouped.ngroup().to_numpy()
+        keys = grouped.size().index.to_frame().itertuples(index=False, name=None)
+        return names, {key: codes == code for code, key in enumerate(keys)}
 
     def _or_alone(self, l: Any, argument: Any, name: str) -> tuple[Any, Any]:
         """With one sample, the first argument may be the second."""

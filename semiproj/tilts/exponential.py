@@ -28,7 +28,7 @@ from ..likelihood.quadrature import Quadrature
 from ..likelihood.sites import SiteLikelihood
 from ..likelihood.solver import Restriction
 from .base import Tilt, TiltLabels, function_name, observations
-from .follow_up import FollowUp, own_limits
+from .follow_up import FollowUp
 from .terms import (
     FAMILIES,
     Terms,
@@ -150,8 +150,8 @@ class ExponentialTilt(Tilt):
             return problem
         if data.entry is not None:
             _check_risk_sets(problem, data.design.labels if problem.saturated else [])
-        of_samples = own_limits(data.bounds, data.sample)
-        known = Known(data.censoring.extents, problem.totals, self._limits_at, of_samples)
+        extents = data.censoring.extents
+        known = Known(extents, problem.totals, self._limits_at, data.bounds, data.sample)
         return replace(problem, known=known)
 
     # The model

@@ -7,20 +7,8 @@ import numpy as np
 from ..blocks import Array
 from ..data.design import Design
 from ..data.model_data import ModelData
+from ..likelihood.known import own_limits
 from ..likelihood.problem import RowFinder
-
-
-def own_limits(bounds: Array, group: Array) -> Array:
-    """2 x groups: the limits beyond which a group has only censored rows; else infinite."""
-    limits = []
-    for near, far in -bounds[::-1], bounds:  # the lower limits mirror the upper ones
-        censored = np.isinf(far)
-        last_censored, last_seen = np.full((2, group.max() + 1), -np.inf)
-        np.maximum.at(last_censored, group[censored], near[censored])
-        np.maximum.at(last_seen, group[~censored], far[~censored])
-        is_open = np.nextafter(last_censored, np.inf) >= last_seen
-        limits.append(np.where(is_open, last_censored, np.inf))
-    return np.array([-limits[0], limits[1]])
 
 
 def _factor_columns(design: Design) -> list[Array]:

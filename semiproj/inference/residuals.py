@@ -1,0 +1,66 @@
+"""The influence of each observation on a corrected mean, whatever the model got wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..blocks import Array
+from ..likelihood.fit import Fit
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """Of the own rows, about the correction. The other rows count only by their covariates."""
+
+    fit: Fit
+    positions: Array  # sorted, among the observations
+    weights: Array  # which sum to one
+    values: Array  # quantities x own rows
+    by_sample: Callable[[Array], Array] | None = None  # {m(level, x) - plug-in} / n
+    members: Array | None = None  # the observations that `by_sample` holds for; None for all
+
+    def in_units(self, unit: Array | None) -> UnitResiduals:
+        """`unit` numbers each observation's cluster or site. With None, each row is a unit."""
+        rows = self.fit.rows.take(self.positions)
+        repeats = np.broadcast_to(1.0 if rows.freq is None else rows.freq, len(rows))
+        row_shares = self.weights / repeats
+        if unit is None:
+            own_shares, variances = row_shares, row_shares**2
+        else:
+            own_unit = np.unique(unit[self.positions], return_inverse=True)[1]
+            own_shares = np.bincount(own_unit, self.weights)[own_unit]
+            variances = np.bincount(own_unit, self.weights * row_shares)
+            repeats = np.ones(len(variances))
+
+        # A unit that has the share s of a mean shows 1 - s of its variance, as in CR2.
+        factors = self.weights / rows.weights / np.sqrt(np.maximum(1 - own_shares, 1e-3))
+        # Satterthwaite's df, were the rows alike: one fewer than the units, if those are equal.
+        df = (variances @ repeats) ** 2 / (variances**2 @ repeats) - 1
+        df = max(df, 1.0) if repeats @ (variances > 0) > 1 else np.nan
+        return UnitResiduals(self, factors, df, variances @ repeats)
+
+
+@dataclass(frozen=True, eq=False)
+class UnitResiduals:
+    """The same, ready to be summed within some independent units."""
+
+    residuals: Residuals
+    factors: Array  # from each own row's residual to its influence, for one unit of case weight
+    df: float  # NaN if one unit holds all the own rows
+    unit_variance: float  # the sum of the squared weights
+
+    def at(self, observations: slice) -> Array:
+        """Quantities x observations."""
+        residuals = self.residuals
+        influence = np.zeros((len(residuals.values), observations.stop - observations.start))
+        if residuals.by_sample is not None:
+            influence += residuals.by_sample(residuals.fit.rows.sample[observations])
+        if residuals.members is not None:
+            influence *= residuals.members[observations]
+        own = slice(*residuals.positions.searchsorted([observations.start, observations.stop]))
+        columns = residuals.positions[own] - observations.start
+        influence[:, columns] += residuals.values[:, own] * self.factors[own]
+        return influence
