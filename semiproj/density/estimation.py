@@ -31,6 +31,11 @@ def _is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
+def _is_average(mixture: Mixture) -> bool:
+    """Whether it has own rows, and those are not just one sample."""
+    return mixture.own is not None and not mixture.own.is_sample
+
+
 def _placement_parameters(basis: Any) -> int:
     """How many parameters of the basis are fitted: Hermite's location and scale."""
     if isinstance(basis, str) and basis.lower() == "hermite":
@@ -83,9 +88,12 @@ class Densities:
     def _masses(
         self, mixture: Mixture, pooling: str, support: Support, exact: bool = False
     ) -> Masses:
-        source = (self.poolings if exact else self._binned)[pooling]
-        distribution = source.distribution(mixture)
-        return Masses(distribution, self.response, support, str(source), self._design_effect)
+        """An average is corrected by its own rows. A sample's are smoothed by the model alone."""
+        poolings = self.poolings if exact else self._binned
+        mixture = mixture if _is_average(mixture) else replace(mixture, own=None)
+        distribution = poolings.distribution(pooling, mixture)
+        name = str(poolings[pooling])
+        return Masses(distribution, self.response, support, name, self._design_effect)
 
     @property
     def _series_support(self) -> Support:
@@ -117,7 +125,8 @@ class Densities:
         problem = self.fit.problem
         one_way = problem.saturated and self.fit.likelihood.log_linear and not problem.censored
         single = len(problem.values) == 1
-        if one_way and single and len(mixture) == 1 and pooling != "none":
+        is_corrected = _is_average(mixture) and pooling != "full"
+        if one_way and single and len(mixture) == 1 and pooling != "none" and not is_corrected:
             return self._of_sample(mixture, pooling)
         masses = self._masses(mixture, pooling, self.support)
         if (
@@ -127,7 +136,7 @@ class Densities:
         ):
             return bracket_curve(masses, known)
         source = self._binned[pooling]
-        if not (single and isinstance(source, SmoothPooling)):  # no smooth ratio is fitted
+        if is_corrected or not (single and isinstance(source, SmoothPooling)):  # no smooth ratio
             return self._of_masses(masses)
         if pooling not in self._pooled:
             pooled = self._masses(Mixture.of_data(problem), pooling, self.support)
@@ -212,7 +221,7 @@ class Densities:
             support = replace(support, points=np.union1d(support.values, support.spikes))
         limits = -np.inf, np.inf
         if self.fit.problem.censored:
-            distribution = self.poolings[pooling].distribution(mixture)
+            distribution = self.poolings.distribution(pooling, mixture)
             low, high = limits = distribution.limits
             y = self.fit.problem.values[0]
             curve = cut_at(curve, limits, np.array([y < low, y > high]) @ distribution.masses)

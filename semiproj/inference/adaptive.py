@@ -106,7 +106,7 @@ class Poolings:
     def distribution(self, name: str, mixture: Mixture) -> FittedDistribution:
         """What an estimate is read from: by default the model's, corrected by its own rows."""
         own = mixture.own
-        if own is not None and name == "none" and own.covariates is None:
+        if own is not None and name == "none" and not (own.covariates or own.is_sample):
             return self.empirical.of_rows(mixture, own.positions)
         if own is None or name != "adaptive" or not self._can_correct(mixture, own):
             return self[name].distribution(mixture)
@@ -119,13 +119,12 @@ class Poolings:
 
     def _can_correct(self, mixture: Mixture, own: OwnRows) -> bool:
         problem = self.fit.problem
-        if self.adaptive is self.full and problem.saturated and mixture.members is None:
+        if self.adaptive is self.full and problem.saturated:
             # The tilt is known, or leaves nothing free, so whole samples are right as they are.
-            if own.covariates is not None or len(own.positions) == len(self.fit.rows):
+            is_everybody = len(own.positions) == len(problem.rows)
+            if own.is_sample or is_everybody or (len(mixture) > 1 and mixture.members is None):
                 return False
-            if len(mixture) == 1 and own.equals(self.own_rows(mixture.rows[0])):
-                return False
-        return own.trust > 0 and follows_from_start(problem, problem.rows.take(own.positions))
+        return own.trust > 0 and follows_from_start(problem, own.positions)
 
     def _predictors(self, own: OwnRows) -> tuple[SmoothPooling, SmoothPooling, float]:
         """The model, the one that the residuals are taken from, and its df.

@@ -6,8 +6,6 @@ is followed step by step, at a cost that does not grow with the other samples.
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
 from ..blocks import Array, Index
@@ -69,9 +67,6 @@ class Runs(Cells):
         self.means = np.where(is_run, origins + shifts, ladder.values[starts])[None]
         self.variances = is_run * np.maximum(second / self.totals - shifts**2, 0)[None]
 
-    @cached_property
-    def _of_ranks(self) -> Array:
-        return np.arange(len(self._lengths), dtype=np.int16).repeat(self._lengths)
-
     def of(self, atoms: Index) -> Array:
-        return self._of_ranks.take(self._rank[atoms])
+        of_ranks = np.arange(len(self._lengths), dtype=np.int16).repeat(self._lengths)
+        return of_ranks.take(self._rank[atoms])

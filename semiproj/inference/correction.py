@@ -159,7 +159,8 @@ class CorrectedDistribution(FittedDistribution):
             masses = held + LEAST_MASS
             moments.append(self._moments(response, own))
         features, targets = map(np.concatenate, zip(*moments, strict=True))
-        return calibrated(masses, features, targets)
+        found = calibrated(masses, features, targets)
+        return own if found is None else found  # the whole correction needs no calibration
 
     @cached_property
     def _unit(self) -> Array:
@@ -208,21 +209,33 @@ class CorrectedDistribution(FittedDistribution):
             self.fit, self.own.positions, weights, residuals, plugged.by_sample, plugged.members
         )
 
-    def _narrowing(self, features: Features) -> Array:
+    def _narrowing(self, values: Array) -> Array:
         """Each feature's deviation over the plug-in's, if that is less than one.
 
         The model's error is no floor for rows that vary far less than the model expects.
         """
-        values = features(self._cells.atoms)
         corrected, model = (
             (values - (values @ masses)[:, None]) ** 2 @ masses + 1e-300
             for masses in (self._masses, self._model_masses)
         )
         return np.sqrt(np.minimum(corrected / model, 1))
 
+    def _unseen(self, values: Array) -> Array:
+        """For each feature with two values, the variance that too few events fail to show.
+
+        It makes the variance up to that at Wilson's upper limit for a count of none.
+        """
+        low, high = values.min(1, keepdims=True), values.max(1, keepdims=True)
+        is_binary = ((values == low) | (values == high)).all(1)
+        share = (values == high) @ self._masses
+        room = min(4 / (self.size + 4), 0.5)
+        shortfall = np.maximum(room * (1 - room) - share * (1 - share), 0)
+        return is_binary * (self.own.trust * (high - low)[:, 0]) ** 2 * shortfall / self.size
+
     def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]:
         totals = self.fit.problem.totals
-        narrowing = self._narrowing(features)
+        on_cells = features(self._cells.atoms).astype(float)
+        narrowing = self._narrowing(on_cells)
 
         def of_chunk(part: slice) -> list[Array]:
             return [features(part) @ (self.unit(part) * totals[part])]
@@ -231,5 +244,5 @@ class CorrectedDistribution(FittedDistribution):
         by_model = plugged = self.plug_in._linearise(features, size)[1]
         if self.predictor is not self.source:
             plugged = self.predictor.distribution(self.mixture)._linearise(features, size)[1]
-        residuals = self._residuals(features, plugged)
+        residuals = replace(self._residuals(features, plugged), unseen=self._unseen(on_cells))
         return value, replace(by_model.scaled(narrowing), residuals=residuals)

@@ -15,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import special
 
-from ..blocks import Array, Index, chunks, sum_over_chunks
+from ..blocks import Array, Index, chunks, one_blas_thread, sum_over_chunks
 from ..likelihood.base import DualLikelihood
 from ..likelihood.fit import Fit
 from ..likelihood.small_sample import Correction
@@ -116,6 +116,7 @@ class FittedDistribution(ABC):
     def correction(self) -> Correction:
         return self._correction
 
+    @one_blas_thread()
     def expect(self, features: Features, small_sample: bool = True) -> tuple[Array, Influence]:
         """The means of the features, and their influence. Clusters are always corrected for."""
         size = len(features(slice(0, 1)))

@@ -82,11 +82,12 @@ def enters_in_time(problem: Problem, rows: Rows) -> bool:
     return problem.totals[: rows.entry.min()].sum() / problem.nobs < 0.5 / np.sqrt(len(rows))
 
 
-def follows_from_start(problem: Problem, rows: Rows) -> bool:
-    """Whether they also leave no gap: a time at which all at risk end, before others enter."""
-    if rows.entry is None:
+def follows_from_start(problem: Problem, positions: Array) -> bool:
+    """Whether some rows enter in time, and leave no time at which none is left at risk."""
+    if problem.rows.entry is None:
         return True
-    is_emptied = rows.hazards(problem.atoms)[: rows.entry.max()] > 1 - 1e-9
+    rows = problem.rows.take(positions)
+    is_emptied = rows.hazards(problem.atoms)[: problem.rows.entry[positions].max()] > 1 - 1e-9
     return enters_in_time(problem, rows) and not is_emptied.any()
 
 

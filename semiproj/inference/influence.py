@@ -247,12 +247,10 @@ class Influence:
             return np.array([correction.df for correction in self._of_contrasts])
         _, dfs, which = self._corrections
         by_group = _identity(len(dfs))[which]
-        squares = self.mix.power(2)
-        squares.data = np.nan_to_num(squares.data, nan=1) + 1e-100  # a df may outlive its error
-        shares = squares @ by_group
+        shares = self._squares @ by_group
         if (np.diff(shares.indptr) > 1).any():  # else each has one distribution, and so its df
             variances = np.nan_to_num(self._rough_variances()) + 1e-150
-            shares = squares @ sparse.diags_array(variances) @ by_group
+            shares = self._squares @ sparse.diags_array(variances) @ by_group
         shares = sparse.diags_array(1 / (shares.sum(1) + 1e-300)) @ shares
         of_rows = shares.power(2) @ (1 / dfs)
         return 1 / (of_rows + self._of_site_variances() + 1e-12)
@@ -460,22 +458,40 @@ class Influence:
         total = sum_of_squares(self.fit.rows, unit, influence, self.size, diagonal)
         return sum([*rest._prior_terms(diagonal), *rest._noise_terms(diagonal)], total)
 
-    def _df_in_units(self, residuals: dict[Linearisation, UnitResiduals]) -> Array:
-        """Welch's, were every row as variable as every other. Figures of one average share df."""
+    @cached_property
+    def _average_of(self) -> Array:
+        """For each of the parts' quantities, the first part with the same own rows; else -1."""
+        first: dict[int, int] = {}
+        numbers = [
+            first.setdefault(id(part.residuals.positions), number) if part.residuals else -1
+            for number, part in enumerate(self.parts)
+        ]
+        return np.array(numbers)[self._part_of]
+
+    @cached_property
+    def _squares(self) -> sparse.csr_array:
         squares = self.mix.power(2)
-        squares.data = np.nan_to_num(squares.data, nan=1) + 1e-100
-        averages: dict[int, tuple[UnitResiduals, Array]] = {}
-        for number, part in enumerate(self.parts):
-            if part in residuals:
-                own = residuals[part]
-                _, columns = averages.setdefault(
-                    id(own.residuals.positions), (own, np.zeros(len(self._part_of)))
-                )
-                columns[self._part_of == number] = own.unit_variance
-        shares = squares @ np.transpose([columns for _, columns in averages.values()])
+        squares.data = np.nan_to_num(squares.data, nan=1) + 1e-100  # a df may outlive its error
+        return squares
+
+    @cached_property
+    def _by_average(self) -> Array:
+        """Quantities x parts: the squared coefficients, totalled in each average's first part."""
+        return self._squares @ (1.0 * (self._average_of[:, None] == np.arange(len(self.parts))))
+
+    def _df_in_units(self, residuals: dict[Linearisation, UnitResiduals]) -> Array:
+        """Welch's, were every row as variable as every other."""
+        each = [residuals.get(part) for part in self.parts]
+        variances, dfs = np.transpose([(r.unit_variance, r.df) if r else (0, 1) for r in each])
+        shares = self._by_average * variances
         shares /= shares.sum(1, keepdims=True) + 1e-300
-        dfs = np.array([own.df for own, _ in averages.values()])
         return 1 / (np.where(shares > 0, shares**2 / dfs, 0).sum(1) + 1e-12)
+
+    def _unseen_variances(self) -> Array:
+        """For a comparison of averages. One probability alone has limits that allow for this."""
+        unseen = [np.full(p.size, p.residuals.unseen if p.residuals else 0.0) for p in self.parts]
+        is_comparison = np.count_nonzero(self._by_average, axis=1) > 1
+        return is_comparison * (self._squares @ np.concatenate(unseen))
 
     @cached_property
     def _by_residuals(self) -> tuple[Array, Array]:
@@ -490,6 +506,7 @@ class Influence:
         if not self.is_corrected:
             return self._model_variances if diagonal else self._by_model(diagonal=False)
         variances = np.maximum(self._model_variances, self._by_residuals[0])
+        variances += self._unseen_variances()
         if diagonal:
             return variances
         total = self._by_model(diagonal=False)

@@ -25,13 +25,14 @@ class OwnRows:
     positions: Array  # sorted, among the observations
     covariates: Covariates | None = None
     trust: float = 1.0  # the share of their correction that they make
+    is_sample: bool = False  # whether they are all those at one row of the design
 
     @classmethod
     def of_sample(cls, problem: Problem, sample: int) -> OwnRows:
         """The model speaks for a sample of one row, and gives way as the rows grow to ten."""
         positions = np.flatnonzero(problem.rows.sample == sample)
         trust = (problem.rows.take(positions).count - 1) / (ENOUGH_ROWS - 1)
-        return cls(positions, trust=min(trust, 1.0))
+        return cls(positions, trust=min(trust, 1.0), is_sample=True)
 
     @classmethod
     def among(cls, members: Array, has_level: Array, covariates: Covariates) -> OwnRows | None:

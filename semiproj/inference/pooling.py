@@ -273,9 +273,6 @@ class NoPooling(Pooling):
 
     def of_rows(self, mixture: Mixture, positions: Array) -> FittedDistribution:
         """Of the observations at `positions`, which `mixture` averages over as they are."""
-        sample = self.fit.rows.sample[positions[0]]
-        if np.array_equal(positions, self._rows_by_sample[sample]):
-            return self.distribution(mixture)
         _require_timely(self.fit.problem, self.fit.rows.take(positions))
         return SubgroupDistribution(self.fit, mixture, positions)
 

@@ -7,6 +7,7 @@ share that is left out grows by degrees with the evidence, so that no one row de
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +18,7 @@ from ..likelihood.problem import mid_distribution
 
 RARE = 0.05
 LEAST_SHARE = 0.1  # of the rows. Fewer are ordinary imbalance, and twice as many all go
-LEAST_SURPRISE = 5.0  # minus the log chance of so wide a gap. At twice this, all of it goes
+LEAST_SURPRISE = 7.0  # minus the log chance of so wide a gap. At twice this, all of it goes
 
 
 def _ramp(value: float, least: float) -> float:
@@ -26,31 +27,27 @@ def _ramp(value: float, least: float) -> float:
 
 
 class Covariates:
-    """The columns of the design that an average leaves as they are. `rows` is samples x columns."""
+    """The `columns` of the design's `rows` that an average leaves as they are."""
 
-    def __init__(self, rows: Array, sizes: Array) -> None:
-        self._rows = rows
+    def __init__(self, rows: Array, columns: Iterable[int], sizes: Array) -> None:
         self._sizes = sizes
-
-    @cached_property
-    def ranks(self) -> Array:
-        """Columns x samples, with mean 0 and variance 1. They tame outliers, and keep dummies."""
-        shares = self._sizes / self._sizes.sum()
-        columns = []
-        for column in self._rows.T[np.ptp(self._rows, axis=0) > 0]:
-            ranks = mid_distribution(np.unique(column, return_inverse=True)[1], shares) - 0.5
-            columns.append(ranks / np.sqrt(ranks**2 @ shares))
-        return np.reshape(columns, (len(columns), len(shares)))
+        shares = sizes / sizes.sum()
+        ranks, squares = [], []
+        for column in (rows[:, j] for j in columns):
+            distinct, rank = np.unique(column, return_inverse=True)
+            if len(distinct) > 1:
+                centred = mid_distribution(rank, shares) - 0.5
+                ranks.append(centred / np.sqrt(centred**2 @ shares))
+            if len(distinct) > 2:  # the squares find a level that lies in the middle
+                squares.append(ranks[-1] ** 2)
+        self._regressors = np.array([np.ones(len(sizes)), *ranks, *squares])
+        # Columns x samples, with mean 0 and variance 1. Ranks tame outliers, and keep dummies.
+        self.ranks = self._regressors[1 : 1 + len(ranks)]
 
     @cached_property
     def _regression(self) -> tuple[Array, Array, Array]:
-        """The regressors, their inverse sums of squares, and each sample's leverage.
-
-        The ranks' squares find a level that lies in the middle.
-        """
-        ranks = self.ranks
-        is_inner = (ranks > ranks.min(1, keepdims=True)) & (ranks < ranks.max(1, keepdims=True))
-        x = np.vstack([np.ones(len(self._sizes)), ranks, ranks[is_inner.any(1)] ** 2])
+        """The regressors, their inverse sums of squares, and each sample's leverage."""
+        x = self._regressors
         inverse = np.linalg.pinv(x * self._sizes @ x.T, hermitian=True, rtol=1e-10)
         return x, inverse, np.minimum(np.vecdot((inverse @ x).T, x.T), 0.9)
 

@@ -21,6 +21,7 @@ class Residuals:
     values: Array  # quantities x own rows
     by_sample: Callable[[Array], Array] | None = None  # {m(level, x) - plug-in} / n
     members: Array | None = None  # the observations that `by_sample` holds for; None for all
+    unseen: Array | float = 0.0  # each quantity's variance that rows with few events fail to show
 
     def in_units(self, unit: Array | None) -> UnitResiduals:
         """`unit` numbers each observation's cluster or site. With None, each row is a unit."""

@@ -48,11 +48,12 @@ def within_leeway(model_cdf: Array, own_cdf: Array, unit_variance: float) -> Arr
     return ((from_below + from_above) / 2).clip(0, 1)
 
 
-def calibrated(masses: Array, features: Array, targets: Array) -> Array:
+def calibrated(masses: Array, features: Array, targets: Array) -> Array | None:
     """The masses nearest these under which features x cells have the means `targets`.
 
     Each mass is multiplied by U expit(b'x - log(U - 1)), for the b that maximises a concave dual
-    (Deville and Sarndal 1992, JASA 87, 376-382). The features should be of order one.
+    (Deville and Sarndal 1992, JASA 87, 376-382). The features should be of order one. The result
+    is None if no such masses are found.
     """
     is_near = np.abs(features).max(0) < OUT_OF_REACH
     masses = masses * is_near
@@ -70,7 +71,7 @@ def calibrated(masses: Array, features: Array, targets: Array) -> Array:
 
     found = newton(evaluate, evaluate(np.zeros(len(x))), tolerance=1e-20, noise=1e-13, maxiter=100)
     raised = masses * special.expit(found.point.z @ x - shift)
-    return raised / raised.sum()
+    return raised / raised.sum() if found.converged else None
 
 
 def within_leeway_of(model: Array, signed: Array, y: Array, unit_variance: float) -> Array:

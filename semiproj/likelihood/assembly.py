@@ -23,7 +23,7 @@ from .covariates import DesignTerm, Effect, Factor, Interaction, Samples, effect
 from .fit import Fit
 from .layout import Part
 from .nodes import Nodes
-from .remainder import Remainder, free_terms
+from .remainder import FreeTerms, Remainder
 from .shapes import ROUNDING, ZERO, Shapes, regression
 from .sites import SiteLikelihood, Sites, random_terms, site_parts
 
@@ -41,7 +41,7 @@ SAMPLE_FLOOR = 4.0
 FACTOR_FLOOR = 6.0
 COST = 0.01  # in log-odds, of each coefficient that screening adds
 
-EXPECTED_ODDS = 5.0  # in favour of a part that enters unless the data speak against it
+EXPECTED_ODDS = 5.0
 MAX_COLUMNS = 12  # of a factor, beyond which its levels are blocks
 MAX_ADDED = 400  # coefficients that screening adds, besides those of strong signals
 MAX_PAIRS = 200  # interactions that are judged on every function, after a first look at all
@@ -71,7 +71,8 @@ def of_samples(fit: Fit, name: str) -> Remainder:
 
     # The prior is on what a sample's free terms leave of the shape.
     own = form.own[problem.others[0]]
-    free = np.vstack([np.ones(len(nodes)), nodes.project(free_terms(form.terms[own[own >= 0]]))])
+    terms = nodes.project(FreeTerms.of(fit, nodes).held(form.terms))
+    free = np.vstack([np.ones(len(nodes)), terms[own[own >= 0]]])
     left = shapes(ranks, h) - regression(shapes(ranks, h), free, weights) @ free
     share = (left**2).sum(0) @ weights
     if share > ROUNDING:
@@ -86,14 +87,18 @@ def _is_required(part: Part) -> bool:
     return part.effect.kind == "curve" and part.name == "location"
 
 
-def _is_expected(part: Part) -> bool:
-    """A curve's location hides the scores of its other parts. And without a factor's interactions,
-    the intervals of a subgroup would take its effect to be known as well as everybody's.
+def _expected_odds(part: Part) -> float:
+    """In favour of a part that enters unless the data speak against it.
+
+    A curve's location hides the scores of its other parts. And without a factor's interactions, a
+    row's interval would take its level's slope to be known as well as everybody's. That reason
+    fades for a wide factor, whose coefficients would each be shrunk to next to nothing.
     """
     effect = part.effect
     if isinstance(effect, Interaction) and part.name == "location":
-        return any(isinstance(parent, Factor) for parent in effect.parents)
-    return effect.kind == "curve"
+        has_factor = any(isinstance(parent, Factor) for parent in effect.parents)
+        return EXPECTED_ODDS * has_factor * max(1 - effect.width / MAX_ADDED * 2, 0)
+    return EXPECTED_ODDS * (effect.kind == "curve")
 
 
 class Regression:
@@ -198,7 +203,7 @@ class Regression:
         factors = screening.log_bayes_factors(model, z, candidates, remainder.design_effect)
         sizes = np.array([part.shared_size for part in candidates])
         odds = factors[:, 0] - COST * sizes
-        odds += EXPECTED_ODDS * np.array([_is_expected(part) for part in candidates])
+        odds += [_expected_odds(part) for part in candidates]
         is_required = np.array([_is_required(part) for part in candidates])
         is_strong = factors.max(1) > STRONG_ODDS + STRONG_GAIN * self.fit.problem.nobs
         is_strong &= [part.name in ("location", "spread") for part in candidates]

@@ -24,6 +24,13 @@ class Cells(NamedTuple):
     weights: Array
     log_allowed: Callable[[slice], Array] | None = None  # for a run of the rows: nodes x rows
 
+    def log_weights(self, terms: Terms, z: Array, part: slice) -> Array:
+        """Nodes x a run of the rows."""
+        eta = terms.log_weights(z, self.x.take(part))
+        if self.log_allowed is not None:
+            eta += self.log_allowed(part)
+        return eta
+
 
 class Moments(NamedTuple):
     """A value, its gradient, and a symmetric matrix in which no two levels meet."""
@@ -110,6 +117,18 @@ def row_chunks(terms: Terms, count: int) -> list[slice]:
     return chunks(count, terms.functions.shape[1] + len(terms.index.columns) // 2, least=512)
 
 
+def total_log_normaliser(terms: Terms, z: Array, cells: Cells) -> Array:
+    """The value of `moments` alone, at a small part of the cost."""
+
+    def work(parts: Sequence[slice]) -> list[Array]:
+        total = np.zeros(())
+        for part in parts:
+            total += normalise(cells.log_weights(terms, z, part), 0)[1] @ cells.weights[part]
+        return [total]
+
+    return sum_in_parallel(work, row_chunks(terms, len(cells.weights)))[0]
+
+
 def moments(terms: Terms, z: Array, cells: Cells) -> Moments:
     """Of the weighted sum of the cells' log normalisers."""
     nodes = terms.functions.shape[1]
@@ -127,10 +146,7 @@ def moments(terms: Terms, z: Array, cells: Cells) -> Moments:
         for part in parts:
             x = cells.x.take(part)
             weights = cells.weights[part]
-            eta = terms.log_weights(z, x)
-            if cells.log_allowed is not None:
-                eta += cells.log_allowed(part)
-            probabilities, logs = normalise(eta, 0)
+            probabilities, logs = normalise(cells.log_weights(terms, z, part), 0)
             value += logs @ weights
             by_node += probabilities @ weights
             by_column += x.dense * weights @ probabilities.T

@@ -27,6 +27,14 @@ CONVERGED = 1.0  # a decrement: the maximum is then within a standard error
 NEAR = 0.5  # a decrement within which the approximation serves the variances without a new pass
 
 
+def _inverse_roots(blocks: Array) -> Array:
+    """L^-1 for each block L L'. NumPy loops fastest over small ones, but ignores the triangle."""
+    roots = np.linalg.cholesky(blocks)
+    if blocks.shape[1] < 64:
+        return np.linalg.inv(roots)
+    return np.array([linalg.lapack.dtrtri(root, lower=True)[0] for root in roots])
+
+
 class PenalisedCurvature:
     """The information plus the prior's precision. Each level's block is eliminated first."""
 
@@ -41,7 +49,7 @@ class PenalisedCurvature:
         for block, precision in zip((shared, own), precisions, strict=True):
             diagonal = np.einsum("...ii->...i", block)
             diagonal += ridge * np.abs(diagonal) + precision.reshape(diagonal.shape)
-        whitening = np.linalg.inv(np.linalg.cholesky(own))
+        whitening = _inverse_roots(own)
         cross = (whitening @ matrix.cross).reshape(-1, len(shared))
         return whitening, cross, np.linalg.cholesky(shared - cross.T @ cross)
 
@@ -179,11 +187,15 @@ class PenalisedFit:
     def _point_at(self, z: Array) -> Point:
         return self.at(self.table, self.prior, self.variances, self.table.evaluate(z)).point
 
+    def _value_at(self, z: Array) -> Point:
+        """Without derivatives, which a search along a line has no use for."""
+        return Point(z, self.table.value(z) - self.curvature.precision * z @ z / 2, z[:0], None)
+
     def stepped(self) -> PenalisedFit:
         """After one damped Newton step at these variances. Itself, if no step gains."""
         decrement = np.abs(self.decrement)
-        point = backtrack(self._point_at, self.point, self.step, decrement, self._noise)
-        return self if point is None else replace(self, curvature=point.curvature)
+        point = backtrack(self._value_at, self.point, self.step, decrement, self._noise)
+        return self if point is None else replace(self, curvature=self._point_at(point.z).curvature)
 
     def climbed(self, tolerance: float, maxiter: int) -> PenalisedFit:
         """After Newton steps, until the decrement is below `tolerance`."""

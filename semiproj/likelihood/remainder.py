@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,23 +17,56 @@ from .fit import Fit
 from .layout import Layout, Part
 from .nodes import Nodes
 from .penalty import PenalisedFit, select
-from .shapes import ROUNDING, Shapes
+from .problem import Rows
+from .shapes import Shapes
 from .table import NodeModel
 from .terms import Terms
 
 COARSE_FUNCTIONS = 4
 COARSE_COLUMNS = 12
-FREE_REACH = 1000.0  # in robust deviations of a term of the tilt
+FAR = 200.0  # median distances from the median, which no sample of a usual shape reaches
 NEVER = -1e100  # a log-weight that no coefficient can make up for
 
 
-def free_terms(terms: Array) -> Array:
-    """The terms along which a sample's own tilt may move: level beyond `FREE_REACH`.
+@dataclass(frozen=True, eq=False)
+class FreeTerms:
+    """The terms along which a sample's own tilt may move. They are level over the far bins.
 
     Where another sample lies a million deviations away, the least step in the coefficient of y^2
     would send all of this one's mass there, and Newton's method would stall against that wall.
     """
-    return terms.clip(-FREE_REACH, FREE_REACH)
+
+    is_far: Array  # for each bin
+    limits: Array  # 2 x terms x 1
+
+    @classmethod
+    def of(cls, fit: Fit, nodes: Nodes) -> FreeTerms:
+        is_far = np.zeros(len(nodes), bool)
+        median = partial(np.quantile, q=0.5, method="inverted_cdf")
+        for y in nodes.project(fit.problem.values):
+            distances = np.abs(y - median(y, weights=nodes.weights))
+            is_far |= distances > FAR * median(distances, weights=nodes.weights * (distances > 0))
+        terms = fit.likelihood.linear_form(fit.z).terms
+        limits = np.full((2, len(terms)), [[-np.inf], [np.inf]])
+        if is_far.any():
+            near = terms[:, ~is_far[nodes.node_of]]
+            limits = np.array([near.min(1), near.max(1)])
+        return cls(is_far, limits[..., None])
+
+    def held(self, terms: Array) -> Array:
+        """From terms x points."""
+        return terms.clip(*self.limits) if self.is_far.any() else terms
+
+    def out_of_reach(self, rows: Rows, nodes: Nodes) -> Array:
+        """Samples x bins: the far bins, for each sample that has no row in any of them.
+
+        The paper's fit can match a mean of y^2 by a trace of mass on another sample's outlier.
+        Level terms could not hold that trace in place, so the offset leaves it out.
+        """
+        if not self.is_far.any():
+            return self.is_far
+        has_far_row = np.bincount(rows.sample, self.is_far[nodes.node_of[rows.atom]]) > 0
+        return np.outer(~has_far_row, self.is_far)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,18 +96,9 @@ class Remainder:
         ties = np.equal.outer(self.tied, y)
         return self.layout.terms(self.shapes.functions(ranks, h, free, ties))
 
-    def _out_of_reach(self, free: Array) -> Array:
-        """Samples x bins: the bins where the `free` terms are level, for samples with no row there.
-
-        The paper's fit can match a mean of y^2 by a trace of mass on another sample's outlier. The
-        free terms could not hold that trace in place, so the offset leaves it out.
-        """
-        rows = self.fit.problem.rows
-        is_far = (np.abs(free) > FREE_REACH * (1 - ROUNDING)).any(0)
-        if not is_far.any():
-            return is_far
-        has_far_row = np.bincount(rows.sample, is_far[self.nodes.node_of[rows.atom]]) > 0
-        return np.outer(~has_far_row, is_far)
+    @cached_property
+    def _free(self) -> FreeTerms:
+        return FreeTerms.of(self.fit, self.nodes)
 
     @cached_property
     def model(self) -> NodeModel:
@@ -84,9 +108,11 @@ class Remainder:
         y = np.empty(len(nodes))
         y[nodes.node_of] = problem.values[0]
         if problem.saturated:
-            free = nodes.project(free_terms(self.fit.likelihood.linear_form(self.fit.z).terms))
+            free = nodes.project(self._free.held(self.fit.likelihood.linear_form(self.fit.z).terms))
             log_masses, loadings, functions = self.fit.on_bins(nodes)
-            offset = np.where(self._out_of_reach(free), NEVER, loadings @ functions)
+            offset = np.where(
+                self._free.out_of_reach(problem.rows, nodes), NEVER, loadings @ functions
+            )
             terms = replace(self._terms(ranks, h, free, y), own_offset=offset)
         else:
             log_masses = np.log(nodes.weights)
@@ -98,7 +124,7 @@ class Remainder:
         """The terms at any responses, without the baseline and the offset."""
         problem = self.fit.problem
         h = own_terms[: len(problem.terms) - 1]
-        free = free_terms(own_terms) if problem.saturated else h[:0]
+        free = self._free.held(own_terms) if problem.saturated else h[:0]
         return self._terms(problem.ranks_at(y), h, free, y[0])
 
     @cached_property
@@ -147,7 +173,7 @@ class Remainder:
         rows = problem.rows
         lost = np.zeros(len(self.start))
         positions = self.entries(self.layout.parts[0], np.arange(len(lost)))
-        for position, term in zip(positions.T, free_terms(problem.terms[1:]), strict=True):
+        for position, term in zip(positions.T, self._free.held(problem.terms[1:]), strict=True):
             error = term - self.nodes.interpolate(self.nodes.project(term[None])[0])
             lost[position] = np.bincount(rows.sample, rows.at_atoms(error) * rows.weights)
         lost[positions[problem.anchor]] = 0

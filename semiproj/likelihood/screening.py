@@ -50,7 +50,9 @@ def log_bayes_factors(
         columns = columns_of(effects, problem.design[rows.sample])
         return [np.array([x @ scores.T, x**2 @ squares.T]) for x in columns]
 
-    totals = sum_over_chunks(of_chunk, len(problem.rows), len(model.nodes), least=4096)
+    totals = sum_over_chunks(
+        of_chunk, len(problem.rows), max(64, *(e.width for e in effects)), least=1024
+    )
     by_effect = dict(zip(effects, totals, strict=True))
     factors = []
     for part in candidates:
@@ -87,8 +89,8 @@ def tied_values(model: NodeModel, levels: int) -> Array:
     """The ranks of the most often repeated responses, as many as a factor can be tested at."""
     distinct, rank = model.problem.distinct[0]
     counts = model.problem.rows.ties(rank, len(distinct))
-    commonest = np.argsort(-counts, kind="stable")[: MAX_TIE_CELLS // levels]
-    return np.sort(commonest[counts[commonest] > 1])
+    tied = np.flatnonzero(counts > 1)
+    return np.sort(tied[np.argsort(-counts[tied], kind="stable")[: MAX_TIE_CELLS // levels]])
 
 
 def _counts_at(model: NodeModel, z: Array, factor: Factor, tied: Array) -> tuple[Array, Array]:

@@ -18,7 +18,7 @@ import numpy as np
 from scipy import sparse
 
 from ..blocks import Array, Index, chunks, in_parallel
-from .moments import Cells, Moments, mean_gradient, moments, row_chunks
+from .moments import Cells, Moments, mean_gradient, moments, row_chunks, total_log_normaliser
 from .nodes import Nodes
 from .problem import Problem, Rows
 from .terms import Columns, Terms, normalise
@@ -57,6 +57,12 @@ class Table:
         shortfall = np.maximum(score, expected)
         secant = shortfall / np.log1p(shortfall / expected)
         return level + np.diag(np.maximum(secant - 2 * expected, 0))
+
+    def value(self, z: Array) -> Array:
+        value = self.statistics @ z - total_log_normaliser(self.terms, z, self.cells)
+        if self.censored is None:
+            return value
+        return value + total_log_normaliser(self.terms, z, self.censored)
 
     def evaluate(self, z: Array) -> Evaluation:
         complete = moments(self.terms, z, self.cells)

@@ -93,13 +93,14 @@ class ComparisonMethods(EstimateMethods):
             shared = self._overlap([{variable: level} for level in levels])
             if shared is None or not (members := shared if among is None else shared & among).any():
                 continue
-            shares[name] = self._share_of(members, among)
+            shares[name] = 1.0 if shared.all() else self._share_of(members, among)
             keys = [(level, members.all() or members.tobytes()) for level in levels]
             for level, key in zip(levels, keys, strict=True):
                 if key not in made:
-                    mixture = self._averaged(rows_at(level), members, {variable: level})
                     if among is None and len(rows_at(level)) == 1:  # it is a sample
                         mixture = self._mixture({variable: level}, pooling)
+                    else:
+                        mixture = self._averaged(rows_at(level), members, {variable: level})
                     made[key] = self._poolings.distribution(pooling, mixture)
             distributions[name] = [made[key] for key in keys]
         return distributions, shares

@@ -140,7 +140,7 @@ class CurveMethods(EstimateMethods):
 
     def _separate_factor(self, x: Array) -> Any:
         """A factor with a level that lacks much of the covariate's range, if there is one."""
-        covariate = Covariates(x[:, None], np.ones(len(x)))
+        covariate = Covariates(x[:, None], [0], np.ones(len(x)))
         for variable, levels in self._data.design.levels.items():
             if len(levels) <= MAX_LEVELS:
                 owns = (self._covered({variable: level})[0] for level in levels)

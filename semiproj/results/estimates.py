@@ -89,6 +89,8 @@ class EstimateMethods(NamingMethods):
 
         def estimate(label: Any) -> Estimate:
             mixture = self._mixture(label, pooling)
+            if hasattr(l, "columns") and len(mixture) == 1 and pooling == "adaptive":
+                mixture = replace(mixture, own=None)  # a frame's rows are predictions
             found = functional(
                 self._poolings.distribution(pooling, mixture), self._label(label, mixture)
             )

@@ -91,7 +91,7 @@ class NamingMethods(FitResults):
             matrix = data.design.matrix
             rows = data.design_rows(values)[:, : matrix.shape[1]]
             stays = np.isclose(rows, matrix, rtol=1e-9, atol=0).all(0)
-            self._covariates_by_names[key] = Covariates(matrix[:, stays], data.sizes)
+            self._covariates_by_names[key] = Covariates(matrix, np.flatnonzero(stays), data.sizes)
         return self._covariates_by_names[key]
 
     @cached_property
@@ -114,6 +114,8 @@ class NamingMethods(FitResults):
 
     def _overlap(self, levels: Sequence[Mapping[Any, Any]]) -> Array | None:
         """The observations whose covariates all these levels have; None if few of one are left."""
+        if self._data.design.saturated:  # every cell has its own rows
+            return np.ones(len(self._data.sample), bool)
         owns, covered = zip(*map(self._covered, levels), strict=True)
         shared = np.logical_and.reduce(covered)
         if shared.all():

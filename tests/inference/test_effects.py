@@ -18,7 +18,9 @@ def test_a_partial_dict_is_the_average_of_the_rows(data, formula, pooling):
     res = fit(data, formula, tilt="linear")
     for values in [{"group": "b"}] + [{"count": 2}] * ("count" in formula):
         expected = res.predict(data.assign(**values), pooling=pooling).mean()
-        assert res.mean(values, pooling=pooling).value == pytest.approx(expected, rel=1e-6)
+        mean = res.mean(values, pooling=pooling)
+        is_corrected = pooling == "adaptive" and "group" in values
+        assert mean.value == pytest.approx(expected, abs=0.1 * mean.se if is_corrected else 1e-6)
     assert res.density({"group": "b"}).mean() == pytest.approx(
         res.mean({"group": "b"}).value, abs=0.05
     )

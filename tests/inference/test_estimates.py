@@ -42,11 +42,11 @@ def test_saturated_discrete_model_gives_binomial_answers():
 
 
 def test_arithmetic_carries_the_covariance(res):
-    both = res.cdf(["a", "c"], 5.5)
+    both = res.cdf(["a", "c"], 5.5, pooling="full")  # one variance, where the default has two
     (a, c), cov = both.value, both.cov().to_numpy()
     for estimate, gradient in [
         (both[1] - both[0], [-1, 1]),
-        (res.cdf("c", 5.5) / both[0], [-c / a**2, 1 / a]),
+        (res.cdf("c", 5.5, pooling="full") / both[0], [-c / a**2, 1 / a]),
         ([2, 3] @ both, [2, 3]),
         (1 - 2 * both[0], [-2, 0]),
     ]:

@@ -83,7 +83,8 @@ def test_brackets_give_interpolated_figures_within_bounds(incomes):
     at_an_end, inside = res.cdf(0, 25, pooling="none"), res.cdf(0, 30, pooling="none")
     assert_allclose([at_an_end.value, at_an_end.se], (own.y <= 25).agg(["mean", "sem"]), rtol=1e-4)
     assert inside.conf_int()[0] < at_an_end.value and (own.y <= 50).mean() < inside.conf_int()[1]
-    assert res.predict({"group": [0]}, quantiles=[0.5]).iat[0, 0] == pytest.approx(median.value)
+    row = pd.DataFrame({"group": [0]})
+    assert_allclose(res.predict(row, quantiles=[0.5]).iloc[0], res.quantile(row, 0.5).value)
     y = [20, 30, 60]
     assert_allclose(res.density(0)(y), stats.lognorm(0.6, scale=np.exp(3.3)).pdf(y), rtol=0.2)
     with pytest.raises(InputError, match="within the brackets"):
@@ -217,4 +218,6 @@ def test_a_cell_has_its_own_limit_whatever_the_coding(reference):
 
 def test_rows_that_have_a_mean_are_predicted():
     res = quietly(DensityRatio.from_formula(RIGHT, followed_to([np.inf, 1.5])))
-    assert_allclose(res.predict({"group": [0, 1]}), [res.mean(0).value, np.nan])
+    assert_allclose(
+        res.predict({"group": [0, 1]}), [*res.mean(pd.DataFrame({"group": [0]})).value, np.nan]
+    )

@@ -14,8 +14,8 @@ from tests.helpers import fit
 FORMULA = "y ~ C(group) + x"
 
 
-@pytest.mark.parametrize("pooling", ["adaptive", "full"])
-def test_over_averages_the_predictions_of_those_rows(data, pooling):
+def test_over_averages_the_formulas_predictions_of_those_rows(data):
+    pooling = "full"
     res = fit(data, FORMULA)
     wanted = "f"  # noqa: F841  (the query uses it)
     expected = res.predict(data[data.sex == "f"].assign(group="c"), pooling=pooling).mean()
@@ -35,7 +35,7 @@ def test_the_error_of_a_subgroup_counts_its_own_covariates(cov_type):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": rng.integers(12, size=900), "in_it": rng.random(900) < 0.1})
     data["y"] = data.x + rng.normal(0, 0.7, 900)
-    estimate = fit(data, "y ~ x", cov_type=cov_type).mean(over("in_it"))
+    estimate = fit(data, "y ~ x", cov_type=cov_type).mean(over("in_it"), pooling="full")
     assert estimate.se == pytest.approx(data.x[data.in_it].sem(), rel=0.04)
 
 

@@ -43,7 +43,8 @@ def test_a_narrow_range_has_the_noise_within_its_bin():
     y = np.random.default_rng(0).normal(size=20_000)
     res = DensityRatio(y, np.arange(20_000) % 2).fit()
     low, high = np.sort(y)[[9000, 9010]]
-    assert (res.cdf(0, high) - res.cdf(0, low)).se == pytest.approx(10**0.5 / 20_000, rel=0.15)
+    row = pd.DataFrame({"group": [0]})
+    assert (res.cdf(row, high) - res.cdf(row, low)).se == pytest.approx(10**0.5 / 20_000, rel=0.15)
 
 
 def test_a_difference_of_means_is_welchs(data):

@@ -41,7 +41,8 @@ def test_one_way_is_a_ridge_multinomial_logit(res, data):
 
     best = optimize.minimize(deviance, np.zeros(22), jac="3-point", tol=1e-9)
     masses = np.exp(log_pi(best.x))[:, 1] / 50
-    assert_allclose(res.cdf("b", [4, 5, 6]).value, masses @ (y[:, None] <= [4, 5, 6]), rtol=1e-4)
+    predicted = res.cdf(pd.DataFrame({"group": ["b"]}), [4, 5, 6])
+    assert_allclose(predicted.value, masses @ (y[:, None] <= [4, 5, 6]), rtol=1e-4)
 
 
 def test_the_moments_are_the_derivatives_of_the_log_normalisers():
