@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .blocks import one_blas_thread
 from .data.coder import ArrayCoder, Coder, FormulaCoder
 from .data.design import Design
 from .data.model_data import ModelData
 from .data.namespace import ImportName
 from .inference.coefficients import Coefficients
 from .inference.hypothesis_test import HypothesisTest
+from .likelihood.penalty import PenalisedFit
+from .likelihood.problem import Problem
+from .likelihood.sites import SiteLikelihood, SiteVariances, site_groups
 from .results.options import FitOptions
-from .tilts import Weight
+from .tilts import Weight, bind
 from .tilts.base import TiltLabels
 
 
@@ -146,3 +150,56 @@ def from_format_2(contents: dict[str, Any]) -> dict[str, Any]:
     """Its summary stays as it was saved, and its end terms begin at the pooled limits."""
     tilt = contents["tilt"] | {"horizons": [-np.inf, np.inf]}
     return contents | {"tilt": tilt, "figures": contents["figures"] | {"_learnt": {}}}
+
+
+def _selected_as_in_format_3(fit: PenalisedFit) -> PenalisedFit:
+    """That release's selector. It ends at a loose tolerance, so only its path gives its result."""
+    affordable = int(np.clip(len(fit.table.cells.weights) / fit.table.terms.n_shared, 1, 8))
+    gain = np.inf
+    trusted = True
+    for _ in range(100):
+        ceiling = 10 * fit.variances
+        for _ in range(affordable if trusted else 0):
+            fit, gain = fit.reweighted(ceiling)
+            if gain < 0.05:
+                break
+        if gain < 0.05 and (fit.variances < ceiling).all() and fit.decrement < 0.05:
+            break
+        before, fit = fit, fit.stepped()
+        trusted = fit.point.value - before.point.value > before.decrement / 4 - 0.05
+    return fit
+
+
+@one_blas_thread()
+def _site_variances_of_format_3(problem: Problem) -> SiteVariances:
+    """Those behind the file's coefficients. It chose them twice, the second time from the first."""
+    counts = problem.site_of_rows.max(1) + 1
+    typical = [{"location": 0.01, "spread": 0.001, "shape": 0.001} for _ in counts]
+    for term, count in enumerate(counts):
+        if term != counts.argmax() and count > 50:
+            del typical[term]["shape"]
+    likelihood = SiteLikelihood(problem, typical)
+    table = likelihood.model.table
+    prior = likelihood.layout.prior(len(likelihood.nodes), 1.0)
+    start = PenalisedFit.at(table, prior, 10 * prior.typical, table.evaluate(likelihood.start()))
+    first = _selected_as_in_format_3(start)
+
+    groups = site_groups(likelihood.layout, first)
+    locations = [group.variance for group in groups if group.name == "location"]
+    scaled = [0.01 if g.name == "location" else 0.001 + 0.1 * locations[g.term] for g in groups]
+    prior = replace(prior, typical=np.array(scaled))
+    second = PenalisedFit.at(table, prior, first.variances, first.curvature.evaluation)
+    variances: SiteVariances = [{} for _ in counts]
+    for group in site_groups(likelihood.layout, _selected_as_in_format_3(second)):
+        variances[group.term][group.name] = float(group.variance)
+    return variances
+
+
+def from_format_3(contents: dict[str, Any]) -> dict[str, Any]:
+    """It did not hold the variances of random sites, so they are found again as they were then."""
+    data = contents["data"]
+    if not (data.design.sites and data.has_rows):
+        return contents
+    problem = bind(data=data, **contents["tilt"]).likelihood.problem
+    tilt = contents["tilt"] | {"site_variances": _site_variances_of_format_3(problem)}
+    return contents | {"tilt": tilt}

@@ -29,7 +29,7 @@ from .results.options import FitOptions
 from .tilts import Weight, bind
 from .tilts.base import TiltLabels
 
-FORMAT = 3
+FORMAT = 4
 # The records that a file may hold, by the names that it knows them by.
 RECORDS = {
     "array coder": ArrayCoder,
@@ -170,6 +170,8 @@ def restore(state: dict[str, Any]) -> DensityRatioResults:
         contents = unpack(state["contents"])
     if state["format"] == 2:
         contents = migrations.from_format_2(contents)
+    if state["format"] == 3:
+        contents = migrations.from_format_3(contents)
     tilt = bind(data=contents["data"], **contents["tilt"])
     vars(tilt)["labels"] = contents["labels"]
     model = DensityRatio.__new__(DensityRatio)

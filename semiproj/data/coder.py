@@ -376,9 +376,14 @@ class FormulaCoder:
         positions = np.array([places.get(label, -1) for label in labels.tolist()])
         unknown = labels[positions < 0].tolist()
         if code in self._random:  # any label names a new site, unless it misspells a known one
-            spellings = set(map(str, own.levels)) if unknown else set()
-            unknown = [label for label in unknown if str(label).strip() in spellings]
-        if unknown:
+            known = {cols.spelling(level): level for level in own.levels} if unknown else {}
+            for label in (label for label in unknown if cols.spelling(label) in known):
+                raise InputError(
+                    f"{code!r} has no level {label!r}, but has {known[cols.spelling(label)]!r}. "
+                    "Give a known site's label the type and spelling that it has in the data, or "
+                    "a new site a label that is unlike any."
+                )
+        elif unknown:
             raise InputError(
                 f"{code!r} has no level {listing(unknown)}; it has {listing(own.levels)}."
             )

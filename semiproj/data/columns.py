@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import warnings
 from collections.abc import Callable, Sequence
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import numpy as np
@@ -168,6 +170,15 @@ def labels(values: Any, name: str) -> tuple[Array, list[Any]]:
         message = f"{name!r} has the labels {listing(twins)}, which differ only in case."
         warnings.warn(f"{message} They are kept apart.", stacklevel=2)
     return codes, levels
+
+
+def spelling(label: Any) -> Any:
+    """What a label is but for its type, case, white space and padding: 3, 3.0 and "003" agree."""
+    text = "".join(str(label).split()).casefold().removesuffix("00:00:00")
+    with contextlib.suppress(InvalidOperation):
+        if Decimal(text).is_finite():
+            return Decimal(text)
+    return text
 
 
 def _alike(levels: Sequence[Any], spelling: Callable[[str], str]) -> list[Any]:

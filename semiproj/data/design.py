@@ -197,6 +197,11 @@ class Design:
         return len(self.columns) == len(self) - 1 and not self.sites
 
     @property
+    def site_names(self) -> list[str]:
+        """Each random term's grouping, such as "school:class"."""
+        return [name.removeprefix("(1 | ").removesuffix(")") for name in self.sites]
+
+    @property
     def site_columns(self) -> list[Any]:
         """The user's columns that name random sites, and are no factors besides."""
         return [name for names in self.sites.values() for name in names if name not in self.levels]

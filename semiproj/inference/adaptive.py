@@ -24,10 +24,10 @@ from .pooling import NodePooling, NoPooling, Pooling, SmoothPooling, full_poolin
 
 LEARNT = ["curve", "shape", "interactions", "ties"]
 WEAK = 100.0  # a variance under which each sample is as good as alone
-REMAINDER_FAILED = (
-    "The penalised model behind the default estimates did not converge. Pass pooling='full' for "
-    "the formula alone, or pooling='none' for the rows' own figures."
-)
+
+
+class RemainderError(InputError):
+    """The penalised model did not converge, so no figure may be read from it."""
 
 
 def learnt(fitted: Remainder) -> dict[str, list[float]]:
@@ -54,7 +54,10 @@ class PenalisedPooling(NodePooling):
         self.learnt = learnt(fitted)
         solution = fitted.polished()
         if not solution.converged:
-            raise InputError(REMAINDER_FAILED)
+            raise RemainderError(
+                "The penalised model behind the default estimates did not converge. Pass "
+                "pooling='full' for the formula alone, or pooling='none' for the rows' own figures."
+            )
         curvature = solution.curvature
         scores = partial(fitted.model.score_along, solution.z)
         # The precision was inflated with the noise, and a sandwich inflates only the noise.

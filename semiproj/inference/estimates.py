@@ -165,6 +165,11 @@ class Estimate:
         DataFrame
             Labelled by `labels` on both sides.
 
+        Notes
+        -----
+        A default estimate has the larger of two variances, and so has a combination of estimates.
+        Combine the estimates themselves, since this matrix gives that variance only roughly.
+
         Examples
         --------
         >>> res.mean().cov().shape

@@ -11,19 +11,15 @@ from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from ..blocks import Array
 from ..likelihood.problem import mid_distribution
 
 RARE = 0.05
-LEAST_SHARE = 0.1  # of the rows. Fewer are ordinary imbalance, and twice as many all go
-LEAST_SURPRISE = 7.0  # minus the log chance of so wide a gap. At twice this, all of it goes
-
-
-def _ramp(value: float, least: float) -> float:
-    """Zero up to `least`, and one from twice that."""
-    return float(np.clip(value / least - 1, 0, 1))
+LEAST_SHARE = 0.1  # of the rows
+# Over these ranges, from none of a gap to all of it is left out.
+GAPS = (LEAST_SHARE, 0.2)  # its share of the rows. A narrower one is ordinary imbalance
+SURPRISES = (11.0, 16.0)  # minus the log of its chance, which the fitted score makes look smaller
 
 
 class Covariates:
@@ -65,8 +61,8 @@ class Covariates:
         end = (RARE * below - own_below).argmax()
         gap, own_gap = below[end], own_below[end]
 
-        # Chernoff's bound on the chance that so few of the level's rows fall in it.
-        divergence = special.rel_entr([own_gap, 1 - own_gap], [gap, max(1 - gap, 1e-12)]).sum()
-        surprise = count * divergence * (own_gap < RARE * gap)
-        left_out = gap * _ramp(gap, LEAST_SHARE) * _ramp(surprise, LEAST_SURPRISE)
+        # The level's rows all miss the gap with the chance (1 - gap)^count. Each row that is there
+        # speaks for twenty that were expected.
+        surprise = -count * (np.log(max(1 - gap, 1e-12)) + own_gap / RARE)
+        left_out = gap * np.interp(gap, GAPS, [0, 1]) * np.interp(surprise, SURPRISES, [0, 1])
         return below[rank] <= left_out

@@ -1,6 +1,6 @@
 """From the model's masses and the own rows' to one distribution, on plain arrays.
 
-The model's CDF is moved only as far as brings it within a quarter of a standard error of the own
+The model's CDF is moved only as far as brings it within a fraction of a standard error of the own
 rows' (limited translation: Efron and Morris 1971, JASA 66, 807-815). Where the model is right most
 of its gain remains, and where it is wrong the bias is bounded. The result is then tilted to the own
 rows' mean and variance, which take their whole correction.
@@ -17,7 +17,7 @@ from ..blocks import Array
 from ..likelihood.curvature import DenseCurvature
 from ..likelihood.newton import Point, newton
 
-LEEWAY = 0.25  # in standard errors: a bias this large costs a 95% interval under one point
+LEEWAY = 0.3  # in standard errors: a bias this large costs a 95% interval one point
 MOST_RAISED = 10.0  # the factor on a cell's mass. With none, a far outlier would take up any gap
 ROUNDING = 1e-13  # a step of a CDF that its sums cannot show. On an outlier it would move the mean
 OUT_OF_REACH = 1e8  # a feature so large that its cell could hold only rounding

@@ -15,17 +15,27 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-from scipy import special
 
 from ..blocks import Array
 from . import screening
 from .covariates import DesignTerm, Effect, Factor, Interaction, Samples, effects_of
 from .fit import Fit
 from .layout import Part
+from .mixed import Variances
 from .nodes import Nodes
-from .remainder import FreeTerms, Remainder
+from .remainder import Remainder
 from .shapes import ROUNDING, ZERO, Shapes, regression
-from .sites import SiteLikelihood, Sites, random_terms, site_parts
+from .sites import (
+    Sites,
+    SiteVariances,
+    SomeSites,
+    random_terms,
+    score_variances,
+    site_part,
+    site_parts,
+    typical_variances,
+    without_dense_shapes,
+)
 
 # The variances that are typical of real data, for each kind of effect and set of functions.
 TYPICAL = {
@@ -44,13 +54,14 @@ COST = 0.01  # in log-odds, of each coefficient that screening adds
 EXPECTED_ODDS = 5.0
 MAX_COLUMNS = 12  # of a factor, beyond which its levels are blocks
 MAX_ADDED = 400  # coefficients that screening adds, besides those of strong signals
+MAX_SHAPED = 50  # sites as columns that get a shape, besides those with a strong one
 MAX_PAIRS = 200  # interactions that are judged on every function, after a first look at all
 MAX_PRODUCT = 2000  # columns of one interaction, which is the limit on a formula's too
 # A strong signal is beyond doubt, and gains enough in each row to matter to a prediction.
 STRONG_ODDS = 10.0
 STRONG_GAIN = 0.002
 MAX_BLOCK_CELLS = 2 * 10**7  # levels x their tied values x bins
-MAX_TIED = 1000  # values with a bin of their own
+MAX_TIED = 500  # values with a bin of their own
 
 
 def of_samples(fit: Fit, name: str) -> Remainder:
@@ -71,8 +82,7 @@ def of_samples(fit: Fit, name: str) -> Remainder:
 
     # The prior is on what a sample's free terms leave of the shape.
     own = form.own[problem.others[0]]
-    terms = nodes.project(FreeTerms.of(fit, nodes).held(form.terms))
-    free = np.vstack([np.ones(len(nodes)), terms[own[own >= 0]]])
+    free = np.vstack([np.ones(len(nodes)), nodes.project(form.terms)[own[own >= 0]]])
     left = shapes(ranks, h) - regression(shapes(ranks, h), free, weights) @ free
     share = (left**2).sum(0) @ weights
     if share > ROUNDING:
@@ -109,23 +119,36 @@ class Regression:
         self.main = {term.name for term in terms if term.is_main}
         self.effects, self.curves = effects_of(terms, fit.problem.sizes)
 
+    def _columns(self) -> Array:
+        """The constant and the formula's effects x samples."""
+        problem = self.fit.problem
+        columns = [effect.columns(problem.design) for effect in self.effects]
+        return np.vstack([np.ones(problem.samples), *columns])
+
+    @cached_property
+    def _mixed_model(self) -> Variances:
+        return score_variances(self.fit.problem, self._columns()[1:])
+
+    @cached_property
+    def _site_variances(self) -> SiteVariances:
+        return typical_variances(self._mixed_model) if self.fit.problem.sites else []
+
     @cached_property
     def sharpness(self) -> float:
-        """1 / (1 - R^2), for the response's normal scores on the formula's effects.
+        """1 / (1 - R^2), for the response's normal scores on the formula's effects and sites.
 
         A row's distribution is that much narrower than the pooled one, in variance. The same shift
         of it then takes a larger coefficient, and it needs narrower bins.
         """
         problem = self.fit.problem
         rows = problem.rows
-        ranks = problem.mid_ranks(0)
-        scores = special.ndtri((ranks[rows.start] + ranks[rows.atom]) / 2)
-        scores -= np.average(scores, weights=rows.weights)
-        columns = [effect.columns(problem.design) for effect in self.effects]
-        x = np.vstack([np.ones(problem.samples), *columns])
+        scores = problem.normal_scores()
+        total = scores**2 @ rows.weights
+        if problem.sites:
+            return max(total / problem.nobs / self._mixed_model.residual, 1)
+        x = self._columns()
         means = np.bincount(rows.sample, scores * rows.weights) / problem.sizes
         fitted = regression(means[None], x, problem.sizes)[0] @ x
-        total = scores**2 @ rows.weights
         residual = (scores - fitted[rows.sample]) ** 2 @ rows.weights
         adjusted = residual * problem.nobs / max(problem.nobs - len(x), 1)
         return float(np.clip(total / (adjusted + 1e-300), 1, problem.nobs))
@@ -149,8 +172,8 @@ class Regression:
         factors = [effect for effect in self.effects if isinstance(effect, Factor)]
         sites = random_terms(fit.problem)
         widest = max([*sites, *factors], key=lambda factor: factor.width, default=None)
-        locations = fit.likelihood.locations if isinstance(fit.likelihood, SiteLikelihood) else []
-        parts = site_parts(sites, shapes, widest, locations)
+        typical = without_dense_shapes(sites, widest, self._site_variances)
+        parts = site_parts(sites, shapes, widest, typical)
         for name in [name for name in shapes.sets if name != "tilt"]:
             for effect in self.effects:
                 part = self._part(effect, name, shapes)
@@ -190,15 +213,33 @@ class Regression:
                     if name in ("location", "spread") or part.shared_size <= MAX_ADDED:
                         yield part
 
-    def screened(self, remainder: Remainder) -> Remainder:
-        """With the further parts that the data favour.
+    def _site_shapes(self, remainder: Remainder) -> Iterator[Part]:
+        """For each term whose sites are columns: the shapes of those that show one most."""
+        model, shapes = remainder.model, remainder.shapes
+        dense = (part.effect for part in remainder.layout.parts if not part.is_block)
+        for sites in dict.fromkeys(dense) if "shape" in shapes.sets else ():
+            if isinstance(sites, Sites):
+                typical = self._site_variances[sites.term]["shape"]
+                part = site_part(sites, "shape", shapes, typical, is_block=False)
+                factors = screening.by_level(model, remainder.solution.z, sites, part)
+                count = max(MAX_SHAPED, np.count_nonzero(factors > STRONG_ODDS))
+                chosen = np.sort(np.argsort(-factors, kind="stable")[:count])
+                yield replace(part, effect=SomeSites(model.problem, sites.term, chosen))
 
-        Strong signals in location or spread all enter. What they leave of the budget goes to the
-        curves' locations, and then to the rest, the most favoured first.
-        """
+    def screened(self, remainder: Remainder) -> Remainder:
+        """With the further parts that the data favour."""
         candidates = list(self._candidates(remainder))
-        if not candidates:
-            return remainder
+        chosen = list(self._site_shapes(remainder))
+        if candidates:
+            chosen += self._favoured(remainder, candidates)
+        return remainder.extended(chosen, remainder.nodes, remainder.tied) if chosen else remainder
+
+    def _favoured(self, remainder: Remainder, candidates: list[Part]) -> list[Part]:
+        """Strong signals in location or spread all enter.
+
+        What they leave of the budget goes to the curves' locations, and then to the rest, the most
+        favoured first.
+        """
         model, z = remainder.model, remainder.solution.z
         factors = screening.log_bayes_factors(model, z, candidates, remainder.design_effect)
         sizes = np.array([part.shared_size for part in candidates])
@@ -214,7 +255,7 @@ class Regression:
             if is_strong[j] or ((is_required[j] or odds[j] > 0) and sizes[j] <= room):
                 chosen.append(candidates[j])
                 room -= sizes[j]
-        return remainder.extended(chosen, remainder.nodes, remainder.tied) if chosen else remainder
+        return chosen
 
 
 def _tie_evidence(remainder: Remainder) -> tuple[Array, dict[Factor, Array]]:

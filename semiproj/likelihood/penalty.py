@@ -218,15 +218,13 @@ class PenalisedFit:
 
 
 @one_blas_thread()
-def select(
-    table: Table, prior: Prior, z: Array, variances: Array, near: float = NEAR
-) -> PenalisedFit:
+def select(table: Table, prior: Prior, z: Array, variances: Array) -> PenalisedFit:
     """The coefficients and the variances, from these starting values."""
     variances = np.maximum(variances, prior.floor)
-    return settle(PenalisedFit.at(table, prior, variances, table.evaluate(z)), near)
+    return settle(PenalisedFit.at(table, prior, variances, table.evaluate(z)))
 
 
-def settle(fit: PenalisedFit, near: float = NEAR) -> PenalisedFit:
+def settle(fit: PenalisedFit) -> PenalisedFit:
     """Alternate Newton steps with steps in the variances, until both settle."""
     table = fit.table
     # A step in the variances needs no pass over the rows, so many rows afford several to a pass.
@@ -243,7 +241,7 @@ def settle(fit: PenalisedFit, near: float = NEAR) -> PenalisedFit:
         is_steady = gain < TOLERANCE and (fit.variances < ceiling).all()
         if is_steady and fit.decrement < TOLERANCE:
             break
-        if trusted and not is_steady and fit.decrement < near:
+        if trusted and not is_steady and fit.decrement < NEAR:
             continue
         before, fit = fit, fit.stepped()
         trusted = fit.point.value - before.point.value > before.decrement / 4 - TOLERANCE

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from ..blocks import CACHE, Array, Index
 from .known import Known, shortest
@@ -87,7 +88,7 @@ class Rows:
     @cached_property
     def own_atoms(self) -> bool:
         """Whether row i is atom i, which spares a great deal of indexing."""
-        return self.atom[-1] == len(self) - 1 and bool((self.atom[1:] > self.atom[:-1]).all())
+        return len(self) - 1 in self.atom[-1:] and bool((self.atom[1:] > self.atom[:-1]).all())
 
     def at_atoms(self, values: Array) -> Array:
         """Each row's entry of an array over the atoms."""
@@ -290,6 +291,12 @@ class Problem:
     def mid_ranks(self, response: int) -> Array:
         """The pooled mid-distribution at each atom, between zero and one."""
         return mid_distribution(self.distinct[response][1], self.totals / self.totals.sum())
+
+    def normal_scores(self) -> Array:
+        """Of each row's first response, with mean zero. A censored row is in its range's middle."""
+        ranks = self.mid_ranks(0)
+        scores = special.ndtri((ranks[self.rows.start] + ranks[self.rows.atom]) / 2)
+        return scores - np.average(scores, weights=self.rows.weights)
 
     def ranks_at(self, y: Array) -> Array:
         """The same for responses x any points, by interpolation."""

@@ -17,7 +17,7 @@ from .fit import Fit
 from .layout import Layout, Part
 from .nodes import Nodes
 from .penalty import PenalisedFit, select
-from .problem import Rows
+from .problem import Problem
 from .shapes import Shapes
 from .table import NodeModel
 from .terms import Terms
@@ -28,45 +28,24 @@ FAR = 200.0  # median distances from the median, which no sample of a usual shap
 NEVER = -1e100  # a log-weight that no coefficient can make up for
 
 
-@dataclass(frozen=True, eq=False)
-class FreeTerms:
-    """The terms along which a sample's own tilt may move. They are level over the far bins.
+def _out_of_reach(problem: Problem, nodes: Nodes) -> Array:
+    """Samples x bins: those that lie far from the bulk, and beyond all of the sample's own rows.
 
     Where another sample lies a million deviations away, the least step in the coefficient of y^2
     would send all of this one's mass there, and Newton's method would stall against that wall.
     """
-
-    is_far: Array  # for each bin
-    limits: Array  # 2 x terms x 1
-
-    @classmethod
-    def of(cls, fit: Fit, nodes: Nodes) -> FreeTerms:
-        is_far = np.zeros(len(nodes), bool)
-        median = partial(np.quantile, q=0.5, method="inverted_cdf")
-        for y in nodes.project(fit.problem.values):
-            distances = np.abs(y - median(y, weights=nodes.weights))
-            is_far |= distances > FAR * median(distances, weights=nodes.weights * (distances > 0))
-        terms = fit.likelihood.linear_form(fit.z).terms
-        limits = np.full((2, len(terms)), [[-np.inf], [np.inf]])
-        if is_far.any():
-            near = terms[:, ~is_far[nodes.node_of]]
-            limits = np.array([near.min(1), near.max(1)])
-        return cls(is_far, limits[..., None])
-
-    def held(self, terms: Array) -> Array:
-        """From terms x points."""
-        return terms.clip(*self.limits) if self.is_far.any() else terms
-
-    def out_of_reach(self, rows: Rows, nodes: Nodes) -> Array:
-        """Samples x bins: the far bins, for each sample that has no row in any of them.
-
-        The paper's fit can match a mean of y^2 by a trace of mass on another sample's outlier.
-        Level terms could not hold that trace in place, so the offset leaves it out.
-        """
-        if not self.is_far.any():
-            return self.is_far
-        has_far_row = np.bincount(rows.sample, self.is_far[nodes.node_of[rows.atom]]) > 0
-        return np.outer(~has_far_row, self.is_far)
+    rows = problem.rows
+    median = partial(np.quantile, q=0.5, method="inverted_cdf")
+    beyond = np.zeros((problem.samples, len(nodes)), bool)
+    for y in nodes.project(problem.values):
+        offsets = y - median(y, weights=nodes.weights)
+        usual = median(np.abs(offsets), weights=nodes.weights * (offsets != 0))
+        for distances, atoms in (offsets, rows.atom), (-offsets, rows.start):
+            if distances.max() > FAR * usual:
+                reach = np.full(problem.samples, FAR * usual)
+                np.maximum.at(reach, rows.sample, distances[nodes.node_of[atoms]])
+                beyond |= distances > reach[:, None]
+    return beyond
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,10 +76,6 @@ class Remainder:
         return self.layout.terms(self.shapes.functions(ranks, h, free, ties))
 
     @cached_property
-    def _free(self) -> FreeTerms:
-        return FreeTerms.of(self.fit, self.nodes)
-
-    @cached_property
     def model(self) -> NodeModel:
         problem = self.fit.problem
         nodes = self.nodes
@@ -108,11 +83,9 @@ class Remainder:
         y = np.empty(len(nodes))
         y[nodes.node_of] = problem.values[0]
         if problem.saturated:
-            free = nodes.project(self._free.held(self.fit.likelihood.linear_form(self.fit.z).terms))
+            free = nodes.project(self.fit.likelihood.linear_form(self.fit.z).terms)
             log_masses, loadings, functions = self.fit.on_bins(nodes)
-            offset = np.where(
-                self._free.out_of_reach(problem.rows, nodes), NEVER, loadings @ functions
-            )
+            offset = np.where(_out_of_reach(problem, nodes), NEVER, loadings @ functions)
             terms = replace(self._terms(ranks, h, free, y), own_offset=offset)
         else:
             log_masses = np.log(nodes.weights)
@@ -124,7 +97,7 @@ class Remainder:
         """The terms at any responses, without the baseline and the offset."""
         problem = self.fit.problem
         h = own_terms[: len(problem.terms) - 1]
-        free = self._free.held(own_terms) if problem.saturated else h[:0]
+        free = own_terms if problem.saturated else h[:0]
         return self._terms(problem.ranks_at(y), h, free, y[0])
 
     @cached_property
@@ -173,7 +146,7 @@ class Remainder:
         rows = problem.rows
         lost = np.zeros(len(self.start))
         positions = self.entries(self.layout.parts[0], np.arange(len(lost)))
-        for position, term in zip(positions.T, self._free.held(problem.terms[1:]), strict=True):
+        for position, term in zip(positions.T, problem.terms[1:], strict=True):
             error = term - self.nodes.interpolate(self.nodes.project(term[None])[0])
             lost[position] = np.bincount(rows.sample, rows.at_atoms(error) * rows.weights)
         lost[positions[problem.anchor]] = 0

@@ -62,6 +62,24 @@ def log_bayes_factors(
     return np.array(factors)
 
 
+def by_level(model: NodeModel, z: Array, factor: Factor, part: Part) -> Array:
+    """For each level, the largest log Bayes factor of coefficients of its own on some functions."""
+    problem = model.problem
+
+    def of_chunk(some: slice) -> list[Array]:
+        rows = problem.rows.take(some)
+        residuals = model.terms.functions[part.functions] @ model.residuals(z, rows)
+        level = factor.of_samples[rows.sample]
+        tally = sparse.csr_array(
+            (rows.weights, level, np.arange(len(rows) + 1)), (len(rows), factor.count)
+        )
+        return [residuals @ tally, residuals**2 @ tally]
+
+    score, information = sum_over_chunks(of_chunk, len(problem.rows), len(model.nodes))
+    factors = _log_bayes_factors(score[..., None], information[..., None], part.typical * SCALES)
+    return factors.sum(0).max(1)
+
+
 def pair_evidence(model: NodeModel, z: Array, effects: Sequence[Effect], functions: Array) -> Array:
     """Effects x effects: how far the scores of each pair's product exceed chance, in deviations.
 

@@ -3,8 +3,9 @@
     log p(bin k | row i) = baseline_k + x_i'B h(k) + sum_terms u_site(i)' shapes(k) - normaliser_i
 
 Each of those three sets of a site's coefficients is normal, with a variance that `select` finds
-under a flat prior on B, in the manner of REML. Given the variances, the sites' coefficients are
-penalised nuisance parameters, so every test of B works as it does without them.
+under a flat prior on B, in the manner of REML. A linear mixed model sets its scale. Given the
+variances, the sites' coefficients are penalised nuisance parameters, so every test of B works as it
+does without them.
 """
 
 from __future__ import annotations
@@ -12,32 +13,35 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..blocks import Array
+from ..blocks import Array, one_blas_thread
 from ..exceptions import InputError
 from .covariates import Effect, Factor
 from .curvature import Curvature
 from .layout import Layout, Part
+from .mixed import Variances, variance_components
 from .moments import Moments
 from .newton import Point, newton
 from .nodes import Nodes
-from .penalty import FIXED, PenalisedCurvature, PenalisedFit, select
+from .penalty import FIXED, PenalisedCurvature, PenalisedFit, Prior, select
 from .problem import Problem
 from .quadrature import TableLikelihood
 from .shapes import Shapes
 from .table import Evaluation, NodeModel
 from .terms import Terms
 
-# Variances in real surveys. Sites that differ more in location also differ more in the rest, so
-# each typical variance is the first of these plus the second times the location's estimate.
-TYPICAL = {"location": (0.01, 0.0), "spread": (0.001, 0.1), "shape": (0.001, 0.1)}
+SETS = ["location", "spread", "shape"]
+LEAST_LOCATION = 0.01  # the variance that is typical of real surveys, whose sites differ little
+# Sites that differ more in location also differ more in spread and shape, up to a point.
+LEAST_OTHER, OTHER_SHARE, MOST_OTHER = 0.001, 0.1, 0.03
 COSINES = 4
-# The largest term's sites are blocks. Any other's are columns, whose cost is quadratic.
-MAX_SHAPED = 50  # such sites that get a shape
-MAX_COLUMNS = 1000
+MAX_COLUMNS = 1000  # sites beside the largest term's. Those are blocks; these cost their square
+
+# For each random term, the variance of each set of functions that it acts on.
+SiteVariances: TypeAlias = list[dict[str, float]]
 
 
 class Sites(Factor):
@@ -59,6 +63,18 @@ class Sites(Factor):
         return 1.0 * (rows[:, self._column] == np.arange(self.count)[:, None])
 
 
+class SomeSites(Sites):
+    """Only the `chosen` sites of a term."""
+
+    def __init__(self, problem: Problem, term: int, chosen: Array) -> None:
+        super().__init__(problem, term)
+        self._chosen = chosen
+        self.width = len(chosen)
+
+    def columns(self, rows: Array) -> Array:
+        return 1.0 * (rows[:, self._column] == self._chosen[:, None])
+
+
 class _Design(Effect):
     """The columns that have coefficients."""
 
@@ -76,27 +92,52 @@ def random_terms(problem: Problem) -> list[Sites]:
     return [Sites(problem, term) for term in range(problem.sites)]
 
 
-def _typical(name: str, location: float) -> float:
-    least, share = TYPICAL[name]
-    return least + share * location
+def typical_variances(of_scores: Variances) -> SiteVariances:
+    """From a linear mixed model of the normal scores.
+
+    A tilt's coefficient is a shift over the residual variance, so a location's is tau^2 / sigma^4.
+    """
+    table = []
+    for between in of_scores.of_terms:
+        location = max(between / of_scores.residual**2, LEAST_LOCATION)
+        other = min(LEAST_OTHER + OTHER_SHARE * location, MOST_OTHER)
+        table.append({"location": location, "spread": other, "shape": other})
+    return table
+
+
+def score_variances(problem: Problem, x: Array) -> Variances:
+    """Of the normal scores. No fit can be sharper than the ranks of its rows allow."""
+    found = variance_components(problem, x, problem.normal_scores())
+    return found._replace(residual=max(found.residual, 1 / problem.nobs))
+
+
+def site_part(term: Sites, name: str, shapes: Shapes, typical: float, is_block: bool) -> Part:
+    functions = shapes.positions(name)
+    if name == "shape":
+        functions = functions[(functions - functions[0]) % shapes.cosines < COSINES]
+    return Part(term, name, np.tile(functions, (term.count, 1)) if is_block else functions, typical)
 
 
 def site_parts(
-    terms: Sequence[Sites], shapes: Shapes, block: Effect | None, locations: Sequence[float]
+    terms: Sequence[Sites], shapes: Shapes, block: Effect | None, variances: SiteVariances
 ) -> list[Part]:
-    """`locations` are the variances of the terms' locations."""
-    parts = []
-    for term, location in zip(terms, locations, strict=True):
-        for name in (name for name in TYPICAL if name in shapes.sets):
-            typical = _typical(name, location)
-            functions = shapes.positions(name)
-            if name == "shape":
-                functions = functions[(functions - functions[0]) % shapes.cosines < COSINES]
-            if term is block:
-                parts.append(Part(term, name, np.tile(functions, (term.count, 1)), typical))
-            elif name != "shape" or term.count <= MAX_SHAPED:
-                parts.append(Part(term, name, functions, typical))
-    return parts
+    """One for each of the `variances` whose set of functions the response has."""
+    return [
+        site_part(term, name, shapes, variance, term is block)
+        for term, by_name in zip(terms, variances, strict=True)
+        for name, variance in by_name.items()
+        if name in shapes.sets
+    ]
+
+
+def without_dense_shapes(
+    terms: Sequence[Sites], block: Effect | None, variances: SiteVariances
+) -> SiteVariances:
+    """Only sites that are blocks can all afford a shape. The others' is left to the screening."""
+    return [
+        {name: value for name, value in by_name.items() if name != "shape" or term is block}
+        for term, by_name in zip(terms, variances, strict=True)
+    ]
 
 
 class SiteGroup(NamedTuple):
@@ -130,8 +171,15 @@ class SiteLikelihood(TableLikelihood):
     In z the slopes come last.
     """
 
-    def __init__(self, problem: Problem, poorer: SiteLikelihood | None = None) -> None:
-        self._source = poorer or self  # of the variances, and of the value under homogeneity
+    def __init__(
+        self,
+        problem: Problem,
+        variances: SiteVariances | None = None,
+        poorer: SiteLikelihood | None = None,
+    ) -> None:
+        """The `variances` are chosen unless they are given."""
+        self._is_chosen = variances is None
+        self._source = poorer or self  # of the value under homogeneity
         super().__init__(problem, Nodes.bins(problem, int(np.clip(2e6 / problem.samples, 64, 128))))
         terms = random_terms(problem)
         block = max(terms, key=lambda term: term.count)
@@ -142,8 +190,11 @@ class SiteLikelihood(TableLikelihood):
             )
         ranks, h = self.nodes.ranks_and_terms(problem)
         weights = self.nodes.weights / self.nodes.weights.sum()
-        self._shapes = Shapes.of(ranks, h[:0], weights, COSINES, list(TYPICAL))
-        parts = site_parts(terms, self._shapes, block, [0.0] * len(terms))
+        self._shapes = Shapes.of(ranks, h[:0], weights, COSINES, SETS)
+        if variances is None:
+            typical = typical_variances(score_variances(problem, problem.fixed(problem.design).T))
+            variances = without_dense_shapes(terms, block, typical)
+        parts = site_parts(terms, self._shapes, block, variances)
         if problem.columns:
             functions = self._shapes.first_further + np.arange(len(h))
             parts.append(Part(_Design(problem.columns), "tilt", functions, np.inf))
@@ -162,35 +213,38 @@ class SiteLikelihood(TableLikelihood):
         return NodeModel(self.problem, nodes, terms, self.layout.code)
 
     @cached_property
-    def _first_fit(self) -> PenalisedFit:
-        prior = self.layout.prior(len(self.nodes), 1.0)
-        return select(self.model.table, prior, self.start(), 10 * prior.typical, near=0)
-
-    @property
-    def locations(self) -> list[float]:
-        """The variance of each term's locations."""
-        groups = site_groups(self.layout, self._first_fit)
-        return [group.variance for group in groups if group.name == "location"]
+    def _prior(self) -> Prior:
+        return self.layout.prior(len(self.nodes), 1.0)
 
     @cached_property
+    @one_blas_thread()
     def selected(self) -> PenalisedFit:
-        """The fit that chose the variances.
+        """The maximum at the sites' variances."""
+        table, prior, z = self.model.table, self._prior, self.start()
+        if self._is_chosen:
+            fit = select(table, prior, z, prior.typical)
+        else:
+            fit = PenalisedFit.at(table, prior, prior.typical, table.evaluate(z))
+        return fit.climbed(1e-8, 100)
 
-        Saved results choose them again, and must reach the ones behind their coefficients. So the
-        selector's path is part of the format, and here it skips no pass.
-        """
-        first = self._first_fit
-        typical = [
-            _typical(g.name, self.locations[g.term]) for g in site_groups(self.layout, first)
-        ]
-        prior = replace(first.prior, typical=np.array(typical))
-        return select(self.model.table, prior, first.z, first.variances, near=0)
+    @cached_property
+    def _group_variances(self) -> Array:
+        return self.selected.variances if self._is_chosen else self._prior.typical
+
+    @property
+    def variances(self) -> SiteVariances:
+        """All that is needed, beside the data, to build this likelihood again."""
+        table: SiteVariances = [{} for _ in range(self.problem.sites)]
+        for part, variance in zip(self.layout.learnt, self._group_variances, strict=True):
+            assert isinstance(part.effect, Sites)
+            table[part.effect.term][part.name] = float(variance)
+        return table
 
     @cached_property
     def precision(self) -> Array:
         """In the table's order. The slopes have none."""
-        prior = self.layout.prior(len(self.nodes), 1.0)
-        return np.where(prior.group == FIXED, 0, prior.precision(self._source.selected.variances))
+        prior = self._prior
+        return np.where(prior.group == FIXED, 0, prior.precision(self._group_variances))
 
     @cached_property
     def _order(self) -> Array:
@@ -209,7 +263,7 @@ class SiteLikelihood(TableLikelihood):
 
     def on(self, problem: Problem) -> SiteLikelihood:
         """For a richer tilt, with the same variances."""
-        return SiteLikelihood(problem, self)
+        return SiteLikelihood(problem, self.variances, self)
 
     def start(self) -> Array:
         return np.zeros(self.n_nuisance + self.n_slopes)

@@ -164,10 +164,9 @@ class ComparisonMethods(EstimateMethods):
             A column of the design.
         values : sequence, optional
             The values to compare, with the reference first. By default, a factor's levels.
-        by : str or array_like, optional
-            Any column. Each of its levels gets the model's effects, averaged over its own rows.
-            The default pooling shrinks subgroups toward one another. To free them and to test
-            that they differ, write their interaction in the formula, and see `anova`.
+        by : str, array_like or list, optional
+            Any column, or several. Each subgroup gets the effects in its own rows, whether or not
+            the formula has the column. One that lacks a level gets none for that level.
         over : str or array_like, optional
             A query or a mask of the rows to average over, such as the treated. By default, all.
         scale : {"difference", "ratio"}

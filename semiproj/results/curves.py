@@ -298,17 +298,14 @@ class CurveMethods(EstimateMethods):
         level = functionals.point(q, "q", probabilities=True)
         data = self._data
         column = data.response(response)
-        names = [name.removeprefix("(1 | ").removesuffix(")") for name in data.design.sites]
+        names = data.design.site_names
         if not names:
             raise InputError("plot_sites needs a random term, as in 'y ~ (1 | site)'.")
         check_choice("term", term, [None, *names])
         position = names.index(term or names[0])
         problem = self._fit.problem
-        site = problem.sites_of(problem.design)[data.sample, position]
-        naming = pd.concat(map(data.column, list(data.design.sites.values())[position]), axis=1)
         figures = {}
-        for code in progress(range(site.max() + 1), "site"):
-            members = site == code
+        for label, members in progress(self._sites(position).items(), "site"):
             distribution = self._poolings.adaptive.distribution(
                 self._averaged(problem.design, members, {})
             )
@@ -318,7 +315,6 @@ class CurveMethods(EstimateMethods):
             order = y.argsort()
             alone = np.interp(level, mid_shares(own.masses[order]), y[order])
             alone = alone if alone == np.clip(alone, *problem.limits) else np.nan
-            label = ":".join(str(naming.iat[members.argmax(), j]) for j in range(naming.shape[1]))
             figures[label] = estimate.value, *estimate.conf_int(alpha), alone
         table = pd.DataFrame(figures, ["estimate", "lower", "upper", "own"], dtype=float).T
         name = f"{100 * level:g}% quantile of {data.responses[column]}"

@@ -121,7 +121,8 @@ class EstimateMethods(NamingMethods):
             Give the restricted mean, that of min(y, upto), as censored times need.
         pooling : {"adaptive", "full", "none"}
             "full" trusts the tilt, as the paper does, and "none" uses each sample alone.
-            "adaptive" pools as far as the data bear the tilt out.
+            "adaptive" takes the penalised model's figure, and corrects it by the residuals of the
+            rows that it stands for. A frame's rows are predictions, and stay the model's.
 
         Returns
         -------

@@ -24,6 +24,7 @@ from ..inference.positivity import Covariates
 from .base import FitResults
 
 MAX_SUBGROUPS = 200
+SHOWN_SITES = 12  # in a plot, if there are too many for all
 MAX_BY = 8  # columns. A longer list holds the values of one
 
 
@@ -261,9 +262,29 @@ class NamingMethods(FitResults):
             return levels
         return [Over(self._covered(each)[0], {}, {}, short_name(each)) for each in levels]
 
+    def _sites(self, term: int) -> dict[str, Array]:
+        """Each site's label, and whether each observation is in it."""
+        data = self._data
+        site = self._fit.problem.site_of_rows[term]
+        naming = pd.concat(map(data.column, list(data.design.sites.values())[term]), axis=1)
+        firsts = naming.iloc[np.unique(site, return_index=True)[1]].astype(str)
+        return {":".join(parts): site == code for code, parts in enumerate(firsts.to_numpy())}
+
+    def _shown_sites(self, most: int) -> list[Any]:
+        """Those of the first term; or if they are too many, some from the lowest to the highest."""
+        name = self._data.design.site_names[0]
+        sites = [Over(rows, {}, {}, f"{name}={label}") for label, rows in self._sites(0).items()]
+        if len(sites) <= most:
+            return sites
+        site, scores = self._fit.problem.site_of_rows[0], self._fit.problem.normal_scores()
+        order = (np.bincount(site, scores) / np.bincount(site)).argsort(kind="stable")
+        return [sites[j] for j in order[np.linspace(0, len(order) - 1, SHOWN_SITES).astype(int)]]
+
     def _natural_samples(self, most: int) -> list[Any]:
         """What to show if none are named: the samples, or beside covariates a factor's levels."""
         design = self._data.design
+        if design.sites and not design.columns:
+            return self._shown_sites(most)
         has_covariate = len(design.levels) < len(design.variables)
         if self._fit.problem.grouped and len(design) <= (5 if has_covariate else most):
             return design.labels

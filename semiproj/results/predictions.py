@@ -211,8 +211,8 @@ class PredictionMethods(NamingMethods):
         -------
         Series or DataFrame
             With `quantiles`, a column for each. NaN for a row that is incomplete or far beyond the
-            data, and for a figure that censoring leaves unknown. `mean`, and `quantile` with the
-            same `ties`, give these figures with standard errors.
+            data, and for a figure that censoring leaves unknown. Given the same frame, `mean` and
+            `quantile` with the same `ties` give these figures with standard errors.
 
         Warns
         -----

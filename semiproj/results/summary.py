@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 from functools import cached_property
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from statsmodels.iolib.table import SimpleTable
 
 from ..blocks import Array
 from ..data.design import short_name
 from ..exceptions import NOT_CONVERGED, InputError, listing
 from ..inference import theta, wald
-from ..inference.adaptive import LEARNT, PenalisedPooling
+from ..inference.adaptive import LEARNT, PenalisedPooling, RemainderError
 from ..inference.coefficients import critical_value, two_sided_pvalue
 from ..inference.effects import Measures
 from ..inference.estimates import join
 from ..inference.hypothesis_test import HypothesisTest
-from ..inference.sites import site_differences
+from ..inference.sites import site_deviations, site_pvalue
 from ..tables import Summary, coefficient_header, coefficient_row, number, p_value, text_table
 from .comparisons import ComparisonMethods
 from .hypotheses import TestMethods
@@ -105,19 +107,63 @@ class SummaryMethods(TestMethods, ComparisonMethods):
     @cached_property
     def _learnt(self) -> dict[str, list[float]]:
         """For each term, the remainder's effective degrees of freedom of each kind."""
-        adaptive = self._poolings.adaptive if self.converged else None
-        return adaptive.learnt if isinstance(adaptive, PenalisedPooling) else {}
+        with contextlib.suppress(RemainderError):  # the notes on the differences say so
+            if self.converged and isinstance(self._poolings.adaptive, PenalisedPooling):
+                return self._poolings.adaptive.learnt
+        return {}
 
     @cached_property
     def _site_figures(self) -> list[tuple[Any, ...]]:
         """For each random term and response: a name, the sites, two deviations, and a p-value."""
         responses = self._data.responses
+        names = self._data.design.sites
+        if not (names and self.converged):
+            return []
+        problem = self._fit.problem
+        deviations = [site_deviations(problem, column) for column in range(len(responses))]
         rows = []
-        for term, name in enumerate(self._data.design.sites if self.converged else ()):
-            count, deviations, pvalue = site_differences(self._fit, term)
-            for response, pair in zip(responses, deviations, strict=True):
-                rows.append((name + f", {response}" * (len(responses) > 1), count, *pair, pvalue))
+        for term, name in enumerate(names):
+            count = int(problem.site_of_rows[term].max()) + 1
+            pvalue = site_pvalue(self._fit, term)
+            for response, sd in zip(responses, deviations, strict=True):
+                suffix = f", {response}" * (len(responses) > 1)
+                rows.append((name + suffix, count, float(sd[term]), float(sd[-1]), pvalue))
         return rows
+
+    @property
+    def variance_components(self) -> pd.DataFrame:
+        """The standard deviation of each random term's sites, and the residual one.
+
+        They are the REML estimates of a linear mixed model with the same formula, as in lme4.
+
+        Returns
+        -------
+        DataFrame
+            The column ``sd``, in the response's units, for each term and ``"Residual"``. With
+            several responses, those are a first level of the index.
+
+        Examples
+        --------
+        >>> penguins = datasets.load_penguins()
+        >>> fit = DensityRatio.from_formula("body_mass_g ~ (1 | island)", penguins).fit()
+        >>> fit.variance_components.sd.round(-1).to_dict()
+        {'island': 580.0, 'Residual': 630.0}
+        """
+        data = self._data
+        if not self._site_figures:
+            raise InputError(
+                "This needs a converged fit with a random term, as in 'y ~ (1 | site)'."
+            )
+        names = pd.Index([*data.design.site_names, "Residual"], name="term")
+        tables = {}
+        for column, response in enumerate(data.responses):
+            own = self._site_figures[column :: len(data.responses)]
+            between, within = np.transpose([figures[2:4] for figures in own])
+            # Files in format 3 hold the deviation within each term's sites, which is the residual
+            # one only if there is no other term.
+            residual = np.nan if np.ptp(within) else within[0]
+            tables[response] = pd.DataFrame({"sd": [*between, residual]}, names)
+        return pd.concat(tables, names=["response"]) if len(tables) > 1 else tables[response]
 
     def _site_table(self) -> SimpleTable | None:
         rows = []
@@ -264,8 +310,8 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         if self._site_figures:
             held = ", with censored values at their limit" * bool(data.censored)
             notes.append(
-                f"Coefficients are conditional on the sites. The sites' deviations are at the mean "
-                f"covariates{held}; their test is of location, spread and shape."
+                f"Coefficients are conditional on the sites. The deviations are a linear mixed "
+                f"model's{held}; the sites' test is of location, spread and shape."
             )
         if self._options.guarded and self.df_model:
             notes.append(

@@ -25,7 +25,7 @@ from ..likelihood.dual import ExponentialDual
 from ..likelihood.known import Known, shortest
 from ..likelihood.problem import Problem
 from ..likelihood.quadrature import Quadrature
-from ..likelihood.sites import SiteLikelihood
+from ..likelihood.sites import SiteLikelihood, SiteVariances
 from ..likelihood.solver import Restriction
 from .base import Tilt, TiltLabels, function_name, observations
 from .follow_up import FollowUp
@@ -67,6 +67,7 @@ class ExponentialTilt(Tilt):
         values: Array | None = None,
         centres: list[float] | None = None,
         horizons: list[float] | None = None,
+        site_variances: SiteVariances | None = None,
     ) -> None:
         self.tilt = tilt
         self.data = data
@@ -76,6 +77,7 @@ class ExponentialTilt(Tilt):
         self._values = values
         self._centres = centres
         self._horizons = horizons
+        self._site_variances = site_variances
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_terms"}
@@ -260,7 +262,7 @@ class ExponentialTilt(Tilt):
         if self._by_dual:
             return ExponentialDual(problem)
         if problem.sites:
-            return SiteLikelihood(problem)
+            return SiteLikelihood(problem, self._site_variances)
         return Censored(problem) if problem.censored else Quadrature.of(problem)
 
     @cached_property
@@ -274,7 +276,11 @@ class ExponentialTilt(Tilt):
     def arguments(self) -> dict[str, Any]:
         values = None if self._is_named or not self.data.has_rows else self._at_rows()
         frozen = {"values": values, "centres": self._centres, "horizons": self._horizons}
-        return {"tilt": self.tilt, "namespace": self.namespace} | frozen
+        arguments = {"tilt": self.tilt, "namespace": self.namespace} | frozen
+        if self.data.has_rows and self.data.design.sites:
+            assert isinstance(self.likelihood, SiteLikelihood)
+            arguments["site_variances"] = self.likelihood.variances
+        return arguments
 
     def resampled(self, rows: Array) -> ExponentialTilt:
         twin = copy.copy(self)
