@@ -194,7 +194,8 @@ class Poolings:
     @cached_property
     @one_blas_thread()
     def adaptive(self) -> SmoothPooling:
-        if not self.fit.likelihood.n_slopes or not self._formula.layout.learnt:
+        has_parameters = self.fit.likelihood.n_slopes or self.fit.problem.sites
+        if not has_parameters or not self._formula.layout.learnt:
             return self.full  # a known weight stays as given, and a saturated tilt misses nothing
         fitted = replace(self._formula, design_effect=self.design_effect)
         if not self.fit.problem.saturated:

@@ -60,6 +60,8 @@ class Covariates:
         own_below = np.bincount(rank, sizes * own).cumsum() / max(count, 1)
         end = (RARE * below - own_below).argmax()
         gap, own_gap = below[end], own_below[end]
+        if not own_gap < RARE * gap:
+            return np.zeros(len(own), bool)
 
         # The level's rows all miss the gap with the chance (1 - gap)^count. Each row that is there
         # speaks for twenty that were expected.

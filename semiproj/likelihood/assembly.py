@@ -45,6 +45,7 @@ TYPICAL = {
     "interaction": {"location": 0.001, "spread": 0.0002, "shape": 0.00005},
 }
 TYPICAL_TIE = 1.0
+TYPICAL_ODD_SHAPE = 1.0  # of a site that is unlike the rest
 # Misfit too small to detect still biases an estimate. A floor under the variance of the levels'
 # shapes keeps it in the intervals. It is this many over the rows of a level.
 SAMPLE_FLOOR = 4.0
@@ -214,17 +215,25 @@ class Regression:
                         yield part
 
     def _site_shapes(self, remainder: Remainder) -> Iterator[Part]:
-        """For each term whose sites are columns: the shapes of those that show one most."""
-        model, shapes = remainder.model, remainder.shapes
-        dense = (part.effect for part in remainder.layout.parts if not part.is_block)
-        for sites in dict.fromkeys(dense) if "shape" in shapes.sets else ():
-            if isinstance(sites, Sites):
-                typical = self._site_variances[sites.term]["shape"]
-                part = site_part(sites, "shape", shapes, typical, is_block=False)
-                factors = screening.by_level(model, remainder.solution.z, sites, part)
-                count = max(MAX_SHAPED, np.count_nonzero(factors > STRONG_ODDS))
-                chosen = np.sort(np.argsort(-factors, kind="stable")[:count])
-                yield replace(part, effect=SomeSites(model.problem, sites.term, chosen))
+        """Sites with a strong shape get one under a prior of their own, which the rest cannot pull.
+
+        In a term whose sites are columns, those that come next get the usual one.
+        """
+        model, shapes, z = remainder.model, remainder.shapes, remainder.solution.z
+        effects = dict.fromkeys(part.effect for part in remainder.layout.parts)
+        for sites in effects if "shape" in shapes.sets else ():
+            if not isinstance(sites, Sites):
+                continue
+            typical = self._site_variances[sites.term]["shape"]
+            usual = site_part(sites, "shape", shapes, typical, is_block=False)
+            free = Part(sites, "shape", shapes.positions("shape"), TYPICAL_ODD_SHAPE)
+            factors = screening.by_level(model, z, sites, usual)
+            chosen = {free: np.flatnonzero(factors > STRONG_ODDS)}
+            if sites is not remainder.layout.block_factor:
+                chosen[usual] = np.sort(np.argsort(-factors, kind="stable")[:MAX_SHAPED])
+            for part, some in chosen.items():
+                if some.size:
+                    yield replace(part, effect=SomeSites(model.problem, sites.term, some))
 
     def screened(self, remainder: Remainder) -> Remainder:
         """With the further parts that the data favour."""

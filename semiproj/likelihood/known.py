@@ -95,7 +95,11 @@ class Known:
             return np.zeros(y.shape)
         scores = scores[first]
         inside = y.clip(ends[0], ends[-1])
-        slopes = np.diff(scores) / np.diff(ends)
+        # Each tail takes its slope across a whole deviation, since a narrow bracket's is noise.
+        inner = scores.searchsorted([scores[0] + 1, scores[-1] - 1]).clip(
+            [1, 0], len(ends) - np.array([1, 2])
+        )
+        slopes = (scores[inner] - scores[[0, -1]]) / (ends[inner] - ends[[0, -1]])
         beyond = (y - inside) * np.where(y < inside, slopes[0], slopes[-1])
         return special.ndtr(interpolate.PchipInterpolator(ends, scores)(inside) + beyond)
 

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+# ruff: noqa: E501
 # The file, the code, its replacement, and words of the test's name.
 MUTATIONS = """
 inference/influence.py | elif self._has("by_sample"): | elif False: | sampling_of_its_covariates
@@ -18,6 +19,17 @@ inference/influence.py | * part.members[observations] | * 1 | error_of_a_subgrou
 inference/distribution.py | None if exact else | None if True else | noise_within_its_bin
 inference/influence.py | *= np.sqrt(factors) | *= np.sign(factors) | welchs
 inference/influence.py | 1 / (of_rows + | 1 / (of_rows / 2 + | welchs
+inference/influence.py | np.maximum(self._model_variances, self._by_residuals[0]) | self._model_variances + 0 | augmented
+inference/influence.py | variances += self._unseen_variances() | pass | without_events
+inference/influence.py | [*usable] or [ | [ | varying_between_sites
+inference/residuals.py | np.maximum(1 - own_shares, 1e-3) | 1.0 | weights_and_clusters_enter
+inference/correction.py | by_model.scaled(narrowing) | by_model | subgroup_as_it_is
+inference/correction.py | own if found is None else found | masses | subgroup_as_it_is
+inference/own_rows.py | + slopes @ x | + 0 * slopes @ x | augmented
+inference/observed.py | += response.T @ | += 0 * response.T @ | keeps_to_kaplan
+inference/adaptive.py | source.without_sites(whole) if whole else source | source | whole_sites_is_not_shrunk
+likelihood/assembly.py | evidence.__getitem__)[-MAX_PAIRS:] | evidence.__getitem__)[:MAX_PAIRS] | among_many_covariates
+likelihood/assembly.py | np.argsort(-factors | np.argsort(factors | own_shape
 inference/influence.py | if parameters.prior_precision is not None: | if False: | prior_expects
 inference/influence.py | *self._site_terms(diagonal), | | counts_their_sampling
 inference/influence.py | + self._of_site_variances() | | few_whole_sites

@@ -162,3 +162,54 @@ def test_a_new_site_for_some_rows_is_not_their_own_site():
     ):
         with pytest.raises(InputError, match=message):
             call()
+
+
+def test_the_error_of_an_effect_counts_its_varying_between_sites():
+    data = trial(size=20).assign(arm=lambda d: d.index % 2)
+    data["y"] += data.arm * np.random.default_rng(1).normal(0, 1, 24)[data.site]
+    gaps = data.groupby(["site", "arm"]).y.mean().unstack().diff(axis=1)[1]
+    row = fit(data, FORMULA).effects("arm").iloc[0]
+    assert_allclose([row.estimate, row.se], [gaps.mean(), gaps.sem()], rtol=0.03)
+
+
+def test_a_large_effect_of_whole_sites_is_not_shrunk():
+    data = trial(sites=12, size=25, spread=2, by_site=True, effect=3)
+    means = data.groupby(["arm", "site"]).y.mean()
+    row = fit(data, FORMULA).effects("arm").iloc[0]
+    assert row.estimate == pytest.approx(means[1].mean() - means[0].mean(), abs=0.02)
+    assert row.se == pytest.approx(np.hypot(means[1].sem(), means[0].sem()), rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("fitted", "asked"), [("{}.0", 3), ("00{}", 3), ("S{}", "s3"), ("{}", "3.0"), ("{}", " 3")]
+)
+def test_a_known_site_in_another_spelling_is_not_taken_for_a_new_one(fitted, asked):
+    res = fit(trial(sites=8).assign(site=lambda d: d.site.map(fitted.format)), "y ~ (1 | site)")
+    with pytest.raises(InputError, match=f"but has '{fitted.format(3)}'"):
+        res.predict({"site": [asked]})
+
+
+@pytest.mark.parametrize("count", [50, 51, 90])
+def test_a_site_of_a_second_term_has_its_own_shape(count):
+    rng = np.random.default_rng(0)
+    rater = np.r_[np.arange(20 * count) % count, np.zeros(200, int)]
+    y = rng.normal(size=len(rater))
+    y[rater == 0] = rng.choice([-1, 1], 220) + 0.25 * rng.normal(size=220)
+    data = {"y": y, "rater": rater, "site": rng.integers(100, size=len(y))}
+    res = fit(data, "y ~ (1 | site) + (1 | rater)")
+    assert np.diff(res.cdf({"rater": 0}, [-0.3, 0.3]).value) < 0.1  # the others have 0.24
+
+
+@pytest.mark.parametrize(("sites", "panels"), [(9, 9), (70, 12)])
+def test_sites_densities_are_drawn_by_default(sites, panels):
+    ax = fit(trial(sites=sites, size=8), "y ~ (1 | site)").plot_densities()
+    assert len(ax.figure.axes) == panels and ax.get_title().startswith("site=")
+
+
+def test_the_variance_components_outlive_the_data_and_are_the_summarys():
+    res = fit(trial(), FORMULA)
+    table = res.variance_components
+    line = next(line for line in str(res.summary()).splitlines() if line.startswith("(1 | site)"))
+    assert_allclose([float(word) for word in line.split()[4:6]], table.sd, rtol=1e-3)
+    res.remove_data()
+    assert pickle.loads(pickle.dumps(res)).variance_components.equals(table)

@@ -10,7 +10,7 @@ designs <- list(
   "mlmRev/ScotsSec" = "attain ~ C(sex) + verbal + (1 | primary) + (1 | second)"
 )
 figures <- lapply(names(designs), function(source) {
-  data <- read.csv(file.path(commandArgs(TRUE), paste0(basename(source), ".csv")))
+  data <- read.csv(file.path(commandArgs(TRUE), paste0(basename(source), ".csv")), na.strings = "")
   if ("Block" %in% names(data)) data$Block <- factor(data$Block)
   fit <- lmer(gsub("C(", "factor(", designs[[source]], fixed = TRUE), data)
   deviations <- as.data.frame(VarCorr(fit))
