@@ -52,7 +52,7 @@ def calibrated(masses: Array, features: Array, targets: Array) -> Array | None:
     """The masses nearest these under which features x cells have the means `targets`.
 
     Each mass is multiplied by U expit(b'x - log(U - 1)), for the b that maximises a concave dual
-    (Deville and Sarndal 1992, JASA 87, 376-382). The features should be of order one. The result
+    (bounded calibration, as of a survey's weights). The features should be of order one. The result
     is None if no such masses are found.
     """
     is_near = np.abs(features).max(0) < OUT_OF_REACH
