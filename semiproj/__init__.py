@@ -3,7 +3,7 @@
 from importlib.metadata import version
 
 from . import bases, datasets, storage, tilts
-from .comparison import compare_tilts
+from .comparison import compare_models, compare_tilts
 from .data.over import over
 from .data.surv import Surv
 from .density.density import Density
@@ -21,6 +21,7 @@ from .inference.hypothesis_test import HypothesisTest
 from .inference.roc import Roc
 from .model import DensityRatio
 from .results import DensityRatioResults
+from .results.distributions import RowDistributions
 from .results.predictions import Prediction
 
 storage.register()
@@ -39,10 +40,12 @@ __all__ = [
     "MiseCurve",
     "Prediction",
     "Roc",
+    "RowDistributions",
     "SeparationWarning",
     "Surv",
     "UnknownSampleError",
     "bases",
+    "compare_models",
     "compare_tilts",
     "datasets",
     "load",

@@ -56,6 +56,12 @@ class Frame:
             "subset must be a boolean mask, such as data.x > 0, or labels from the data's index."
         )
 
+    def mask_of(self, selected: Array) -> Array:
+        """From a mask of the selected rows, to one of the whole table's."""
+        if self._selected is None:
+            return selected
+        return np.isin(np.arange(self.length), self._selected[selected])
+
     def _select(self, column: pd.Series) -> pd.Series:
         selected = column if self._selected is None else column.iloc[self._selected]
         return selected if selected.index is self.index else selected.set_axis(self.index)

@@ -54,6 +54,11 @@ class ModelData:
     def has_rows(self) -> bool:
         return bool(len(self.sample))
 
+    @property
+    def are_times(self) -> bool:
+        """Whether the response is censored, and only on the right."""
+        return bool(self.censored) and {*self.censored} <= {"right", "entered late"}
+
     def require_rows(self) -> None:
         if not self.has_rows:
             raise DataRemovedError(

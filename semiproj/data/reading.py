@@ -272,3 +272,56 @@ def from_formula(
     dropped = _select(frame, gaps, given, missing)
     coder.kept = frame.kept
     return _assemble(formula, frame, responses, given, dropped, (*coder.design(), coder))
+
+
+def weights_of(frame: Frame, weights: Any) -> Array:
+    """One for each row, if none are given."""
+    return _weight_columns(frame, None, weights).get("weights", np.ones(frame.length))
+
+
+def _response_bounds(values: Any, name: str, categories: list[Any]) -> Array:
+    """2 x rows. A seen value is both ends of its interval, and a gap is NaN."""
+    if isinstance(values, Surv):
+        if values.entry is not None:
+            raise InputError("Scores do not allow for delayed entry. Use rows followed throughout.")
+        return values.bounds
+    if categories:
+        labels = values.astype(object)
+        values = labels.map({label: score for score, label in enumerate(categories, 1)})
+        if unknown := labels[values.isna() & labels.notna()].unique().tolist():
+            raise InputError(
+                f"{name!r} has no level {listing(unknown)}: see {listing(categories)}."
+            )
+    y = cols.as_floats(values, f"The response {name!r}")
+    seen = ~np.isnan(y)
+    y[seen] = cols.numbers(y[seen], f"The response {name!r}")
+    return np.array([y, y])
+
+
+def new_responses(data: ModelData, response: int, frame: Frame, namespace: Namespace) -> Array:
+    """2 x rows: the ends of the interval that each new row's response lies in."""
+    name = data.responses[response]
+    categories = data.categories.get(name, [])
+    if data.formula is None:
+        return _response_bounds(frame[name], name, categories)
+    code = parse_model(data.formula)[0][response]
+    # A vector of the caller's that has the response's name belongs to the old rows.
+    callables = {key: value for key, value in namespace.items() if not np.ndim(value)}
+    if absent := Reading(code, frame.names).unknown_names(callables):
+        raise InputError(f"The new rows need the response: they have no column {listing(absent)}.")
+    columns, names = _inputs([code], frame, callables)
+
+    def at(rows: slice) -> Array:
+        some = {key: column.iloc[rows] for key, column in columns.items()}
+        evaluated = Expression(code, some, names).evaluate(some, frame.index[rows])
+        bounds = _response_bounds(evaluated.data, name, categories)
+        return np.where(evaluated.missing, np.nan, bounds)
+
+    bounds = at(slice(None))
+    half = slice(frame.length // 2 + 1)
+    if "Surv" not in code and not np.allclose(at(half), bounds[:, half], equal_nan=True):
+        raise InputError(
+            f"The response {code!r} depends on all the rows at once, so new rows are on another "
+            "scale. Write its constants out."
+        )
+    return bounds

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from ..blocks import Array, progress
 from ..exceptions import InputError, check_choice, check_count, listing
 from ..inference.adaptive import PenalisedPooling, Poolings
 from ..inference.mixture import Mixture
-from ..inference.pooling import SitePooling, SmoothPooling
+from ..inference.pooling import NodePooling, SitePooling, SmoothPooling
+from ..inference.rows import RowTable
 from ..likelihood.small_sample import Correction
 from .brackets import bracket_curve
 from .counts import Counts
@@ -22,7 +25,8 @@ from .kernel import kernel_estimate
 from .masses import Masses
 from .mise import MiseCurve, error_table
 from .projection import MAX_K, RULES, Series, default_length, longest, pilot_projection
-from .relative import relative_curve
+from .relative import RelativeCurve, relative_curve
+from .rows import RowDensities
 from .smoothing import Smoothing, own_curve, settled
 from .support import Support
 
@@ -34,6 +38,17 @@ def _is_auto(value: Any) -> bool:
 def _is_average(mixture: Mixture) -> bool:
     """Whether it has own rows, and those are not just one sample."""
     return mixture.own is not None and not mixture.own.is_sample
+
+
+def _is_by_rank(source: SmoothPooling) -> bool:
+    """Whether its ratios are smooth in the pooled rank, and not in the response."""
+    return isinstance(source, PenalisedPooling | SitePooling) and not source.fit.problem.saturated
+
+
+def _probabilities(rows: RowTable, y: Array) -> Array:
+    """Of exactly y, however the rows spread their ties."""
+    steps = RowTable(rows.source, rows.distinct, rows.place, rows.response, "step")
+    return steps.cdf(y) - steps.cdf(np.nextafter(y, -np.inf))
 
 
 def _placement_parameters(basis: Any) -> int:
@@ -138,11 +153,38 @@ class Densities:
         source = self._binned[pooling]
         if is_corrected or not (single and isinstance(source, SmoothPooling)):  # no smooth ratio
             return self._of_masses(masses)
+        pooled, smooth = self._pooled_curve(pooling)
+        return relative_curve(masses, pooled, smooth, source.bins.node_of, _is_by_rank(source))
+
+    def _pooled_curve(self, pooling: str) -> tuple[Masses, Curve]:
         if pooling not in self._pooled:
-            pooled = self._masses(Mixture.of_data(problem), pooling, self.support)
+            pooled = self._masses(Mixture.of_data(self.fit.problem), pooling, self.support)
             self._pooled[pooling] = pooled, self._of_masses(pooled)
-        by_rank = isinstance(source, PenalisedPooling | SitePooling) and not problem.saturated
-        return relative_curve(masses, *self._pooled[pooling], source.bins.node_of, by_rank)
+        return self._pooled[pooling]
+
+    def of_rows(self, pooling: str, rows: RowTable) -> Callable[[Array], Array]:
+        """From points x rows to each row's default density there, or its probability."""
+        problem, source = self.fit.problem, rows.source
+        if self.support.discrete and problem.intervals is None:
+            return partial(_probabilities, rows)
+        is_relative = len(problem.values) == 1 and problem.intervals is None
+        if not (is_relative and isinstance(source, NodePooling)) or problem.saturated:
+            return partial(self._of_each_row, pooling, rows)
+        smooth = self._pooled_curve(pooling)[1]
+        if smooth.discrete or not smooth.components:  # it proved to have point masses only
+            return partial(_probabilities, rows)
+        support = replace(self.support, spikes=tuple(smooth.spikes))
+        pooled = self._masses(Mixture.of_data(problem), pooling, support, exact=True)
+        curve = RelativeCurve(pooled, pooled, smooth, source.bins.node_of, _is_by_rank(source))
+        return RowDensities(rows, curve)
+
+    def _of_each_row(self, pooling: str, rows: RowTable, y: Array) -> Array:
+        """Where a sample's density is no ratio to the pooled one, each has its own."""
+        heights = np.full(y.shape, np.nan)
+        for place, row in enumerate(progress(rows.distinct, "row")):
+            density = self.density(Mixture.at(row), "", "auto", "auto", None, True, pooling, None)
+            heights[:, rows.place == place] = density.pdf(y[:, rows.place == place])
+        return heights
 
     def _pilot(self, mixture: Mixture) -> Curve:
         """The default density, with its spikes in the curve if the response is discrete."""

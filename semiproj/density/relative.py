@@ -35,18 +35,21 @@ class RelativeCurve:
         values = masses.values
         inside = np.isin(values, list(smooth.spikes), invert=True) & (pooled.masses > 0)
         self._bin_of = np.full(len(values), -1)
-        self._bin_of[inside] = bin_of = np.unique(node_of[inside], return_inverse=True)[1]
+        self.bins, bin_of = np.unique(node_of[inside], return_inverse=True)  # that the curve is in
+        self._bin_of[inside] = bin_of
+        self.bin_shares = np.bincount(node_of, pooled.distribution.masses)[self.bins]
         self._own = np.bincount(bin_of, masses.masses[inside]) + 1e-300
-        self._all = np.bincount(bin_of, pooled.masses[inside])
+        self.curve_shares = np.bincount(bin_of, pooled.masses[inside])
 
         at, widths = cells(smooth.nodes, masses.support.discrete)
         smooth_masses = smooth.function(at) * widths
-        self._knots = np.bincount(bin_of, (values * pooled.masses)[inside]) / self._all
+        self._knots = np.bincount(bin_of, (values * pooled.masses)[inside]) / self.curve_shares
         if by_rank and not masses.support.discrete:  # under f, since the data's ranks are rough
-            self._knots = np.interp(mid_shares(self._all), mid_shares(smooth_masses), at)
-        self._distinct = np.append(True, np.diff(self._knots) > 0)
-        logs = np.log(self._own / self._all)[self._distinct]
-        self._log_ratio = interpolate.PchipInterpolator(self._knots[self._distinct], logs)
+            self._knots = np.interp(mid_shares(self.curve_shares), mid_shares(smooth_masses), at)
+        self.has_knot = np.append(True, np.diff(self._knots) > 0)
+        self.knots = self._knots[self.has_knot]
+        logs = np.log(self._own / self.curve_shares)[self.has_knot]
+        self._log_ratio = interpolate.PchipInterpolator(self.knots, logs)
         self._factor = self._own.sum() / (smooth_masses @ self._ratio(at))
 
     def _ratio(self, y: Array) -> Array:
@@ -63,13 +66,15 @@ class RelativeCurve:
         own, pooled = (
             m.distribution.expect(indicators, False)[1] for m in (self.masses, self.pooled)
         )
-        return (own.scale(1 / self._own.clip(1e-100)) - pooled.scale(1 / self._all)).covariance()
+        return (
+            own.scale(1 / self._own.clip(1e-100)) - pooled.scale(1 / self.curve_shares)
+        ).covariance()
 
     def covariance(self, y: Array, diagonal: bool) -> Array:
         """Of log f and log c, each less its mean under g, since g is normalised."""
         shares = self._own / self._own.sum()
-        identity = np.eye(len(shares))[self._distinct]
-        spline = interpolate.make_interp_spline(self._knots[self._distinct], identity, 1)
+        identity = np.eye(len(shares))[self.has_knot]
+        spline = interpolate.make_interp_spline(self.knots, identity, 1)
         by_bin = spline(y.clip(*self._knots[[0, -1]])) - shares
         relative = by_bin @ self._log_covariance @ by_bin.T
 

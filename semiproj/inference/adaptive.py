@@ -50,7 +50,6 @@ def learnt(fitted: Remainder) -> dict[str, list[float]]:
 class PenalisedPooling(NodePooling):
     def __init__(self, name: str, fitted: Remainder) -> None:
         self.remainder = fitted
-        self.bins = fitted.nodes
         self.learnt = learnt(fitted)
         solution = fitted.polished()
         if not solution.converged:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from . import functionals
-from .distribution import FittedDistribution
+from .distribution import FittedDistribution, tabulated
 from .estimates import Estimate, join
 from .hypothesis_test import adjusted
 from .marginal import Marginal, common_ground
@@ -36,6 +36,7 @@ class Measures:
     categories: Sequence[Any] = ()  # of an ordered response, which `at` may name
     upto: float | None = None
     scale: str = "difference"
+    hazards: bool = False  # whether the response is a right-censored time
 
     def means(self, distributions: Sequence[FittedDistribution]) -> tuple[str, list[Estimate]]:
         """Their name, and each. Under censoring they are held within the shortest follow-up."""
@@ -98,6 +99,26 @@ def _superiority(pair: list[FittedDistribution], response: int) -> Estimate:
     return superiority(level, base, unresolved)
 
 
+def _ends_first(first: FittedDistribution, second: FittedDistribution, horizon: float) -> Estimate:
+    """The chance that a draw from `first` ends by the horizon, and before one from `second`."""
+    marginals = [Marginal.of(each, 0) for each in (first, second)]
+    is_early = marginals[0].values <= horizon
+    outlived = is_early * (1 - marginals[1].mid_distribution())
+    value, of_first = first.expect(tabulated(outlived))
+    ended = np.where(is_early, marginals[0].mid_distribution(), first.masses @ is_early)
+    influence = of_first + second.expect(tabulated(ended))[1]
+    return Estimate(value, influence, [""], True)
+
+
+def _hazard_ratio(pair: list[FittedDistribution], horizon: float) -> Estimate:
+    """The average one: the integral of S0 dF1 over that of S1 dF0, up to the horizon.
+
+    It is the ratio itself if the hazards are proportional, and censoring has no part in it.
+    """
+    level, base = pair
+    return _ratio(_ends_first(level, base, horizon), _ends_first(base, level, horizon))
+
+
 def _comparisons(
     pairs: Mapping[Any, list[FittedDistribution]], measures: Measures
 ) -> dict[str, list[Estimate]]:
@@ -118,6 +139,9 @@ def _comparisons(
     if np.isinf(_common_limits(distributions)).all():
         sd = {each: functionals.standard_deviation(each, "", response) for each in distributions}
         found["sd ratio"] = [_sd_ratio([sd[a], sd[b]], [a, b], response) for a, b in pairs.values()]
+    if measures.hazards:
+        horizon = _common_limits(distributions)[1] if measures.upto is None else measures.upto
+        found["average hazard ratio"] = [_hazard_ratio(pair, horizon) for pair in pairs.values()]
     found["superiority"] = [_superiority(pair, response) for pair in pairs.values()]
     return found
 

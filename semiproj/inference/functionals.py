@@ -19,7 +19,7 @@ from ..likelihood.problem import Problem, mid_distribution
 from .distribution import FittedDistribution, applied, tabulated
 from .estimates import SIGNS, Estimate, join, log_limits, logit, probability_limits, unseen_mass
 from .influence import Influence
-from .marginal import Marginal, at_most, common_ground, marginal_of
+from .marginal import Marginal, Ties, at_most, common_ground, marginal_of
 
 NO_SPREAD = 1e-6  # a standard error, in usual distances from the mean, that is only rounding
 
@@ -212,7 +212,7 @@ def expectation(
     return replace(estimate, labels=[f"expect({name}{suffix})" for suffix in suffixes])
 
 
-def beyond(y: Array, low: float, high: float) -> Array:
+def beyond(y: Array, low: Any, high: Any) -> Array:
     """Where a CDF with these limits is unknown. The mass strictly below `low` is known."""
     return (y < np.nextafter(low, -np.inf)) | (y > high)
 
@@ -248,7 +248,7 @@ def _crossing(marginal: Marginal, q: float, side: int, critical: float) -> float
 
 
 def _quantile_limits(
-    ties: str,
+    ties: Ties,
     distribution: FittedDistribution,
     response: int,
     q: Array,
@@ -280,7 +280,7 @@ def quantile(
     name: str,
     response: int,
     q: ArrayLike,
-    ties: str = "step",
+    ties: Ties = "step",
     categories: list[Any] | None = None,
 ) -> Estimate:
     levels = points(q, "q", probabilities=True)
@@ -300,14 +300,14 @@ def quantile(
         _positive=bool(marginal.distinct[0] > 0),
         _texts=texts,
     )
-    if ties == "spread":
+    if ties != "step":
         return estimate
     with_ties_spread = partial(quantile, distribution, name, response, q, "spread")
     return replace(estimate, _for_tests=with_ties_spread)
 
 
 def quantile_value(
-    distribution: FittedDistribution, response: int, q: ArrayLike, ties: str
+    distribution: FittedDistribution, response: int, q: ArrayLike, ties: Ties
 ) -> Array:
     """The value alone, which costs far less."""
     value = marginal_of(distribution, response, ties).quantile(points(q, "q"))

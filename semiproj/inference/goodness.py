@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from scipy import linalg, ndimage, special
 
-from ..blocks import Array, chunks
+from ..blocks import Array
 from ..exceptions import InputError
 from ..likelihood.base import Likelihood
 from ..likelihood.fit import Fit
-from ..likelihood.nodes import Nodes
 from ..likelihood.problem import Rows, independent_terms
-from ..likelihood.quadrature import TableLikelihood
 from ..likelihood.solver import Restriction, solve
 from ..likelihood.terms import normalise
 from . import resampling
@@ -25,6 +22,7 @@ from .hypothesis_test import HypothesisTest, chi_square_test, no_test, quadratic
 from .influence import Influence
 from .pooling import NoPooling, full_pooling
 from .resampling import Seed
+from .rows import RowTable
 
 NAME = "Score test of fit"
 MAX_CELLS = 2 * 10**7  # samples x observations, in a test of distance
@@ -200,34 +198,13 @@ def distance_test(
     return resampling.resampled_test(observed, replicates, np.nan, name)
 
 
-def _binned_distributions(fit: Fit) -> tuple[Nodes, Callable[[Array], Array]]:
-    """Bins, and a function from samples to their probabilities: bins x samples."""
-    likelihood = fit.likelihood
-    if isinstance(likelihood, TableLikelihood) and likelihood.nodes.are_bins:
-        return likelihood.nodes, partial(likelihood.model.probabilities, likelihood.in_table(fit.z))
-    nodes = Nodes.bins(fit.problem, 256)
-    log_masses, loadings, functions = fit.on_bins(nodes)
-    return nodes, lambda samples: normalise(log_masses + loadings[samples] @ functions, 1)[0].T
-
-
-def quantile_residuals(fit: Fit, rng: Seed) -> Array:
+def quantile_residuals(table: RowTable, rng: Seed) -> Array:
     """Dunn and Smyth's: the normal quantile of a draw from each row's step of its fitted CDF."""
-    problem = fit.problem
+    problem = table.problem
     rows = problem.rows
-    if len(problem.values) > 1:
-        raise InputError("Quantile residuals need a single response. Fit them one at a time.")
-    nodes, probabilities_of = _binned_distributions(fit)
-    rank = problem.distinct[0][1]
-    below = np.append(0, np.bincount(rank, problem.totals).cumsum())
-    edges = np.append(0, nodes.weights.cumsum())
-    entry = np.zeros(len(rows)) if rows.entry is None else below[rows.entry]
-    places = entry, below[rank[rows.start]], below[rank[rows.atom] + 1]
-    heights = np.empty((3, len(rows)))
-    for part in chunks(len(rows), len(edges)):
-        probabilities = probabilities_of(rows.sample[part]).T
-        for height, place in zip(heights, places, strict=True):
-            shares = np.clip((place[part, None] - edges[:-1]) / nodes.weights, 0, 1)
-            height[part] = np.vecdot(probabilities, shares)
-    unseen, start, stop = heights
+    rank = problem.distinct[table.response][1]
+    entry = np.zeros(len(rows), int) if rows.entry is None else rows.entry
+    positions = np.array([entry, rank[rows.start], rank[rows.atom]])
+    unseen, start, stop = table.level_at(positions, np.array([[0], [0], [1]]))
     levels = start + np.random.default_rng(rng).random(len(rows)) * (stop - start)
     return special.ndtri(((levels - unseen) / (1 - unseen)).clip(1e-15, 1 - 1e-15))

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TypeAlias
 
 import numpy as np
 
-from ..blocks import Array, Index
+from ..blocks import Array
 from ..likelihood.problem import mid_distribution
 from .distribution import FittedDistribution, applied
 from .influence import Influence
+from .measured import Measured
 
+Ties: TypeAlias = str | Measured  # "step", "spread", or as a prediction spreads every value
 SLACK = 1e-11  # keeps rounding from skipping a step that the CDF just reaches
 
 
@@ -50,8 +53,14 @@ class Marginal:
         """At each atom, the mass below it plus half the mass on it."""
         return mid_distribution(self.rank, self.distribution.masses)
 
+    def located(self, y: Array) -> tuple[Array, Array]:
+        """The last value whose mass starts at or below y, and the share of it that lies there."""
+        position = np.maximum(self.distinct.searchsorted(y, "right") - 1, 0)
+        return position, 1.0 * (y >= self.distinct[position])
+
     def cdf(self, y: Array) -> Array:
-        return self.heights[self.distinct.searchsorted(y, "right")]
+        position, share = self.located(y)
+        return (1 - share) * self.heights[position] + share * self.heights[position + 1]
 
     def cdf_influence(self, y: Array) -> Influence:
         ranks = self.distinct.searchsorted(y, "right") - 1
@@ -128,20 +137,15 @@ class IntervalMarginal(Marginal):
         assert known is not None
         return known.points[:, ::2]
 
-    def _located(self, y: Array) -> tuple[Array, Array]:
-        """The last atom that starts at or below y, and the share of it that lies there."""
+    def located(self, y: Array) -> tuple[Array, Array]:
         edges = self._edges
+        steps = edges.shape[1] - 1
         atom = np.maximum(edges[:, 0].searchsorted(y, "right") - 1, 0)
-        steps = np.linspace(0, 1, edges.shape[1])
-        pairs = zip(y, edges[atom], strict=True)
-        return atom, np.array([np.interp(at, own, steps, left=0) for at, own in pairs])
-
-    def cdf(self, y: Array) -> Array:
-        atom, share = self._located(y)
-        return self.heights[atom] + share * np.diff(self.heights)[atom]
+        place = np.interp(y, edges.ravel(), np.arange(edges.size), left=0)
+        return atom, ((place - atom * (steps + 1)) / steps).clip(0, 1)
 
     def cdf_influence(self, y: Array) -> Influence:
-        atom, share = self._located(y)
+        atom, share = self.located(y)
         features = applied(partial(_up_to, atom, share), self.rank)
         in_doubt = np.diff(self.heights)[atom] * (share > 0) * (share < 1)
         slack = np.column_stack([share, 1 - share]) * in_doubt[:, None]
@@ -187,20 +191,15 @@ class SpreadMarginal(Marginal):
         width[[0, -1]] = 0  # a pile at an end is a bound, and no rounding
         return self.distinct - width / 2, width
 
-    def _share_below(self, y: Array, position: Index) -> Array:
+    def located(self, y: Array) -> tuple[Array, Array]:
         start, width = self._cells
+        position = np.maximum(start.searchsorted(y, "right") - 1, 0)
         distance = y - start[position]
         ramp = np.clip(distance / np.maximum(width[position], 1e-150), 0, 1)
-        return np.where(width[position] > 0, ramp, distance >= 0)
-
-    def cdf(self, y: Array) -> Array:
-        position = np.maximum(self._cells[0].searchsorted(y, "right") - 1, 0)
-        jump = self.heights[position + 1] - self.heights[position]
-        return self.heights[position] + jump * self._share_below(y, position)
+        return position, np.where(width[position] > 0, ramp, distance >= 0)
 
     def cdf_influence(self, y: Array) -> Influence:
-        features = applied(partial(self._share_below, y[:, None]), self.rank)
-        return self.distribution.expect(features)[1]
+        return self.distribution.expect(applied(partial(_up_to, *self.located(y)), self.rank))[1]
 
     def within(self, position: Array, share: Array) -> Array:
         start, width = self._cells
@@ -210,10 +209,26 @@ class SpreadMarginal(Marginal):
         return self.quantile(high) - self.quantile(low)
 
 
-def marginal_of(distribution: FittedDistribution, response: int, ties: str = "step") -> Marginal:
+@dataclass(frozen=True)
+class MeasuredMarginal(SpreadMarginal):
+    """As a prediction takes it: with every value spread, and with tails beyond the data."""
+
+    measured: Measured
+
+    def located(self, y: Array) -> tuple[Array, Array]:
+        return self.measured.located(y)
+
+    def within(self, position: Array, share: Array) -> Array:
+        return self.measured.within(position, share)
+
+
+def marginal_of(distribution: FittedDistribution, response: int, ties: Ties = "step") -> Marginal:
     """The kind that suits the response."""
-    if distribution.fit.problem.intervals is not None:
+    problem = distribution.fit.problem
+    if problem.intervals is not None:
         return IntervalMarginal.of(distribution, response)
+    if isinstance(ties, Measured):
+        return MeasuredMarginal(distribution, *problem.distinct[response], ties)
     return (Marginal if ties == "step" else SpreadMarginal).of(distribution, response)
 
 

@@ -31,7 +31,6 @@ from .empirical import (
     parameters_of,
 )
 from .influence import Influence, Linearisation, Parameters
-from .marginal import SLACK, marginal_of
 from .mixture import Mixture
 
 
@@ -65,10 +64,14 @@ class Pooling(ABC):
         """Rows x features: conditional means of functions of the atoms, without influence."""
         return np.array([features @ self.at(row).masses for row in rows])
 
-    def quantiles(self, rows: Array, response: int, q: Array, ties: str) -> Array:
-        """Rows x levels, without influence."""
-        marginals = (marginal_of(self.at(row), response, ties) for row in rows)
-        return np.array([marginal.quantile(q) for marginal in marginals])
+    def run_starts(self, response: int) -> Array:
+        """Among the distinct values, where each run of those in pooled proportions starts."""
+        return np.arange(len(self.fit.problem.distinct[response][0]))
+
+    def on_runs(self, rows: Array, response: int) -> Array:
+        """Rows x runs: the probabilities. Without a table, the rows are samples, and so are few."""
+        rank = self.fit.problem.distinct[response][1]
+        return np.array([np.bincount(rank, self.at(row).masses) for row in rows])
 
 
 class SmoothPooling(Pooling):
@@ -172,6 +175,8 @@ class NodePooling(SmoothPooling):
         super().__init__(fit, description)
         self.model = model
         self.parameters = parameters
+        if model.nodes.are_bins:
+            self.bins = model.nodes
 
     def _distribution(self, mixture: Mixture) -> NodeDistribution:
         return NodeDistribution(self.fit, mixture, self.model, self.parameters)
@@ -179,29 +184,25 @@ class NodePooling(SmoothPooling):
     def means(self, rows: Array, features: Array) -> Array:
         return self.model.means(self.parameters.z, rows, self.model.nodes.project(features))
 
-    def quantiles(self, rows: Array, response: int, q: Array, ties: str) -> Array:
-        problem = self.fit.problem
+    def run_starts(self, response: int) -> Array:
+        if len(self.fit.problem.values) > 1:
+            return super().run_starts(response)
+        return self._ladder.bin_starts
+
+    def on_runs(self, rows: Array, response: int) -> Array:
+        if len(self.fit.problem.values) > 1:
+            return super().on_runs(rows, response)
         nodes = self.model.nodes
-        if len(problem.values) > 1 or not nodes.are_bins:
-            return super().quantiles(rows, response, q, ties)
-        # Bins keep their pooled proportions, so a row's quantile is a pooled one at another level.
-        below = nodes.weights.cumsum() - nodes.weights
 
-        def pooled_weights(eta: Array) -> Array:
-            probabilities = normalise(eta, 0)[0]
-            heights = probabilities.cumsum(0)
-            row = np.arange(eta.shape[1])
-            node = np.array([(heights[:-1] < level).sum(0) for level in q - SLACK])
-            short = (heights[node, row] - (q - SLACK)[:, None]) / probabilities[node, row]
-            return below[node] + nodes.weights[node] * (1 - short).clip(1e-6, 1 - 1e-12)
+        def probabilities(eta: Array) -> Array:
+            if not nodes.are_bins:  # the log of the unit mass is smooth, so it is interpolated
+                starts = self.run_starts(response)
+                middles = (starts + np.append(starts[1:], len(nodes.totals)) - 1) // 2
+                eta = nodes.interpolate(eta.T - np.log(nodes.weights), middles).T
+                eta += np.log(self.bins.weights)[:, None]
+            return normalise(eta, 0)[0]
 
-        marginal = marginal_of(self.at(rows[0]), response, ties)  # any row's has the same values
-        totals = np.bincount(marginal.rank, problem.totals)
-        cumulative = totals.cumsum()
-        weights = self.model.by_rows(self.parameters.z, rows, pooled_weights).T
-        position = cumulative[:-1].searchsorted(weights)
-        share = 1 - (cumulative[position] - weights) / totals[position]
-        return marginal.within(position, share.clip(0, 1))
+        return self.model.by_rows(self.parameters.z, rows, probabilities).T
 
     def log_normaliser(self, row: Array) -> tuple[Array, Influence]:
         model = self.model
@@ -222,7 +223,6 @@ class SitePooling(NodePooling):
 
     def __init__(self, fit: Fit, likelihood: SiteLikelihood) -> None:
         self.likelihood = likelihood
-        self.bins = likelihood.nodes
         z = likelihood.in_table(fit.z)
         parameters = Parameters(
             z,

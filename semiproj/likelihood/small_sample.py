@@ -21,6 +21,7 @@ from .terms import triple
 
 # Residuals show (G - 1) / G of the variance of G clusters, so this is well short of two clusters.
 LEAST_SHOWN = 0.25
+FITTED_EXACTLY = 1 - 1e-6  # a row's leverage. A row that is merely far out still has a residual
 MAX_OVERLAP = 10**7  # operations; with more samples than that allows, their overlap is negligible
 
 
@@ -63,7 +64,7 @@ class WorkingModel:
         """Sums over each sample's rows: of their variances squared, cubed, and where hidden."""
         rows = self._rows
         variance = 1.0 if rows.weight is None else rows.weight**2
-        is_hidden = variance * self._leverage[rows.sample] > 1 - LEAST_SHOWN
+        is_hidden = variance * self._leverage[rows.sample] > FITTED_EXACTLY
         sum_v2, sum_v3, hidden = (
             np.bincount(rows.sample, rows.squared_weights * factor, len(self._design))
             for factor in (variance, variance**2, is_hidden)
@@ -92,7 +93,9 @@ class WorkingModel:
         trace_of_square += self._overlap(a2 * sum_v2)
         is_hidden = a2 @ hidden > LEAST_SHOWN * total
         with np.errstate(all="ignore"):
-            factor = np.where(is_hidden | (total == 0), 1.0, total / shown)
+            factor = np.where(
+                is_hidden | (total == 0), 1.0, total / np.maximum(shown, LEAST_SHOWN * total)
+            )
             df = np.select([is_hidden, total == 0], [np.nan, np.inf], shown**2 / trace_of_square)
         return Correction(factor[()], df[()])
 

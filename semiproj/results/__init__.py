@@ -7,7 +7,6 @@ own example.
 from __future__ import annotations
 
 from .curves import CurveMethods
-from .densities import DensityMethods
 from .diagnostics import DiagnosticMethods
 from .predictions import PredictionMethods
 from .saving import SavingMethods
@@ -15,9 +14,7 @@ from .saving import SavingMethods
 __all__ = ["DensityRatioResults"]
 
 
-class DensityRatioResults(
-    CurveMethods, DensityMethods, DiagnosticMethods, PredictionMethods, SavingMethods
-):
+class DensityRatioResults(CurveMethods, DiagnosticMethods, PredictionMethods, SavingMethods):
     """A fitted density ratio model.
 
     A distribution ``l`` is named by its sample's label, never by position; by a tuple with several

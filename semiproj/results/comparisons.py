@@ -196,7 +196,8 @@ class ComparisonMethods(EstimateMethods):
             ``pvalue`` and, on request, ``pvalue_adjusted``. The measures are the differences of
             means and of quantiles (with ``ties="spread"``), the ratio of standard deviations, and
             the superiority P(Y > Y_ref), with ties halved. Those that censoring leaves unknown are
-            left out, or have limits alone.
+            left out, or have limits alone. Right-censored times also get the average hazard ratio
+            up to the horizon, which needs no proportional hazards.
 
             Two levels are averaged only over covariates that both have. If that leaves rows out, a
             column ``overlap`` gives the share that remains; a pair with none is NaN.
@@ -218,7 +219,9 @@ class ComparisonMethods(EstimateMethods):
             )
         points = np.array(at, object).ravel().tolist()
         levels = np.ravel(quantiles).tolist()
-        measures = effects.Measures(column, levels, points, self._categories(column), upto, scale)
+        measures = effects.Measures(
+            column, levels, points, self._categories(column), upto, scale, self._data.are_times
+        )
         tabulate = partial(effects.effects, measures=measures, adjust=adjust, alpha=alpha)
 
         levels = self._compared(variable, values)

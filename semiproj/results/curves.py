@@ -125,10 +125,7 @@ class CurveMethods(EstimateMethods):
             has_own = pooling != "none" and self._is_as_observed(l)
             own = self._own_survival(l, column, y) if has_own else None
             curves[self._caption(l)] = curve, limits, own
-        are_times = bool(self._data.censored) and {*self._data.censored} <= {
-            "right",
-            "entered late",
-        }
+        are_times = self._data.are_times
         y_name = "survival probability" if are_times else "probability of a larger value"
         ax = plots.survival(ax, curves, self._data.responses[column], y_name)
         if at_risk and are_times:
@@ -233,8 +230,8 @@ class CurveMethods(EstimateMethods):
         if quantiles is not None:
             q = np.unique(functionals.points(quantiles, "quantiles", True))
             names = [f"{100 * level:g}%" for level in q]
-            ties = self._ties(ties, column)
-            functional = partial(functionals.quantile, response=column, q=q, ties=ties)
+            spread = self._ties(ties, column)
+            functional = partial(functionals.quantile, response=column, q=q, ties=spread)
         x = data.column(variable).to_numpy(float)
         by = self._separate_factor(x) if by is None else by
         groups = {}

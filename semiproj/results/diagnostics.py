@@ -15,6 +15,7 @@ from ..inference import goodness
 from ..inference.empirical import own_sample
 from ..inference.mixture import Mixture
 from ..inference.resampling import Seed
+from ..inference.rows import RowTable
 from ..likelihood.problem import mid_shares
 from .estimates import EstimateMethods
 
@@ -101,8 +102,8 @@ class DiagnosticMethods(EstimateMethods):
             ax, curves, self._data.responses[0], "log density ratio", title
         )
 
-    def _plot_residuals(self, ax: Axes | None) -> Axes:
-        residuals = self.quantile_residuals(rng=0).to_numpy()
+    def _plot_residuals(self, ax: Axes | None, response: str | None, pooling: str) -> Axes:
+        residuals = self.quantile_residuals(rng=0, response=response, pooling=pooling).to_numpy()
         count = min(len(residuals), MAX_POINTS)
         levels = (np.arange(count) + 0.5) / count
         weights = self._fit.rows.weights
@@ -153,7 +154,7 @@ class DiagnosticMethods(EstimateMethods):
         check_choice("kind", kind, (None, "cdf", "quantile", "ratio", "residuals"))
         column = self._data.response(response)
         if kind == "residuals":
-            return self._plot_residuals(ax)
+            return self._plot_residuals(ax, response, pooling)
         kinds = [kind or "cdf"]
         axes: list[Any] = [ax]
         groups = self._groups(samples, column)
@@ -186,14 +187,20 @@ class DiagnosticMethods(EstimateMethods):
                 drawn.append(self._plot_ratios(panel, groups, alpha, pooling))
         return drawn[0]
 
-    def quantile_residuals(self, *, rng: Seed = None) -> pd.Series:
-        """Residuals that are standard normal if the tilt is right.
+    def quantile_residuals(
+        self, *, rng: Seed = None, response: str | None = None, pooling: str = "adaptive"
+    ) -> pd.Series:
+        """Each row's z-score in its own fitted distribution: standard normal if the fit is right.
 
         Parameters
         ----------
         rng : int or Generator, optional
             Each row's level is drawn from its own step of the fitted CDF, so that ties and censored
             rows are spread out.
+        response : str, optional
+            Needed if there are several.
+        pooling : {"adaptive", "full", "none"}
+            As in `mean`. "full" checks the formula and its tilt alone.
 
         Returns
         -------
@@ -210,5 +217,7 @@ class DiagnosticMethods(EstimateMethods):
         >>> round(float(res.quantile_residuals(rng=0).std()), 1)
         1.0
         """
-        residuals = goodness.quantile_residuals(self._fit, rng)
+        rows = self._fit.problem.design, self._data.sample
+        table = RowTable(self._poolings[pooling], *rows, self._data.response(response), "step")
+        residuals = goodness.quantile_residuals(table, rng)
         return pd.Series(residuals, self._data.index, name="residual")

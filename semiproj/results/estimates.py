@@ -253,6 +253,8 @@ class EstimateMethods(NamingMethods):
         check_choice("ties", ties, ("step", "spread"))
         column = self._data.response(response)
         options: dict[str, Any] = {"response": column, "q": q, "ties": ties}
+        if hasattr(l, "columns"):  # a frame's rows are predictions
+            options["ties"] = self._ties(ties, column)
         quantile = partial(functionals.quantile, categories=self._categories(column), **options)
         value_alone = partial(functionals.quantile_value, **options)
         return self._functional(l, pooling, quantile, value_alone, q=q)

@@ -13,11 +13,13 @@ import pandas as pd
 from ..blocks import Array
 from ..data.design import short_name
 from ..data.over import Over
-from ..density.support import infer_support
+from ..density.support import Support, infer_support
 from ..exceptions import InputError, check_choice, listing
 from ..inference import positivity, theta
 from ..inference.distribution import FittedDistribution
 from ..inference.empirical import enters_in_time
+from ..inference.marginal import Ties
+from ..inference.measured import Measured
 from ..inference.mixture import Mixture
 from ..inference.own_rows import OwnRows
 from ..inference.positivity import Covariates
@@ -231,19 +233,21 @@ class NamingMethods(FitResults):
         return self._data.categories.get(self._data.responses[response], [])
 
     @cached_property
-    def _default_ties(self) -> list[str]:
-        """By response. A step has all of a tie at or below it: too much, if it is rounded."""
+    def _supports(self) -> list[Support]:
         problem = self._fit.problem
         responses = range(len(problem.values))
-        if problem.known is not None:  # half of the cell at a censoring limit lies beyond it
-            return ["step" for _ in responses]
-        supports = (infer_support(problem, j, None, self._tilt.point_masses) for j in responses)
-        return ["spread" if support.is_measured else "step" for support in supports]
+        return [infer_support(problem, j, None, self._tilt.point_masses) for j in responses]
 
-    def _ties(self, ties: str | None, response: int) -> str:
-        """How predictions and charts take them."""
+    def _ties(self, ties: str | None, response: int) -> Ties:
+        """How predictions and charts take them. A step has all of a rounded tie at or below it."""
         check_choice("ties", ties, (None, "step", "spread"))
-        return ties or self._default_ties[response]
+        problem = self._fit.problem
+        if problem.known is not None:  # half of the cell at a censoring limit lies beyond it
+            return ties or "step"
+        support = self._supports[response]
+        if ties == "step" or not support.is_measured:
+            return ties or "step"
+        return Measured(problem, response, (support.low, support.high))
 
     def _levels(self, variable: Any) -> list[Any]:
         """Of a factor, the reference first."""

@@ -11,12 +11,18 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ..blocks import Array
+from ..data import reading
 from ..data.columns import distinct_rows
+from ..data.frame import Frame
+from ..data.namespace import capture
 from ..exceptions import ExtrapolationWarning, InputError, check_alpha
-from ..inference import conditional, functionals, theta
+from ..inference import functionals, theta
 from ..inference.adaptive import Poolings
-from ..inference.distribution import NEGLIGIBLE
-from .naming import NamingMethods
+from ..inference.marginal import Ties
+from ..inference.rows import RowTable
+from ..inference.scores import scorer_of
+from .densities import DensityMethods
+from .distributions import RowDistributions
 
 MAX_PREDICTED = 20_000
 
@@ -47,41 +53,27 @@ class NewRows:
     """The design's `rows` for `exog`, or the data's own if None. Each distinct one is read once."""
 
     def __init__(self, poolings: Poolings, pooling: str, exog: Any, rows: Array | None) -> None:
-        self.data = poolings.tilt.data
-        self.problem = poolings.fit.problem
-        self.source = poolings[pooling]
-        self.distinct, self._place = _answerable(poolings, pooling, rows)
-        index = self.data.index if rows is None else getattr(exog, "index", None)
+        self._responses = poolings.tilt.data.responses
+        self._source = poolings[pooling]
+        self._distinct, self._place = _answerable(poolings, pooling, rows)
+        index = poolings.tilt.data.index if rows is None else getattr(exog, "index", None)
         fits = isinstance(index, pd.Index) and len(index) == len(self._place)
-        self._index = index if fits else None
+        self.index = index if fits else None
 
-    def frame(self, table: Array, columns: Any) -> pd.DataFrame:
-        """From figures for the distinct rows."""
-        padded = np.vstack([table.reshape(-1, len(columns)), np.full(len(columns), np.nan)])
-        return pd.DataFrame(padded[self._place], self._index, columns)
+    def table(self, response: int, ties: Ties = "step") -> RowTable:
+        return RowTable(self._source, self._distinct, self._place, response, ties)
 
     def means(self, response: int | None = None) -> pd.Series | pd.DataFrame:
-        problem = self.problem
-        responses = range(len(problem.values)) if response is None else [response]
-        table = np.zeros((0, len(responses)))
-        if len(self.distinct):
-            y = problem.values[0]
-            features = np.vstack([problem.centres[responses], y != y.clip(*problem.limits)])
-            table, beyond = np.hsplit(self.source.means(self.distinct, features), [-1])
-            followed_less = np.not_equal(problem.limits_at(self.distinct).T, problem.limits).any(1)
-            unknown = followed_less | (beyond[:, 0] > NEGLIGIBLE)
-            table[unknown] = np.nan
-            if unknown.all():  # the estimate says why
-                functionals.mean(self.source.at(self.distinct[0]), "", {"": 0})
-        return self.frame(table, [self.data.responses[j] for j in responses]).squeeze(axis=1)
+        columns = list(range(len(self._responses))) if response is None else [response]
+        table = self.table(columns[0])
+        means = table.expect(table.problem.centres[columns])
+        names = [self._responses[column] for column in columns]
+        return pd.DataFrame(means, self.index, names).squeeze(axis=1)
 
-    def quantiles(self, response: int, q: Array, ties: str) -> pd.DataFrame:
-        table = np.zeros((0, len(q)))
-        if len(self.distinct):
-            low, high = self.problem.limits_at(self.distinct)[..., None]
-            table = self.source.quantiles(self.distinct, response, q, ties)
-            table[(table < low) | (table > high)] = np.nan
-        return self.frame(table, pd.Index(q, name="q"))
+
+def _quantiles(table: RowTable, levels: Array) -> Array:
+    """Rows x levels."""
+    return table.quantile(np.broadcast_to(levels[:, None], (len(levels), len(table.place)))).T
 
 
 class Prediction:
@@ -98,10 +90,9 @@ class Prediction:
     [217.2]
     """
 
-    def __init__(self, rows: NewRows, response: int, ties: str) -> None:
+    def __init__(self, rows: RowTable, index: pd.Index | None) -> None:
         self._rows = rows
-        self._ties = ties
-        self._response = response
+        self._index = index
         self._tables: dict[float, Array] = {}  # of the means, by alpha
 
     def _of_means(self, alpha: float) -> pd.DataFrame:
@@ -113,12 +104,12 @@ class Prediction:
             )
         if alpha not in self._tables:
             table = np.full((len(rows.distinct), 4), np.nan)
-            for positions, means in conditional.means(rows.source, rows.distinct, self._response):
+            for positions, means in rows.mean_estimates():
                 limits = means.conf_int(alpha).reshape(-1, 2)
                 table[positions] = np.column_stack([means.value, means.se, limits])
             self._tables[alpha] = table
         names = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"]
-        return rows.frame(self._tables[alpha], names)
+        return pd.DataFrame(rows.of_rows(self._tables[alpha]), self._index, names)
 
     @property
     def predicted_mean(self) -> Array:
@@ -152,7 +143,7 @@ class Prediction:
         if not obs:
             return self._of_means(alpha).to_numpy()[:, 2:]
         levels = np.array([alpha / 2, 1 - alpha / 2])
-        return self._rows.quantiles(self._response, levels, self._ties).to_numpy()
+        return _quantiles(self._rows, levels)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """A table with a row for each new row.
@@ -177,7 +168,7 @@ class Prediction:
         return self._of_means(alpha).assign(obs_ci_lower=lower, obs_ci_upper=upper)
 
 
-class PredictionMethods(NamingMethods):
+class PredictionMethods(DensityMethods):
     def _new_rows(self, exog: Any, pooling: str) -> NewRows:
         poolings = self._poolings
         return NewRows(poolings, pooling, exog, None if exog is None else self._data.code(exog))
@@ -200,8 +191,9 @@ class PredictionMethods(NamingMethods):
         quantiles : array_like, optional
             Levels strictly between 0 and 1.
         ties : {"step", "spread"}, optional
-            As in `quantile`. By default "spread", which undoes rounding; but "step" if the response
-            is censored, or if `density` finds it discrete or finds a spike within its range.
+            As in `quantile`. By default "spread", which undoes rounding and adds tails beyond the
+            data; but "step" if the response is censored, or if `density` finds it discrete or finds
+            a spike within its range.
         response : str, optional
             One of several responses. Quantiles need it.
         pooling : {"adaptive", "full", "none"}
@@ -231,7 +223,9 @@ class PredictionMethods(NamingMethods):
             return self._new_rows(exog, pooling).means(column)
         levels = functionals.points(quantiles, "quantiles", True)
         column = self._data.response(response)
-        return self._new_rows(exog, pooling).quantiles(column, levels, self._ties(ties, column))
+        rows = self._new_rows(exog, pooling)
+        table = _quantiles(rows.table(column, self._ties(ties, column)), levels)
+        return pd.DataFrame(table, rows.index, pd.Index(levels, name="q"))
 
     def get_prediction(
         self,
@@ -261,4 +255,105 @@ class PredictionMethods(NamingMethods):
         [[217.0, 1.0, 216.0, 218.0, 208.0, 230.0]]
         """
         column = self._data.response(response)
-        return Prediction(self._new_rows(exog, pooling), column, self._ties(ties, column))
+        rows = self._new_rows(exog, pooling)
+        return Prediction(rows.table(column, self._ties(ties, column)), rows.index)
+
+    def get_distribution(
+        self,
+        exog: Any = None,
+        *,
+        ties: str | None = None,
+        response: str | None = None,
+        pooling: str = "adaptive",
+    ) -> RowDistributions:
+        """Each row's whole fitted distribution, for centiles, risks and simulation.
+
+        Parameters
+        ----------
+        exog, ties, pooling
+            As in `predict`.
+        response : str, optional
+            Needed if there are several.
+
+        Returns
+        -------
+        RowDistributions
+
+        Examples
+        --------
+        >>> penguins = datasets.load_penguins()[:2]
+        >>> res.get_distribution(penguins).cdf(penguins.flipper_length_mm).round(1).tolist()
+        [0.1, 0.3]
+        """
+        column = self._data.response(response)
+        table = self._new_rows(exog, pooling).table(column, self._ties(ties, column))
+        density = partial(self._densities(response, None).of_rows, pooling)
+        return RowDistributions(table, self._categories(column), density)
+
+    @property
+    def fittedvalues(self) -> pd.Series | pd.DataFrame:
+        """The conditional mean of each row in use, as from ``predict()``."""
+        return self.predict()
+
+    @property
+    def resid(self) -> pd.Series | pd.DataFrame:
+        """The response less `fittedvalues`; NaN in a censored row."""
+        data = self._data
+        fitted = self.fittedvalues
+        y = data.y if data.bounds is None else np.where(np.equal(*data.bounds), data.y, np.nan)
+        return y.T.reshape(fitted.shape) - fitted
+
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        weights: str | ArrayLike | None = None,
+        upto: float | None = None,
+        response: str | None = None,
+        pooling: str = "adaptive",
+    ) -> pd.Series:
+        """Score the fitted distributions on new rows.
+
+        Parameters
+        ----------
+        data : DataFrame or dict
+            With the response. Rows that are incomplete or far beyond the data are left out.
+        weights : str or array_like, optional
+            Of the new rows.
+        upto : float, optional
+            Under censoring, the horizon. By default, when nine tenths of the new rows have left,
+            or the end of the fit's follow-up if that is sooner.
+        response : str, optional
+            Needed if there are several.
+        pooling : {"adaptive", "full", "none"}
+            As in `mean`.
+
+        Returns
+        -------
+        Series
+            ``crps``, the continuous ranked probability score in the response's units; and ``rows``,
+            the number scored. Also ``pinball``, the mean loss of the quantiles at 5%, 10%, ...,
+            95%, and the ``coverage`` of three central intervals. Under right censoring, in their
+            place: ``brier``, the mean Brier score up to the horizon ``upto``, weighted for
+            censoring, of which ``crps`` is the integral; and Harrell's ``concordance``.
+
+        Examples
+        --------
+        >>> res.evaluate(datasets.load_penguins())[["crps", "coverage 90%"]].round(1).tolist()
+        [3.7, 0.9]
+        """
+        column = self._data.response(response)
+        frame = Frame(data)
+        bounds = reading.new_responses(self._data, column, frame, capture(self._data.formula, 1))
+        counts = reading.weights_of(frame, weights)
+        is_seen = ~np.isnan(bounds[0]) & (counts > 0)
+        rows = self._data.code(data)[is_seen]
+        if not len(rows):
+            raise InputError("No new row has both a response and a weight.")
+        table = NewRows(self._poolings, pooling, None, rows).table(column, self._ties(None, column))
+        horizon = None if upto is None else functionals.point(upto, "upto")
+        limit = np.nanmin(table.limits[1], initial=np.inf)
+        scorer = scorer_of(
+            bounds[:, is_seen], counts[is_seen], limit, horizon, table.problem.censored
+        )
+        return pd.Series(scorer.scores(scorer.forecast(table)), dtype=float, name="score")
