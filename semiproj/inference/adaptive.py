@@ -72,7 +72,8 @@ class PenalisedPooling(NodePooling):
         """Those of the parts that move the means. A free part spends all of its own."""
         degrees = self.remainder.degrees()
         parts = (p for p in self.remainder.layout.parts if p.name in ("location", "tilt"))
-        return 1 + sum(degrees.get(part, len(part.functions) - 1) for part in parts)
+        fixed = (part for part in parts if part.effect.kind != "sites")  # sites are summed whole
+        return 1 + sum(degrees.get(part, len(part.functions) - 1) for part in fixed)
 
     def without_sites(self, terms: list[int]) -> NodePooling:
         """With every site of these random terms made a typical one."""

@@ -479,13 +479,16 @@ class Influence:
         """Quantities x parts: the squared coefficients, totalled in each average's first part."""
         return self._squares @ (1.0 * (self._average_of[:, None] == np.arange(len(self.parts))))
 
-    def _df_in_units(self, residuals: dict[Linearisation, UnitResiduals]) -> Array:
-        """Welch's, were every row as variable as every other."""
+    def _df_in_units(
+        self, unit: Array | None, residuals: dict[Linearisation, UnitResiduals]
+    ) -> Array:
+        """Welch's, were every row as variable as every other. Averages may share their units."""
         each = [residuals.get(part) for part in self.parts]
         variances, dfs = np.transpose([(r.unit_variance, r.df) if r else (0, 1) for r in each])
         shares = self._by_average * variances
         shares /= shares.sum(1, keepdims=True) + 1e-300
-        return 1 / (np.where(shares > 0, shares**2 / dfs, 0).sum(1) + 1e-12)
+        welch = 1 / (np.where(shares > 0, shares**2 / dfs, 0).sum(1) + 1e-12)
+        return welch if unit is None else np.minimum(welch, np.count_nonzero(np.bincount(unit)) - 1)
 
     def _unseen_variances(self) -> Array:
         """For a comparison of averages. One probability alone has limits that allow for this."""
@@ -497,7 +500,13 @@ class Influence:
     def _by_residuals(self) -> tuple[Array, Array]:
         """Each quantity's largest variance over the groupings, and the df of that."""
         variances = np.array([self._in_units(*each, diagonal=True) for each in self._groupings])
-        dfs = np.array([self._df_in_units(residuals) for _, residuals in self._groupings])
+        dfs = np.array([self._df_in_units(*each) for each in self._groupings])
+        if self.fit.problem.sites:
+            # The model allows for the sites already, and a sum over few of them is noisy. So an
+            # excess counts in full only from twice its own standard error.
+            excess = (variances - self._model_variances).clip(0)
+            noise = np.sqrt(2 / dfs) * self._model_variances + 1e-300
+            variances = self._model_variances + excess * np.fmin(excess / noise / 2, 1)
         largest = variances.argmax(0), np.arange(self.size)
         return variances[largest], dfs[largest]
 

@@ -2,8 +2,8 @@
 
 A fitted distribution lives on the observed values, so none of its quantiles could pass the largest.
 For a prediction, each value's mass is spread over a cell about it, and that of the outermost two
-over a tail. There the response is linear in the normal score of its pooled rank, at the slope of
-the outermost data. Toward a natural bound, the log of the distance to it is.
+over a tail. There the response is linear in the normal score of its pooled rank, at a multiple of
+the outermost data's slope. Toward a natural bound, the log of the distance to it is.
 """
 
 from __future__ import annotations
@@ -14,6 +14,9 @@ from scipy import special
 from ..blocks import Array
 from ..likelihood.problem import Problem, mid_shares
 
+# The rows that reach a tail are those whose fit is least sure. This brings the 95% intervals of the
+# first and last of 200 normal rows to about their level.
+WIDENING = 1.5
 FINEST_SHARE = 1e-12  # of an end value's mass, at which its tail stops
 
 
@@ -26,9 +29,11 @@ class _Tail:
         self._share = totals[-1] / totals.sum()
         scores = -special.ndtri(mid_shares(totals[::-1]))[::-1]
         self._score = scores[-1]
-        # The slope is taken across a whole deviation, since one spacing is mostly noise.
-        inner = min(int(scores.searchsorted(scores[-1] - 1)), len(values) - 2)
-        self._slope = (values[-1] - values[inner]) / (scores[-1] - scores[inner])
+        # One spacing is mostly noise, and a last value that falls short flattens any slope to it.
+        # So the steepest counts, of those from a deviation further in and from the median.
+        inner = scores.searchsorted([scores[-1] - 1, 0]).clip(0, len(values) - 2)
+        slopes = (values[-1] - values[inner]) / (scores[-1] - scores[inner])
+        self._slope = WIDENING * slopes.max()
 
     def beyond(self, share: Array) -> Array:
         """The point with this share of the last value's mass above it, for shares up to a half."""
