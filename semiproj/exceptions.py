@@ -45,8 +45,8 @@ class UnknownSampleError(InputError, LookupError):
     """
 
 
-class DataRemovedError(InputError, AttributeError):
-    """What was asked for needs the removed data. For `hasattr`, the attribute is not there."""
+class UnavailableError(InputError, AttributeError):
+    """These results cannot give what was asked for. For `hasattr`, the attribute is not there."""
 
 
 class SeparationWarning(sm_exceptions.PerfectSeparationWarning):

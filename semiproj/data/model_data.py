@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..blocks import Array
-from ..exceptions import DataRemovedError, InputError, UnknownSampleError, listing
+from ..exceptions import UnavailableError, InputError, UnknownSampleError, listing
 from .coder import Coder, FormulaCoder
 from .columns import labels, plain
 from .design import Design
@@ -61,7 +61,7 @@ class ModelData:
 
     def require_rows(self) -> None:
         if not self.has_rows:
-            raise DataRemovedError(
+            raise UnavailableError(
                 "This needs the data, which remove_data() has removed. Fit the model again."
             )
 

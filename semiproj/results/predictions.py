@@ -15,7 +15,7 @@ from ..data import reading
 from ..data.columns import distinct_rows
 from ..data.frame import Frame
 from ..data.namespace import capture
-from ..exceptions import ExtrapolationWarning, InputError, check_alpha
+from ..exceptions import ExtrapolationWarning, InputError, UnavailableError, check_alpha
 from ..inference import functionals, theta
 from ..inference.adaptive import Poolings
 from ..inference.marginal import Ties
@@ -293,7 +293,10 @@ class PredictionMethods(DensityMethods):
     @property
     def fittedvalues(self) -> pd.Series | pd.DataFrame:
         """The conditional mean of each row in use, as from ``predict()``."""
-        return self.predict()
+        try:
+            return self.predict()
+        except InputError as error:  # as when censoring leaves no mean known
+            raise UnavailableError(str(error)) from None
 
     @property
     def resid(self) -> pd.Series | pd.DataFrame:

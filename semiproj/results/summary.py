@@ -13,7 +13,7 @@ from statsmodels.iolib.table import SimpleTable
 
 from ..blocks import Array
 from ..data.design import short_name
-from ..exceptions import NOT_CONVERGED, InputError, listing
+from ..exceptions import NOT_CONVERGED, InputError, UnavailableError, listing
 from ..inference import theta, wald
 from ..inference.adaptive import LEARNT, PenalisedPooling, RemainderError
 from ..inference.coefficients import critical_value, two_sided_pvalue
@@ -151,7 +151,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         """
         data = self._data
         if not self._site_figures:
-            raise InputError(
+            raise UnavailableError(
                 "This needs a converged fit with a random term, as in 'y ~ (1 | site)'."
             )
         names = pd.Index([*data.design.site_names, "Residual"], name="term")

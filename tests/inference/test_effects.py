@@ -114,7 +114,7 @@ def test_simultaneous_limits_of_independent_estimates_are_sidaks(res):
 
 
 def test_quantile_residuals_lie_in_each_rows_step(res, data):
-    levels = stats.norm.cdf(res.quantile_residuals(rng=0))
+    levels = stats.norm.cdf(res.quantile_residuals(rng=0, pooling="full"))
     own = data.group == "b"
     y = data.y.to_numpy()
     below, at = (

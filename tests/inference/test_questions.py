@@ -113,7 +113,7 @@ def test_ordinary_imbalance_changes_nothing():
 def test_a_frame_names_each_of_its_rows(data):
     res = fit(data, FORMULA)
     new = data.iloc[[3, 80]]
-    table = res.quantile(new, [0.2, 0.8]).summary_frame()
+    table = res.quantile(new, [0.2, 0.8], ties="spread").summary_frame()
     assert table.columns[:3].tolist() == ["group", "x", "q"] and table.q.tolist() == [0.2, 0.8] * 2
     assert_allclose(table.estimate, res.predict(new, quantiles=[0.2, 0.8]).to_numpy().ravel())
     gap = res.survival(new.assign(group="c"), 5) - res.survival(new.assign(group="a"), 5)

@@ -125,7 +125,7 @@ def test_predicted_quantiles_are_those_of_each_row(ties):
     data = curved().round({"y": 1})
     res = fit(data, "y ~ x + C(group)")
     new = data[["x", "group"]].iloc[:20]
-    one_by_one = res.quantile(new.to_dict("records"), [0.05, 0.5, 0.9], ties=ties).value
+    one_by_one = res.quantile(new, [0.05, 0.5, 0.9], ties=ties).value
     assert_allclose(res.predict(new, quantiles=[0.05, 0.5, 0.9], ties=ties).stack(), one_by_one)
 
 

@@ -50,7 +50,9 @@ def test_an_average_over_sites_counts_their_sampling():
     assert shrunk == pytest.approx(1 - 1 / 15 / means.var(), abs=0.06)
     new = res.predict({"site": [-5]}, quantiles=[0.1, 0.9]).to_numpy()[0]
     assert_allclose(new, data.y.quantile([0.1, 0.9]), atol=0.05)
-    assert_allclose(new, res.quantile(-5, [0.1, 0.9]).value)
+    assert_allclose(
+        new, res.quantile(pd.DataFrame({"site": [-5]}), [0.1, 0.9], ties="spread").value
+    )
 
 
 def test_tests_hold_their_level_when_few_whole_sites_are_randomised():
