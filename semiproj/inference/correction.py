@@ -171,17 +171,21 @@ class CorrectedDistribution(FittedDistribution):
 
     @property
     def smooth_masses(self) -> Array:
-        """The plug-in's and the corrected masses, in a share that is smoothed along their ranks."""
+        """The plug-in's masses, times the correction smoothed along the ranks.
+
+        The corrected masses have a spike at each own row, so a ratio of two of them is noise.
+        """
         if len(self.fit.problem.values) > 1:
             return self.plug_in.masses
-        both = self._model_masses + self._masses
-        step = (SMOOTHING_STEPS * mid_shares(both)).astype(int).clip(0, SMOOTHING_STEPS - 1)
+        model = self._model_masses
+        ranks = mid_shares(model + self._masses)
+        step = (SMOOTHING_STEPS * ranks).astype(int).clip(0, SMOOTHING_STEPS - 1)
         width = 0.3 * SMOOTHING_STEPS * self.size**-0.2  # Silverman's rule, for uniform ranks
-        smoothed = [
+        corrected, modelled = (
             ndimage.gaussian_filter1d(np.bincount(step, each, SMOOTHING_STEPS), width)
-            for each in (self._masses, both)
-        ]
-        masses = both * (smoothed[0] / (smoothed[1] + LEAST_MASS))[step]
+            for each in (self._masses, model)
+        )
+        masses = model * (corrected / (modelled + LEAST_MASS))[step]
         unit = masses / masses.sum() / self._cells.totals
         return unit[self._cells.of(slice(None))] * self.fit.problem.totals
 

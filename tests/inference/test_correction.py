@@ -205,3 +205,9 @@ def test_a_fit_that_does_not_converge_gives_no_figure(data, monkeypatch):
             call()
     assert "did not converge" in " ".join(str(res.summary()).split())
     assert np.isfinite(res.mean({"group": "a"}, pooling="full").se)
+
+
+def test_the_own_rows_leave_no_spikes_in_a_ratio_of_densities():
+    rng, group = np.random.default_rng(0), np.arange(600) % 2
+    res = fit(pd.DataFrame({"y": rng.normal(group), "group": group}), "y ~ C(group)")
+    assert res.overlap(0, 1).value == pytest.approx(2 * stats.norm.cdf(-0.5), abs=0.06)
