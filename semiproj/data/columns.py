@@ -46,6 +46,15 @@ def plain(column: pd.Series) -> pd.Series:
     return column.astype(widest)
 
 
+def with_unknowns(column: pd.Series) -> pd.Series:
+    """With pandas' NA in its gaps. Unlike NaN, that is neither equal nor unequal to a value."""
+    if not column.hasnans:
+        return column
+    if isinstance(column.dtype, pd.CategoricalDtype) and not column.dtype.ordered:
+        column = column.astype(object)
+    return column.convert_dtypes()
+
+
 def _widened(values: Array, dtype: Any) -> Array:
     """Single precision holds 3.7 as 3.70000005. If all values are such decimals, restore them."""
     if dtype.kind == "f" and dtype.itemsize < 8:

@@ -14,6 +14,16 @@ from ..exceptions import InputError, listing
 
 QUOTING = "Write a column with an odd name as Q('name')."
 
+# What users of R type, and what does that here.
+R_SPELLINGS = {
+    **{name: f"Write np.{name}(x)." for name in ("log", "log2", "log10", "log1p", "exp", "sqrt")},
+    "factor": "Write C(x).",
+    "poly": "Write x + I(x**2).",
+    "ns": "Write cr(x, df=4).",
+    "rcs": "Write cr(x, df=4).",
+    "offset": "There are no offsets. Enter it as a covariate.",
+}
+
 GROUPING = r"""(?:[^\W\d]\w*|C\(\s*\w+\s*\)|Q\(\s*(?:'[^']*'|"[^"]*")\s*\))"""
 SITE_TERM = re.compile(
     rf"(?<=[~+])\s*\(\s*1\s*\|\s*({GROUPING}(?:\s*[:/]\s*{GROUPING})*)\s*\)\s*(?=[+-]|$)"
@@ -44,9 +54,7 @@ def _sides(formula: str) -> tuple[list[patsy.Term], list[patsy.Term]]:
 
 
 def _has_false_power(formula: str, codes: list[str]) -> bool:
-    """Whether it has y^2, or a y**2 or y*y that patsy reads as y."""
-    if re.search(r"\^\s*\d", re.sub(r"'[^']*'|\"[^\"]*\"", "", formula)):
-        return True
+    """Whether it has a y**2 or y*y that patsy reads as y."""
     if not re.search(r"[*:]", formula):
         return False
     for code in codes:
@@ -61,10 +69,15 @@ def _has_false_power(formula: str, codes: list[str]) -> bool:
 
 def parse(formula: str) -> tuple[list[patsy.Term], list[patsy.Term]]:
     """The terms on the left, and those on the right without the intercept, in the order typed."""
+    if re.search(r"\^\s*\d", re.sub(r"'[^']*'|\"[^\"]*\"", "", formula)):
+        raise InputError(
+            f"In {formula!r}, ^ is no power. Write a square as I(y**2), and all pairs of terms as "
+            "(a + b)**2."
+        )
     left, right = _sides(formula)
     if _has_false_power(formula, factor_codes(left + right)):
         raise InputError(
-            f"In a formula, y**2, y^2 and y*y are no powers. Write that in {formula!r} as I(y**2)."
+            f"In a formula, y**2 and y*y are no powers. Write that in {formula!r} as I(y**2)."
         )
     return left, right
 

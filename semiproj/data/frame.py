@@ -26,6 +26,8 @@ class Frame:
             self.length = len(data)
         elif hasattr(data, "keys"):
             self.names = list(data.keys())
+            if index is None:
+                data, index = _on_one_index(data)
             lengths = [len(data[name]) for name in self.names if np.ndim(data[name])]
             self.length = max(lengths, default=1)
         else:
@@ -117,6 +119,26 @@ class Frame:
                 )
             self.kept = self.kept & ~mask
         return int(before - np.count_nonzero(self.kept))
+
+
+def _on_one_index(columns: Any) -> tuple[Any, pd.Index | None]:
+    """A mapping with all its Series in the first one's order, and that one's index."""
+    series = {name: each for name, each in columns.items() if isinstance(each, pd.Series)}
+    if not series:
+        return columns, None
+    first = next(iter(series))
+    index = series[first].index
+    aligned = dict(columns)
+    for name, column in series.items():
+        if column.index.equals(index):
+            continue
+        if not (column.index.is_unique and column.index.sort_values().equals(index.sort_values())):
+            raise InputError(
+                f"The indexes of {first!r} and {name!r} do not match. Join them in a data frame, "
+                "or pass arrays to match them by position."
+            )
+        aligned[name] = column.reindex(index)
+    return aligned, index
 
 
 def kept_rows(values: Any, kept: Array) -> Any:

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from ..blocks import Array
-from ..exceptions import UnavailableError, InputError, UnknownSampleError, listing
+from ..exceptions import InputError, UnavailableError, UnknownSampleError, listing
 from .coder import Coder, FormulaCoder
-from .columns import labels, plain
+from .columns import labels, plain, with_unknowns
 from .design import Design
 from .frame import Frame, kept_rows
 from .namespace import loaded
@@ -46,9 +46,6 @@ class ModelData:
     coder_samples: Array | None = None  # in a resample: its samples' numbers in the coder
     source_rows: Array | None = None  # in a resample: its rows' numbers in the data
     frame: Frame | None = field(default=None, repr=False)  # where other columns are looked up
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"frame": None}  # a worker has no use for the user's whole frame
 
     @property
     def has_rows(self) -> bool:
@@ -157,7 +154,8 @@ class ModelData:
             return over.rows
         frame = self._source
         if isinstance(over.rows, str):
-            used = {name: frame[name] for name in frame.names if str(name) in over.rows}
+            names = [name for name in frame.names if str(name) in over.rows]
+            used = {name: with_unknowns(frame[name]) for name in names}
             try:
                 table = pd.DataFrame(used, frame.index)
                 mask = table.eval(over.rows, engine="python", local_dict=loaded(over.namespace))
@@ -178,6 +176,8 @@ class ModelData:
     def code(self, rows: Any) -> Array:
         """The design's rows for new data, given by name or by position; NaN where incomplete."""
         names = self._coder.names
+        if isinstance(rows, pd.Series) and rows.name in names and not rows.index.isin(names).any():
+            rows = rows.to_frame()  # a column, and not a row
         if not hasattr(rows, "keys") and not hasattr(rows, "columns"):
             values = np.array(rows, object)
             if values.size % len(names) or values.shape[1:2] not in ((), (len(names),)):

@@ -15,7 +15,7 @@ from . import columns as cols
 from .coder import ArrayCoder, Coder, FormulaCoder
 from .design import Design
 from .expression import Expression, Reading
-from .formula import QUOTING, factor_codes, parse_model, site_terms
+from .formula import QUOTING, R_SPELLINGS, factor_codes, parse_model, site_terms
 from .frame import Frame, kept_rows
 from .model_data import ModelData
 from .namespace import Namespace
@@ -228,7 +228,7 @@ def _inputs(
         if unknown := reading.unknown_names(namespace):
             raise InputError(
                 f"{unknown[0]!r} is no column, and is not defined. The columns are "
-                f"{listing(frame.names)}. {QUOTING}"
+                f"{listing(frame.names)}. {R_SPELLINGS.get(unknown[0], QUOTING)}"
             )
         for name in (name for name in reading.names if name in namespace):
             value = namespace[name]
