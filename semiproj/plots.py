@@ -173,12 +173,16 @@ def bars(ax: Axes, at: Array, heights: Array, width: float) -> None:
 
 
 def label_points(ax: Axes, points: Array, categories: Sequence[Any]) -> None:
+    from matplotlib.ticker import MaxNLocator, ScalarFormatter
+
     if categories:
         ax.set_xticks(np.arange(len(categories)) + 1, [_text(each) for each in categories])
     elif len(points) <= 12:
         ax.set_xticks(points, [f"{point:g}" for point in points])
     else:
-        ax.locator_params(axis="x", integer=bool((points == points.round()).all()))
+        is_whole = bool((points == points.round()).all())
+        ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=is_whole))
+        ax.xaxis.set_major_formatter(ScalarFormatter())  # an earlier curve may have named its ticks
 
 
 def probabilities(

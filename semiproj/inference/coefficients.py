@@ -105,6 +105,11 @@ class Coefficients:
             return np.full(len(matrix), np.inf)
         return np.where(matrix != 0, self.df, np.inf).min(1, initial=np.inf)
 
+    def widening(self, rows: Array) -> Array:
+        """For each function of the slopes: the error that tests use, over the model's."""
+        by_model = np.vecdot(rows @ self.covariance, rows)
+        return np.sqrt(np.fmax(self._variances(rows) / by_model.clip(1e-300), 1))
+
     def combinations(self, matrix: Array) -> tuple[Array, Array]:
         """The values and covariance of `matrix @ params`."""
         rows = matrix @ self.to_params
@@ -112,7 +117,7 @@ class Coefficients:
         testable = np.where(np.isnan(self.df_of(matrix)), np.nan, exist)
         covariance = rows @ self.covariance @ rows.T
         if self.sandwich is not None:
-            testable *= np.sqrt(self._variances(rows) / covariance.diagonal().clip(1e-300))
+            testable *= self.widening(rows)
         return rows @ self.slopes * exist, covariance * np.outer(testable, testable)
 
     def wald(self, matrix: Array, right: Array) -> tuple[float, int]:
@@ -130,7 +135,8 @@ class Coefficients:
             return np.nan, len(rows)
         # Orthonormal equations in units of standard errors keep their rank in any units of y.
         scale = np.sqrt(np.abs(self.covariance.diagonal()))
-        scale[scale == 0] = 1
+        # A direction of recession has no error of its own, only rounding.
+        scale[(scale == 0) | ~determined(np.eye(len(scale)), self.recession)] = 1
         basis, triangle = np.linalg.qr((rows * scale).T)
         gap = basis.T @ (self.slopes / scale) - linalg.solve_triangular(triangle, right, trans="T")
         basis = basis / scale[:, None]

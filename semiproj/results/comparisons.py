@@ -69,8 +69,30 @@ def _no_overlap(variable: Any) -> InputError:
 
 
 class ComparisonMethods(EstimateMethods):
+    def _is_covariate(self, variable: Any) -> bool:
+        data = self._data
+        if variable not in data.columns or variable in data.design.levels:
+            return False
+        is_numeric = data.column(variable).dtype.kind in "iuf"
+        return is_numeric and variable not in data.design.site_columns
+
+    def _quartiles(self, variable: Any) -> list[Any]:
+        """The lower and the upper, as values that occur; or else an indicator's two values."""
+        values = self._data.column(variable).to_numpy()
+        if len(distinct := np.unique(values)) == 2:
+            return distinct.tolist()
+        weights = self._fit.rows.weights * np.ones(len(values))
+        lower, upper = np.quantile(values, [0.25, 0.75], weights=weights, method="inverted_cdf")
+        if lower == upper:
+            raise InputError(
+                f"Both quartiles of {variable!r} are {lower:g}. Name the values to compare."
+            )
+        return [lower.item(), upper.item()]
+
     def _compared(self, variable: Any, values: Sequence[Any] | None) -> list[Any]:
-        if values is None:
+        if values is None and self._is_covariate(variable):
+            levels = self._quartiles(variable)
+        elif values is None:
             levels = self._levels(variable)
         else:
             levels = list(dict.fromkeys(np.array(values, object).ravel().tolist()))
@@ -163,7 +185,8 @@ class ComparisonMethods(EstimateMethods):
         variable : str
             A column of the design.
         values : sequence, optional
-            The values to compare, with the reference first. By default, a factor's levels.
+            The values to compare, with the reference first. By default, a factor's levels, or a
+            covariate's lower and upper quartiles.
         by : str, array_like or list, optional
             Any column, or several. Each subgroup gets the effects in its own rows, whether or not
             the formula has the column. One that lacks a level gets none for that level.
@@ -344,7 +367,9 @@ class ComparisonMethods(EstimateMethods):
         if isinstance(value, pd.Series):
             labels = [str(label) for label in value.index]
         full = self._poolings.full if fit is self._fit else full_pooling(fit)
-        influence = full.of_coefficients(self._tilt, np.nan_to_num(jacobian))
+        jacobian = np.nan_to_num(jacobian)
+        influence = full.of_coefficients(self._tilt, jacobian)
+        influence = influence.scale(self._tested.widening(jacobian))
         return Estimate(at(origin), influence, labels, not np.ndim(value))
 
     def bootstrap(

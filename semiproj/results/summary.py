@@ -45,16 +45,19 @@ def _shortened(text: str, most: int = 30) -> str:
 
 def _test_facts(name: str, test: HypothesisTest) -> list[tuple[str, str]]:
     df = "" if np.isnan(test.df) else f" ({test.df:g} df)"
-    return [(f"{name}{df}:", number(test.statistic)), (f"{name} p-value:", p_value(test.pvalue))]
+    statistic = number(test.statistic / test.correction)
+    return [(f"{name}{df}:", statistic), (f"{name} p-value:", p_value(test.pvalue))]
 
 
 class SummaryMethods(TestMethods, ComparisonMethods):
     @cached_property
     def _term_tests(self) -> list[tuple[Any, ...]]:
-        """Each term with its statistic, df and p-value."""
+        """Each term with its corrected statistic, df and p-value."""
         if self._null_params is None or not self.converged:
             return []
-        return list(self.anova()[["statistic", "df", "pvalue"]].itertuples(name=None))
+        table = self.anova()
+        table["statistic"] /= table["correction"]
+        return list(table[["statistic", "df", "pvalue"]].itertuples(name=None))
 
     def _differences_of(self, variable: Any) -> tuple[str, list[tuple[Any, ...]], list[str]]:
         """As `_differences`, for one factor."""
@@ -140,7 +143,8 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         -------
         DataFrame
             The column ``sd``, in the response's units, for each term and ``"Residual"``. With
-            several responses, those are a first level of the index.
+            several responses, those are a first level of the index. Without a random term, it is
+            empty.
 
         Examples
         --------
@@ -150,10 +154,10 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         {'island': 580.0, 'Residual': 630.0}
         """
         data = self._data
+        if not data.design.sites:
+            return pd.DataFrame({"sd": []}, pd.Index([], name="term"))
         if not self._site_figures:
-            raise UnavailableError(
-                "This needs a converged fit with a random term, as in 'y ~ (1 | site)'."
-            )
+            raise UnavailableError(NOT_CONVERGED)
         names = pd.Index([*data.design.site_names, "Residual"], name="term")
         tables = {}
         for column, response in enumerate(data.responses):
@@ -187,7 +191,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
     def _facts(self) -> SimpleTable:
         data = self._data
         clusters = self._coefficients.clusters
-        covariance = self.cov_type
+        covariance = "model, with a sandwich" if self._options.guarded else self.cov_type
         if clusters:
             covariance += f" ({clusters} clusters)"
         left = [
@@ -333,7 +337,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         test = self._homogeneity
         method = test.method.replace(" of homogeneity", "")
         if test.correction != 1 and method == "Likelihood ratio test":
-            method += f", p-value with Bartlett factor {test.correction:.3f}"
+            method += f", divided by the Bartlett factor {test.correction:.3f}"
         notes = [f"Homogeneity: {method}."]
         if np.isnan(self._lack_of_fit.pvalue):
             notes.append(f"Lack of fit: {self._lack_of_fit.method}.")

@@ -56,8 +56,8 @@ def test_a_numeric_variable_is_compared_at_named_values(data):
     res = fit(data, "y ~ C(sex) + z")
     gap = res.mean({"z": 1}) - res.mean({"z": 0})
     assert_allclose(res.effects("z", [0, 1]).loc[1, "mean difference"][:2], [gap.value, gap.se])
-    with pytest.raises(InputError, match="name the values"):
-        res.effects("z")
+    with pytest.raises(InputError, match="Name the values"):
+        fit(data.assign(z=data.z.where(data.z > data.z.quantile(0.9), 0)), "y ~ z").effects("z")
 
 
 def test_a_factor_beside_a_covariate_is_compared_and_drawn(data):

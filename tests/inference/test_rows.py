@@ -24,7 +24,10 @@ def line(n=1500, seed=0):
 @pytest.mark.parametrize("pooling", ["adaptive", "full"])
 def test_rows_have_their_true_distributions(pooling):
     x = np.array([-1, 0, 1.2])
-    rows, truth = fit(line(8000), "y ~ x").get_distribution({"x": x}, pooling=pooling), stats.norm(x)
+    rows, truth = (
+        fit(line(8000), "y ~ x").get_distribution({"x": x}, pooling=pooling),
+        stats.norm(x),
+    )
     points = np.array([[-1], [0.0], [0.8]])
     assert_allclose(rows.cdf(points), truth.cdf(points), atol=0.03)
     assert_allclose(rows.pdf(points), truth.pdf(points), atol=0.04)
