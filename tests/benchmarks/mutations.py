@@ -34,7 +34,7 @@ inference/influence.py | if parameters.prior_precision is not None: | if False: 
 inference/influence.py | *self._site_terms(diagonal), | | counts_their_sampling
 inference/influence.py | + self._of_site_variances() | | few_whole_sites
 inference/influence.py | *self._noise_terms(diagonal) | | youdens_cut_off
-inference/influence.py | sums *= np.sqrt(by_cluster) | pass | cluster_corrections
+inference/influence.py | sums *= np.sqrt(by_unit) | pass | cluster_corrections
 inference/influence.py | None] + self.slack | None] | bounds_of_a_difference
 inference/hypotheses.py | + likelihood.prior_variance(directions) | | sites_variance
 inference/hypotheses.py | if not factor > test.correction: | if True: | a_coin
