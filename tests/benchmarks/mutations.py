@@ -29,7 +29,7 @@ inference/own_rows.py | + slopes @ x | + 0 * slopes @ x | augmented
 inference/observed.py | += response.T @ | += 0 * response.T @ | keeps_to_kaplan
 inference/adaptive.py | source.without_sites(whole) if whole else source | source | whole_sites_is_not_shrunk
 likelihood/assembly.py | evidence.__getitem__)[-MAX_PAIRS:] | evidence.__getitem__)[:MAX_PAIRS] | among_many_covariates
-likelihood/assembly.py | np.argsort(-factors | np.argsort(factors | own_shape
+likelihood/assembly.py | np.argsort(-factors | np.argsort(factors | hint_at_one
 inference/influence.py | if parameters.prior_precision is not None: | if False: | prior_expects
 inference/influence.py | *self._site_terms(diagonal), | | counts_their_sampling
 inference/influence.py | + self._of_site_variances() | | few_whole_sites

@@ -202,6 +202,16 @@ def test_a_site_of_a_second_term_has_its_own_shape(count):
     assert np.diff(res.cdf({"rater": 0}, [-0.3, 0.3]).value) < 0.1  # the others have 0.24
 
 
+def test_a_second_terms_shapes_go_to_the_sites_that_hint_at_one():
+    rng, rater = np.random.default_rng(0), np.arange(4000) % 100
+    y = rng.normal(size=4000)
+    y[rater < 5] = rng.choice([-0.85, 0.85], 200) + 0.53 * rng.normal(size=200)
+    data = {"y": y, "rater": rater, "site": rng.integers(150, size=4000)}
+    res = fit(data, "y ~ (1 | site) + (1 | rater)")
+    central = [np.diff(res.cdf({"rater": each}, [-0.3, 0.3]).value) for each in range(5)]
+    assert np.mean(central) < 0.21  # it is 0.13 in truth, and 0.24 for the others
+
+
 @pytest.mark.parametrize(("sites", "panels"), [(9, 9), (70, 12)])
 def test_sites_densities_are_drawn_by_default(sites, panels):
     ax = fit(trial(sites=sites, size=8), "y ~ (1 | site)").plot_densities()
