@@ -6,8 +6,9 @@ matplotlib is imported late, since it is slow to load.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+import textwrap
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,9 @@ OWN: dict[str, Any] = {"linewidth": 0.7, "linestyle": "--"}  # a curve from a sa
 MAX_NAMED = 120  # sites on an axis
 MAX_INSIDE = 8  # entries of a legend; more go beside the plot
 SHOWN_SPIKE = 0.005  # the least mass that is drawn
+MAX_CHART_CURVES = 6  # on one Axes, each with a band
+TALLEST_BAND = 0.3  # of the frame, on average. A taller one would hide the curves
+LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small"}
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -39,14 +43,16 @@ def panels(count: int) -> list[Axes]:
     return list(plt.subplots(1, count, figsize=size, layout="constrained", squeeze=False)[1][0])
 
 
-def grid(count: int) -> list[Axes]:
-    """Panels that share the response's axis."""
+def grid(count: int, sharey: bool = False) -> list[Axes]:
+    """Panels that share their horizontal axis."""
     import matplotlib.pyplot as plt
 
-    columns = math.ceil(math.sqrt(count))
+    columns = max(math.ceil(math.sqrt(count)), min(count, 3))
     rows = math.ceil(count / columns)
-    size = (2.8 * columns, 2 * rows + 0.4)
-    _, table = plt.subplots(rows, columns, figsize=size, sharex=True, layout="constrained")
+    size = (2.8 * columns + 0.6, max(2 * rows + 0.9, 3.4))
+    _, table = plt.subplots(
+        rows, columns, figsize=size, sharex=True, sharey=sharey, layout="constrained"
+    )
     table.flat[0].ticklabel_format(axis="x", scilimits=(-4, 4))  # long numbers would run together
     for spare in table.flat[count:]:
         spare.remove()
@@ -55,13 +61,15 @@ def grid(count: int) -> list[Axes]:
     return list(table.flat[:count])
 
 
-def tidy_grid(panels: Sequence[Axes]) -> None:
+def tidy_grid(panels: Sequence[Axes], title: str = "") -> None:
     """Name each panel by its curve, and the axes once for all."""
     figure = panels[0].figure
+    if title:
+        figure.suptitle(_text(title), fontsize="medium", wrap=True)
     figure.supxlabel(panels[0].get_xlabel(), fontsize="medium")
     figure.supylabel(panels[0].get_ylabel(), fontsize="medium")
     for panel in panels:
-        panel.set_title(panel.get_legend_handles_labels()[1][0], fontsize="small")
+        panel.set_title(panel.get_legend_handles_labels()[1][0], fontsize="small", wrap=True)
         panel.xaxis.label.set_visible(False)
         panel.yaxis.label.set_visible(False)
         panel.legend().remove()
@@ -93,13 +101,13 @@ def _curve_style(ax: Axes, defaults: dict[str, Any], given: dict[str, Any]) -> d
 def _finish(ax: Axes, x: str, y: str, title: str = "") -> Axes:
     ax.set(xlabel=_text(x), ylabel=_text(y))
     if title:
-        ax.set_title(_text(title), fontsize="medium")
+        ax.set_title(_text(title), fontsize="medium", wrap=True)
     entries = len(ax.get_legend_handles_labels()[0])
     if entries > MAX_INSIDE:
         beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
         ax.legend(frameon=False, fontsize="x-small", ncols=math.ceil(entries / 24), **beside)
     elif entries:
-        ax.legend(frameon=False, fontsize="small")
+        ax.legend(**LEGEND)
     return ax
 
 
@@ -271,7 +279,8 @@ def roc(
 ) -> Axes:
     """Each further curve on the same Axes gets a colour of its own."""
     ax = axes(ax)
-    style = _curve_style(ax, {"label": label}, {})
+    letters = int(ax.bbox.height / ax.figure.dpi * 12)  # that fit across the square
+    style = _curve_style(ax, {"label": textwrap.fill(label, letters)}, {})
     ax.plot([0, 1], [0, 1], color="lightgrey", linewidth=1)
     ax.plot(1 - fitted.specificity, fitted.sensitivity, **style)
     _band(ax, band.index, band.lower, band.upper, style["color"])
@@ -280,7 +289,7 @@ def roc(
     ax.set(aspect="equal", xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
     title = "Fitted ROC" + ", and empirical (dashed)" * (own is not None)
     _finish(ax, "1 - specificity", "sensitivity", title)
-    ax.legend(frameon=False, fontsize="small", loc="lower right")
+    ax.legend(loc="lower right", **LEGEND)
     return ax
 
 
@@ -339,61 +348,122 @@ def numbers_at_risk(ax: Axes, times: Array, counts: Sequence[Array]) -> None:
             ax.annotate(f"{count:.0f}", (time, 0), offset, color=_style(index)["color"], **style)
 
 
-Curves: TypeAlias = Mapping[str, pd.DataFrame]  # each with columns estimate, lower and upper
+class ChartGroup(NamedTuple):
+    """One level's curves over a covariate, and its data."""
+
+    curves: Mapping[str, pd.DataFrame]  # each with columns estimate, lower and upper
+    x: Array
+    y: Array
 
 
-def _shown_range(groups: Iterable[tuple[Curves, Array, Array]]) -> tuple[float, float]:
-    """Of the curves and the bulk of the data. A few far values must not flatten the curves."""
-    fitted: list[float] = []
-    observed: list[float] = []
-    for curves, _, data_y in groups:
-        fitted += [value for table in curves.values() for value in table.estimate.dropna()]
-        observed += data_y.tolist()
-    bulk = [*fitted, *(np.quantile(observed, [0.01, 0.99]) if observed else ())]
-    low, high = min(bulk), max(bulk)
-    whole = np.clip([*fitted, *observed], low - 0.3 * (high - low), high + 0.3 * (high - low))
-    margin = 0.05 * (high - low)
-    bottom = whole.min() - margin
-    if whole.min() > 0:  # so that the user can ask for a log scale
-        bottom = max(bottom, whole.min() / 2)
-    return bottom, whole.max() + margin
+def needs_log_axis(low: float, middle: float, high: float) -> bool:
+    """From the 2%, 50% and 98% points: whether a linear axis would hide the bulk in a corner."""
+    return bool(low > 0 and high - middle > 6 * (middle - low) and high > 40 * low)
 
 
-def _name_curves(ax: Axes, ends: list[tuple[Any, ...]], height: float) -> None:
-    """At each curve's end and in its colour, moved up where it would cover the name below."""
-    floors: dict[int, float] = {}
-    last = max((x for x, *_ in ends), default=0)
-    for x, y, name, colour in sorted(ends, key=lambda end: end[1]):
-        column = int(10 * (last - x) / np.ptp(ax.get_xlim()))  # names far apart cannot meet
-        y = floors[column] = max(y, floors.get(column, -np.inf) + 0.03 * height)
-        style: dict[str, Any] = {"va": "center", "size": "x-small", "color": colour}
-        ax.annotate(
-            name, (x, y), (3, 0), textcoords="offset points", annotation_clip=False, **style
-        )
+def axis_scale(values: Array) -> str:
+    is_positive = values.size and values.min() > 0
+    is_skewed = is_positive and needs_log_axis(*np.quantile(values, [0.02, 0.5, 0.98]))
+    return "log" if is_skewed else "linear"
 
 
-def partial(
-    ax: Axes | None, groups: Mapping[str, tuple[Curves, Array, Array]], x: str, y: str, title: str
-) -> Axes:
-    """For each group: its named curves with their bands, and its data. Outer curves are dashed."""
-    ax = axes(ax)
-    limits = _shown_range(groups.values())
-    ends: list[tuple[Any, ...]] = []
-    for colour, (label, (curves, data_x, data_y)) in zip(COLOURS, groups.items(), strict=False):
-        faint = np.clip(10 / np.sqrt(len(data_x) + 1), 0.15, 0.6)
-        ax.plot(data_x, data_y, ".", color=colour, markersize=5, alpha=faint, markeredgewidth=0)
-        for position, (name, table) in enumerate(curves.items()):
-            dash = DASHES[min(int(abs(position - (len(curves) - 1) / 2) + 0.5), 2)]
-            ax.plot(table.estimate, color=colour, linestyle=dash if len(curves) > 2 else "-")
-            # An infinite limit runs to the edge.
-            _band(ax, table.index, table.lower.clip(*limits), table.upper.clip(*limits), colour)
-            ends += [(*end, name, colour) for end in table.estimate.dropna().iloc[-1:].items()]
-        if label:
-            ax.plot([], [], color=colour, label=_text(label))
-    _name_curves(ax, ends if len(curves) > 1 else [], np.ptp(limits))
-    ax.margins(x=0.08)
-    ax.set_ylim(limits)
-    return _finish(ax, x, y, title)
+def _shown_range(ax: Axes, groups: Collection[ChartGroup]) -> tuple[float, float]:
+    """Of the curves and the bulk of the data. Far values and limits must not flatten the curves."""
+    scale = ax.yaxis.get_transform()
+    fitted = pd.concat([table for group in groups for table in group.curves.values()])
+    observed = np.concatenate([group.y for group in groups])
+    bulk = fitted.estimate.dropna().tolist()
+    if observed.size:
+        bulk += np.quantile(observed, [0.01, 0.99]).tolist()
+    low, high = scale.transform([min(bulk), max(bulk)])
+    span = high - low or abs(high) or 1.0
+    whole = scale.transform(np.append(fitted, observed))
+    whole = whole[np.isfinite(whole)].clip(low - 0.3 * span, high + 0.3 * span)
+    least, most = whole.min(), whole.max()
+    least, bottom, top = scale.inverted().transform([least, least - span / 20, most + span / 20])
+    if least > 0:  # so that the user can ask for a log scale
+        bottom = max(bottom, least / 2)
+    return bottom, top
+
+
+def _band_height(ax: Axes, table: pd.DataFrame) -> float:
+    """On average along the curve, as a share of the frame."""
+    limits = ax.get_ylim()
+    shown = table[["lower", "upper"]].clip(*limits).dropna()
+    if len(shown) < 2:
+        return 0.0
+    x = ax.xaxis.get_transform().transform(shown.index.to_numpy())
+    lower, upper, frame = map(ax.yaxis.get_transform().transform, [*shown.to_numpy().T, limits])
+    return float(np.trapezoid(upper - lower, x) / np.ptp(x) / np.ptp(frame))
+
+
+def _dashes(count: int) -> list[Any]:
+    """For quantiles in order: solid in the middle, and more broken further out."""
+    if count < 3:
+        return ["-", "--"][:count]
+    steps = np.abs(np.arange(count) - (count - 1) / 2).astype(int)
+    return [("-", "--", ":", "-.")[min(step, 3)] for step in steps]
+
+
+def _chart_group(ax: Axes, group: ChartGroup, number: int, as_bands: bool) -> None:
+    """The intervals are bands, or else a few bars. An infinite limit runs to the edge."""
+    colour = COLOURS[number]
+    faint = np.clip(10 / np.sqrt(len(group.x) + 1), 0.15, 0.6)
+    ax.plot(group.x, group.y, ".", color=colour, markersize=5, alpha=faint, markeredgewidth=0)
+    dashes = _dashes(len(group.curves))
+    for position, table in enumerate(group.curves.values()):
+        ax.plot(table.estimate, color=colour, linestyle=dashes[position])
+        table = table.clip(*ax.get_ylim())
+        if as_bands and len(table) > 1:
+            _band(ax, table.index, table.lower, table.upper, colour)
+            continue
+        # The curves take turns, so that no two bars of a group lie on one another.
+        step = max(len(table) // 3, min(len(table), len(dashes)))
+        some = table.iloc[(number * len(dashes) + position) % step :: step]
+        style = {"color": colour, "alpha": 0.6, "linewidth": 0.9}
+        ax.vlines(some.index, some.lower, some.upper, **style)
+        ax.plot(some.estimate, "s", markersize=3, **style)
+
+
+def _dash_legend(names: Sequence[str]) -> list[Any]:
+    """An entry for each kind of line, which names the quantiles that are drawn with it."""
+    from matplotlib.lines import Line2D
+
+    by_dash: dict[Any, list[str]] = {}
+    for name, dash in zip(names, _dashes(len(names)), strict=True):
+        by_dash.setdefault(dash, []).append(name)
+    return [
+        Line2D([], [], color="grey", linestyle=dash, label=", ".join(own))
+        for dash, own in by_dash.items()
+    ]
+
+
+def chart(ax: Axes | None, groups: Mapping[str, ChartGroup], x: str, y: str, title: str) -> Axes:
+    """Curves over a covariate. Too many to tell apart get a panel for each group."""
+    names = list(next(iter(groups.values())).curves)
+    is_crowded = ax is None and len(groups) > 1 and len(groups) * len(names) > MAX_CHART_CURVES
+    frames = grid(len(groups), sharey=True) if is_crowded else [axes(ax)] * len(groups)
+    tables = [table for group in groups.values() for table in group.curves.values()]
+    if ax is None:
+        frames[0].set_xscale(axis_scale(np.concatenate([each.x for each in groups.values()])))
+        frames[0].set_yscale(axis_scale(np.concatenate([each.y for each in groups.values()])))
+    frames[0].set_ylim(_shown_range(frames[0], groups.values()))
+    as_bands = max(_band_height(frames[0], table) for table in tables) <= TALLEST_BAND
+
+    for number, (frame, (label, group)) in enumerate(zip(frames, groups.items(), strict=True)):
+        _chart_group(frame, group, number, as_bands)
+        frame.plot([], [], color=COLOURS[number], label=_text(label) if label else None)
+    ax = _finish(frames[0], x, y)
+    lines = _dash_legend(names) if len(names) > 1 else []
+    if is_crowded:
+        tidy_grid(frames, title)
+        if lines:
+            ax.figure.legend(handles=lines, loc="outside right center", **LEGEND)
+        return ax
+    _finish(ax, x, y, title)
+    if handles := ax.get_legend_handles_labels()[0] + lines:
+        ax.legend(handles=handles, **LEGEND)
+    return ax
 
 
 def sites(ax: Axes | None, table: pd.DataFrame, x: str, y: str, coverage: float) -> Axes:
@@ -416,7 +486,7 @@ def sites(ax: Axes | None, table: pd.DataFrame, x: str, y: str, coverage: float)
         ax.set_yticks(places, [_text(each) for each in table.index], fontsize="x-small")
     ax.set_ylim(0, len(table) + 1)
     _finish(ax, x, y if named else f"{y}, by rank")
-    ax.legend(frameon=False, fontsize="small", loc="lower right")
+    ax.legend(loc="lower right", **LEGEND)
     return ax
 
 

@@ -462,8 +462,7 @@ class Density:
         """Whether the response is positive, and so skewed that a linear axis hides its bulk."""
         if self.discrete or self._support.values[0] < 0:
             return False
-        low, middle, high = self._support.quantile([0.02, 0.5, 0.98])
-        return bool(low > 0 and high - middle > 6 * (middle - low) and high > 40 * low)
+        return plots.needs_log_axis(*self._support.quantile([0.02, 0.5, 0.98]))
 
     def _usual_height(self, log: bool) -> float:
         """The height that a third of the curve's mass exceeds. A narrow peak does not move it."""

@@ -196,7 +196,10 @@ class CurveMethods(EstimateMethods):
         ties : {"step", "spread"}, optional
             As in `predict`.
         band : {"pointwise", None}
+            Bands give way to a few bars if one would fill over 30% of the frame.
         ax : Axes, optional
+            Without it, the levels get a panel each if they have over six curves in all, and a
+            very skewed positive variable gets a log axis.
         alpha : float
             0.05 gives 95% bands.
         response : str, optional
@@ -207,6 +210,7 @@ class CurveMethods(EstimateMethods):
         Returns
         -------
         Axes
+            The first, if there are panels.
 
         Examples
         --------
@@ -244,11 +248,15 @@ class CurveMethods(EstimateMethods):
             curves = {name: table.iloc[j :: len(names)] for j, name in enumerate(names)}
             seen = np.flatnonzero(members & self._seen)
             seen = seen[:: members.size // MAX_SCATTER + 1]
-            groups[label] = curves, x[seen], data.y[column, seen]
-        others = set(data.columns) - {variable, None if np.ndim(by) else by}
-        title = "Fitted mean" if quantiles is None else "Fitted quantiles"
-        title += f", with {1 - alpha:.0%} bands" * bool(band) + ", standardised" * bool(others)
-        return plots.partial(ax, groups, str(variable), data.responses[column], title)
+            groups[label] = plots.ChartGroup(curves, x[seen], data.y[column, seen])
+        title = "Fitted mean" if quantiles is None else f"Fitted {names[0]} quantile"
+        title = title if len(names) == 1 else "Fitted quantiles"
+        title += f", with {1 - alpha:.0%} intervals" * bool(band)
+        named = [] if by is None else self._subgroups(by)[0]
+        if others := [str(name) for name in data.columns if name not in [variable, *named]]:
+            shown = ", ".join(others) if len(others) <= 4 else f"{len(others)} other variables"
+            title += f"\nAveraged over {shown}" + " in each group's own rows" * bool(named)
+        return plots.chart(ax, groups, str(variable), data.responses[column], title)
 
     # Sites
 
@@ -330,4 +338,5 @@ def _grid(x: Array) -> Array:
     if len(distinct) <= GRID_POINTS:
         return distinct
     by_rank = np.quantile(x, np.linspace(0.01, 0.99, GRID_POINTS))
-    return (by_rank + np.linspace(by_rank[0], by_rank[-1], GRID_POINTS)) / 2
+    spaced = np.geomspace if plots.axis_scale(x) == "log" else np.linspace
+    return (by_rank + spaced(by_rank[0], by_rank[-1], GRID_POINTS)) / 2

@@ -141,7 +141,7 @@ def test_a_cell_of_a_covariate_has_no_empirical_figure(data):
 def test_a_partial_plot_draws_the_estimates(data):
     res = fit(data, "y ~ C(sex) + x")
     ax = res.plot_partial("x", by="sex", quantiles=[0.25, 0.75])
-    x, y = ax.lines[2].get_data()
+    x, y = next(line for line in ax.lines if line.get_linestyle() == "--").get_data()
     expected = res.quantile(pd.DataFrame({"sex": "f", "x": x}), 0.75, ties="spread")
     assert_allclose(y, expected.value)
     assert len(ax.lines[0].get_xdata()) == (data.sex == "f").sum()
