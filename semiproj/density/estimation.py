@@ -134,7 +134,10 @@ class Densities:
     def _of_masses(self, masses: Masses) -> Curve:
         if not masses.has_spread:
             return masses.as_points()
-        return settled(Counts.of_masses(masses), self.support).curve(0, masses.pooling, 1.0)
+        # A standardised level's few rows cannot show where the response ends, but all the rows do.
+        own = masses.distribution.mixture.own
+        support = replace(self.support, has_edges=own is not None and own.covariates is not None)
+        return settled(Counts.of_masses(masses), support).curve(0, masses.pooling, 1.0)
 
     def _log_series(self, mixture: Mixture, pooling: str) -> Curve:
         problem = self.fit.problem

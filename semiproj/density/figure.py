@@ -91,6 +91,7 @@ def plot_densities(
     observed: Sequence[Observed | None],
     band: str | None,
     log: bool | None,
+    title: str,
 ) -> Axes:
     first = densities[0]
     if log is None:
@@ -114,5 +115,7 @@ def plot_densities(
         for index, each in zip(group, own, strict=True):
             _draw(panel, densities[index], each, band, log)
     if len(axes) > 1:
-        plots.tidy_grid(axes)
+        plots.tidy_grid(axes, title)
+    elif title:
+        axes[0].set_title(title, fontsize="medium", wrap=True)
     return axes[0]

@@ -66,7 +66,13 @@ class Smoothing:
             self.dispersion = tie_dispersion(support, self.bins, self._binned.sum(0)) ** stiffness
             scales = candidate_scales(self.bins, self._binned, support)
             self.members = fit_log_series(
-                self.bins, self._binned, scales, counts.tilt, several, self.dispersion
+                self.bins,
+                self._binned,
+                scales,
+                counts.tilt,
+                several,
+                self.dispersion,
+                support.has_edges,
             )
 
     # The fitted bins

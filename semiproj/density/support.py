@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, special
 
 from ..blocks import Array
 from ..data.columns import some_rows
@@ -14,6 +14,7 @@ from ..exceptions import InputError
 from ..likelihood.problem import Problem, mid_shares
 
 MAX_POINTS = 2000
+COMMON = 10  # rows at each of two values, between which an empty one is then no accident
 FORMS = (
     "support must be a tuple (low, high) with low < high, a set or array of the possible "
     "points, or 'discrete'"
@@ -32,6 +33,7 @@ class Support:
     end_spikes: tuple[float, ...] = ()  # those that the paper's projection sets apart
     step: float = 0.0  # to which the values are rounded
     regions: tuple[float, ...] = ()  # the spikes that stand for all beyond a censoring limit
+    has_edges: bool = False  # whether the density must fall off within a few spacings of the data
 
     @property
     def discrete(self) -> bool:
@@ -85,13 +87,23 @@ class Support:
         return replace(self, values=values[order], counts=counts[order], spikes=self.end_spikes)
 
 
+def _whole_steps(values: Array) -> Array | None:
+    """Each value's distance from the first, if those are all whole, as they are for counts."""
+    steps = values - values[0]
+    is_whole = steps[-1] < 2**53 and np.allclose(steps, steps.round(), rtol=0, atol=1e-9)
+    return steps.round().astype(np.int64) if is_whole and np.all(np.diff(steps) > 0.5) else None
+
+
 def _lattice(values: Array, counts: Array) -> Array:
-    """Whole values with the gaps between them filled in, unless those are no matter of chance."""
-    if len(values) > 1 and (values == values.round()).all() and np.ptp(values) < 2**53:
-        step = np.gcd.reduce(np.diff(values).astype(np.int64))
-        skipped = (np.diff(values) > step) & (np.minimum(counts[1:], counts[:-1]) >= 10)
-        if not skipped.any() and np.ptp(values) / step < min(MAX_POINTS, 20 * len(values)):
-            return np.arange(values[0], values[-1] + step / 2, step)
+    """Values a whole step apart, with the gaps filled in unless those are no matter of chance."""
+    if len(values) > 1 and (steps := _whole_steps(values)) is not None:
+        unit = np.gcd.reduce(steps)
+        places = steps // unit
+        skipped = (np.diff(places) > 1) & (np.minimum(counts[1:], counts[:-1]) >= COMMON)
+        if not skipped.any() and places[-1] < min(MAX_POINTS, 20 * len(values)):
+            points = values[0] + unit * np.arange(places[-1] + 1.0)
+            points[places] = values
+            return points
     if len(values) > MAX_POINTS:
         raise InputError(
             f"A discrete distribution may have {MAX_POINTS:,} points, not {len(values):,}. "
@@ -101,10 +113,10 @@ def _lattice(values: Array, counts: Array) -> Array:
 
 
 def _is_discrete(values: Array, counts: Array) -> bool:
-    """A handful of repeated values, or whole numbers whose middle half spans a dozen or fewer."""
+    """A handful of repeated values, or whole steps of which the middle half spans a dozen or fewer."""
     if 2 * len(values) > counts.sum() or len(values) > MAX_POINTS:
         return False
-    whole = (values == values.round()).all()
+    whole = _whole_steps(values) is not None
     # A spike would make any response look narrow, so the commonest value counts as the next does.
     capped = np.minimum(counts, np.sort(counts)[-2:][0])
     quartiles = np.quantile(values, [0.25, 0.75], weights=capped, method="inverted_cdf")
@@ -120,6 +132,19 @@ def _heavy_ties(counts: Array) -> Array:
     neighbours = np.maximum(running[: len(counts)], running[reach + 1 :][: len(counts)])
     chance = 3 * neighbours + 3 * np.sqrt(neighbours) * (neighbours > 1)
     return counts >= np.maximum(chance, max(5, 0.005 * counts.sum()))
+
+
+def _exact_zeros(values: Array, counts: Array) -> Array:
+    """Whether each value is a zero that rounding of small positive values cannot explain.
+
+    Near zero the data have the density counts[1] / values[1], and half a rounding cell rounds to it.
+    """
+    is_exact = np.zeros(len(values), bool)
+    if len(values) > 2 and values[0] == 0 and counts[0] > 1:
+        cell = np.quantile(np.diff(values), 0.1, method="lower")
+        expected = counts[1] / values[1] * cell / 2
+        is_exact[0] = special.pdtrc(counts[0] - 1, expected) < 0.01 and values[1] > 3 * cell
+    return is_exact
 
 
 def _far_outliers(values: Array, counts: Array) -> Array:
@@ -181,15 +206,13 @@ def _given(support: Any, values: Array, counts: Array) -> tuple[Array, bool]:
 
 
 def _natural_bounds(first: float, last: float) -> tuple[float, float]:
-    """Data of one sign keep it, and data that fill [0, 1] or reach 100% stay within."""
+    """Data of one sign keep it, and proportions that fill [0, 1] stay within."""
     if last <= 0:
         return -np.inf, 0.0
     if first < 0:
         return -np.inf, np.inf
     if 0.5 < last <= 1:
         return 0.0, 1.0
-    if last == 100:
-        return 0.0, 100.0
     return 0.0, np.inf
 
 
@@ -225,6 +248,8 @@ def infer_support(
 
     fixed = np.isin(values, point_masses) | censored_ends
     ties = _heavy_ties(counts)
+    if points is None:
+        ties |= _exact_zeros(values, counts)
     spiked = fixed | ties
     if points is None and np.count_nonzero(~spiked) < 2:
         points = values

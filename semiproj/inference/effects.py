@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -119,10 +119,22 @@ def _hazard_ratio(pair: list[FittedDistribution], horizon: float) -> Estimate:
     return _ratio(_ends_first(level, base, horizon), _ends_first(base, level, horizon))
 
 
+class Compared(NamedTuple):
+    """One measure of one pair, with each side's own figure if it has one."""
+
+    estimate: Estimate
+    value: float = np.nan
+    reference: float = np.nan
+
+    @classmethod
+    def of(cls, estimate: Estimate, first: Estimate, second: Estimate) -> Compared:
+        return cls(estimate, first._values[0], second._values[0])
+
+
 def _comparisons(
     pairs: Mapping[Any, list[FittedDistribution]], measures: Measures
-) -> dict[str, list[Estimate]]:
-    """For each measure, each pair's estimate."""
+) -> dict[str, list[Compared]]:
+    """For each measure, each pair's comparison."""
     distributions = list(dict.fromkeys(each for pair in pairs.values() for each in pair))
     name, means = measures.means(distributions)
     figures = {
@@ -132,17 +144,22 @@ def _comparisons(
     compare = operator.sub if measures.scale == "difference" else _ratio
     found = {}
     for name in figures[distributions[0]]:
-        compared = [compare(figures[a][name], figures[b][name]) for a, b in pairs.values()]
-        found[f"{name} {measures.scale}"] = compared
+        sides = [(figures[a][name], figures[b][name]) for a, b in pairs.values()]
+        found[f"{name} {measures.scale}"] = [Compared.of(compare(*two), *two) for two in sides]
 
     response = measures.response
-    if np.isinf(_common_limits(distributions)).all():
+    low, high = _common_limits(distributions)
+    if np.isinf([low, high]).all():
         sd = {each: functionals.standard_deviation(each, "", response) for each in distributions}
-        found["sd ratio"] = [_sd_ratio([sd[a], sd[b]], [a, b], response) for a, b in pairs.values()]
+        found["sd ratio"] = [
+            Compared.of(_sd_ratio([sd[a], sd[b]], [a, b], response), sd[a], sd[b])
+            for a, b in pairs.values()
+        ]
     if measures.hazards:
-        horizon = _common_limits(distributions)[1] if measures.upto is None else measures.upto
-        found["average hazard ratio"] = [_hazard_ratio(pair, horizon) for pair in pairs.values()]
-    found["superiority"] = [_superiority(pair, response) for pair in pairs.values()]
+        horizon = high if measures.upto is None else measures.upto
+        ratios = (_hazard_ratio(pair, horizon) for pair in pairs.values())
+        found["average hazard ratio"] = [Compared(ratio) for ratio in ratios]
+    found["superiority"] = [Compared(_superiority(pair, response)) for pair in pairs.values()]
     return found
 
 
@@ -162,13 +179,14 @@ def effects(
     alpha: float,
 ) -> dict[Any, pd.DataFrame]:
     """A table of measures for each pair, which holds a level's distribution and its base's."""
-    columns = COLUMNS if adjust is None else [*COLUMNS, "pvalue_adjusted"]
+    columns = [*COLUMNS, *["pvalue_adjusted"] * (adjust is not None), "value", "reference"]
     blocks = {}
-    for measure, estimates in _comparisons(pairs, measures).items():
+    for measure, compared in _comparisons(pairs, measures).items():
+        estimates, values, references = zip(*compared, strict=True)
         rows = rows_of(join(estimates), alpha)
         if adjust is not None:  # the family is one measure's comparisons
             rows = np.column_stack([rows, adjusted(rows[:, -1], adjust)])
-        blocks[measure] = rows
+        blocks[measure] = np.column_stack([rows, values, references])
     tables = np.stack(list(blocks.values()), axis=1)
     index = pd.Index(list(blocks), name="measure")
     return {

@@ -216,7 +216,8 @@ class ComparisonMethods(EstimateMethods):
         -------
         DataFrame
             Indexed by level and measure, with columns ``estimate``, ``se``, ``lower``, ``upper``,
-            ``pvalue`` and, on request, ``pvalue_adjusted``. The measures are the differences of
+            ``pvalue`` and, on request, ``pvalue_adjusted``. Then come the two figures that are
+            compared: the level's ``value`` and the ``reference``'s. The measures are the differences of
             means and of quantiles (with ``ties="spread"``), the ratio of standard deviations, and
             the superiority P(Y > Y_ref), with ties halved. Those that censoring leaves unknown are
             left out, or have limits alone. Right-censored times also get the average hazard ratio

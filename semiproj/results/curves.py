@@ -253,9 +253,8 @@ class CurveMethods(EstimateMethods):
         title = title if len(names) == 1 else "Fitted quantiles"
         title += f", with {1 - alpha:.0%} intervals" * bool(band)
         named = [] if by is None else self._subgroups(by)[0]
-        if others := [str(name) for name in data.columns if name not in [variable, *named]]:
-            shown = ", ".join(others) if len(others) <= 4 else f"{len(others)} other variables"
-            title += f"\nAveraged over {shown}" + " in each group's own rows" * bool(named)
+        if others := self._others([variable, *named]):
+            title += f"\nAveraged over {others}" + " in each group's own rows" * bool(named)
         return plots.chart(ax, groups, str(variable), data.responses[column], title)
 
     # Sites

@@ -189,4 +189,13 @@ class DensityMethods(NamingMethods):
             self.density(l, response=response, **options) for l in progress(labels, "sample")
         ]
         observed = [self._observed(l, self._data.response(response)) for l in labels]
-        return figure.plot_densities(ax, densities, observed, band, log)
+        # What all the labels say of an average is said once, in the title.
+        notes = {self._mixture(l).note for l in labels}
+        note = notes.pop() if len(notes) == 1 else ""
+        for density in densities:
+            density._label = density._label.removesuffix(f", {note}")
+        if note.startswith("standardised"):
+            note = note.replace("standardised", f"standardised for {self._others(labels[0])}")
+        return figure.plot_densities(
+            ax, densities, observed, band, log, note[:1].upper() + note[1:]
+        )

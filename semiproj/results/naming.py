@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -27,6 +27,7 @@ from .base import FitResults
 
 MAX_SUBGROUPS = 200
 SHOWN_SITES = 12  # in a plot, if there are too many for all
+MAX_NAMED = 4  # variables in a title
 MAX_BY = 8  # columns. A longer list holds the values of one
 
 
@@ -182,6 +183,11 @@ class NamingMethods(FitResults):
         name = str(l) if isinstance(l, Over) else self._data.design.caption(name)
         note = (self._mixture(l) if mixture is None else mixture).note
         return ", ".join(filter(None, [name, note]))
+
+    def _others(self, named: Collection[Any]) -> str:
+        """For a title: the design's other columns, which an average runs over."""
+        others = [str(name) for name in self._data.columns if name not in named]
+        return ", ".join(others) if len(others) <= MAX_NAMED else f"{len(others)} other variables"
 
     def _observations(self, l: Any) -> Array:
         """Whether each observation has the values that `l` names, or is among its rows."""
