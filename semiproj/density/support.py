@@ -113,7 +113,7 @@ def _lattice(values: Array, counts: Array) -> Array:
 
 
 def _is_discrete(values: Array, counts: Array) -> bool:
-    """A handful of repeated values, or whole steps of which the middle half spans a dozen or fewer."""
+    """A handful of repeated values, or whole steps whose middle half spans a dozen or fewer."""
     if 2 * len(values) > counts.sum() or len(values) > MAX_POINTS:
         return False
     whole = _whole_steps(values) is not None
@@ -137,7 +137,7 @@ def _heavy_ties(counts: Array) -> Array:
 def _exact_zeros(values: Array, counts: Array) -> Array:
     """Whether each value is a zero that rounding of small positive values cannot explain.
 
-    Near zero the data have the density counts[1] / values[1], and half a rounding cell rounds to it.
+    Near zero the data have the density counts[1] / values[1], and half a cell rounds to zero.
     """
     is_exact = np.zeros(len(values), bool)
     if len(values) > 2 and values[0] == 0 and counts[0] > 1:

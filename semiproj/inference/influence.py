@@ -25,7 +25,7 @@ from ..blocks import Array, Index, chunks, one_blas_thread, sum_over_chunks
 from ..likelihood.fit import Fit
 from ..likelihood.problem import Rows
 from ..likelihood.sites import SiteGroup
-from ..likelihood.small_sample import Correction
+from ..likelihood.small_sample import LEAST_SHOWN, Correction
 from .residuals import Residuals, UnitResiduals
 
 RowValues: TypeAlias = Callable[[Rows], Array]  # quantities x rows
@@ -614,9 +614,12 @@ def sandwich(
     if fit.problem.saturated and not at_null:
         means = _totals(rows, rows.sample, lambda part: at_rows(rows.take(part)), size)
         means /= fit.problem.sizes
+    # A row that the baseline has bent to shows too little of its score, and is scaled up as in HC3.
+    leverages = fit.likelihood.leverages(fit.z) if at_null or (fit.guarded and fit.robust) else 0.0
+    shown = np.broadcast_to(np.maximum(1 - leverages, LEAST_SHOWN), len(rows))
 
     def influence(part: slice) -> Array:
-        values = at_rows(rows.take(part))
+        values = at_rows(rows.take(part)) / shown[part]
         if means is not None:
             values = values - means[:, rows.sample[part]]
         return values if by_covariates is None else values + by_covariates(part)

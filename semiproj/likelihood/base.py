@@ -119,6 +119,10 @@ class Likelihood(ABC):
         """Each sample's lambda in the paper's Eq. (3): its share, if w has a free constant."""
         return self.problem.sizes / self.problem.nobs
 
+    def leverages(self, z: Array) -> Array | float:
+        """How far each row's own response draws the fitted masses to itself; zero if unknown."""
+        return 0.0
+
     # Separation
 
     def information_root(self, z: Array, floor: float, levelled: bool) -> Array | None:
@@ -168,6 +172,20 @@ class LogLinear(Likelihood):
         moves = np.arange(problem.samples)[:, None] != problem.anchor
         own = np.where(moves, np.arange(len(h)), -1)
         return LinearForm(problem.design @ self.slope_matrix(z), h, h, own)
+
+    def leverages(self, z: Array) -> Array | float:
+        """The mass that each row's fitted distribution puts on that very row.
+
+        It is about 1 / n in the bulk. Far in a tail, a few rows have the baseline to themselves.
+        """
+        problem = self.problem
+        if problem.saturated or problem.censored or problem.sites:
+            return 0.0
+        rows = problem.rows
+        loadings = (problem.design @ self.slope_matrix(z))[rows.sample]
+        logs = np.vecdot(loadings, problem.terms[1:, rows.atom].T)
+        logs -= self.log_normalisers(z)[rows.sample] + self.log_denominator(z)[rows.atom]
+        return np.exp(logs) * (1 if rows.weight is None else rows.weight)
 
     @cached_property
     def _homogeneity_factor(self) -> float:

@@ -228,6 +228,10 @@ class Quadrature(TableLikelihood):
     def _log_units(self, z: Array) -> Array:
         return z[: self.n_nuisance] - np.log(self.nodes.weights)
 
+    def log_denominator(self, z: Array) -> Array:
+        """Where the baseline is at its maximum, Eq. (3) makes this minus the log of a unit mass."""
+        return -self.nodes.interpolate(self._log_units(z)[None])[0]
+
     def _errors(self, z: Array) -> Array:
         """2 x panels: how far polynomials are from the rows' densities, and from the log-masses."""
         weights = self.nodes.weights

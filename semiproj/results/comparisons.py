@@ -216,12 +216,12 @@ class ComparisonMethods(EstimateMethods):
         -------
         DataFrame
             Indexed by level and measure, with columns ``estimate``, ``se``, ``lower``, ``upper``,
-            ``pvalue`` and, on request, ``pvalue_adjusted``. Then come the two figures that are
-            compared: the level's ``value`` and the ``reference``'s. The measures are the differences of
-            means and of quantiles (with ``ties="spread"``), the ratio of standard deviations, and
-            the superiority P(Y > Y_ref), with ties halved. Those that censoring leaves unknown are
-            left out, or have limits alone. Right-censored times also get the average hazard ratio
-            up to the horizon, which needs no proportional hazards.
+            ``pvalue``, on request ``pvalue_adjusted``, and the two figures that are compared: the
+            level's ``value`` and the ``reference``'s. The measures are the differences of means and
+            of quantiles (with ``ties="spread"``), the ratio of standard deviations, and the
+            superiority P(Y > Y_ref), with ties halved. Those that censoring leaves unknown are left
+            out, or have limits alone. Right-censored times also get the average hazard ratio up to
+            the horizon, which needs no proportional hazards.
 
             Two levels are averaged only over covariates that both have. If that leaves rows out, a
             column ``overlap`` gives the share that remains; a pair with none is NaN.
