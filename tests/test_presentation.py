@@ -159,7 +159,8 @@ def test_many_samples_get_panels_and_skewed_ones_a_log_axis():
 def test_density_plots_choose_what_can_be_read(data):
     data["age"] = np.arange(150) % 8
     levels = fit(data, "y ~ C(sex) + age").plot_densities()
-    assert levels.get_legend_handles_labels()[1] == ["sex=f, standardised", "sex=m, standardised"]
+    assert levels.get_legend_handles_labels()[1] == ["sex=f", "sex=m"]
+    assert levels.get_title() == "Standardised for age"
     assert levels.get_ylim()[0] == 0
     small = fit(data.groupby("group").head(12)).plot_densities()
     assert sum(len(line.get_xdata()) for line in small.lines if line.get_gid() == "rug") == 36
@@ -178,3 +179,27 @@ def test_a_falling_mise_has_no_best_k(res):
         res.mise("a", "cosine", k).plot().get_legend_handles_labels()[1][0] for k in (3, 40)
     )
     assert "best k" not in falling and "best k" in turned
+
+
+def bands(ax):
+    return [each for each in ax.collections if "PolyCollection" in type(each).__name__]
+
+
+def test_a_chart_gives_crowded_levels_panels_and_says_what_is_averaged(data):
+    res = fit(data, "y ~ C(group) + x + z")
+    panels = res.plot_partial("x", by="group", quantiles=[0.25, 0.5, 0.75]).figure
+    assert [ax.get_title() for ax in panels.axes] == ["group=a", "group=b", "group=c"]
+    assert "Averaged over z in each group's own rows" in panels.get_suptitle()
+    assert [text.get_text() for text in panels.legends[0].texts] == ["25%, 75%", "50%"]
+    assert len(res.plot_partial("x", by="group").figure.axes) == 1
+
+
+def test_a_chart_draws_bars_where_bands_would_flood_it(data):
+    assert len(bands(fit(data, "y ~ x").plot_partial("x"))) == 1
+    few = fit(data.head(12), "y ~ x").plot_partial("x", quantiles=[0.05, 0.95])
+    assert not bands(few) and len(few.collections) == 2
+
+
+def test_a_chart_has_a_log_axis_for_a_very_skewed_variable(data):
+    ax = fit(data.assign(dose=np.exp(2 * data.x)), "y ~ dose").plot_partial("dose")
+    assert (ax.get_xscale(), ax.get_yscale()) == ("log", "linear")

@@ -17,7 +17,7 @@ import pandas as pd
 import patsy
 import patsy.builtins
 
-from ..blocks import Array
+from ..blocks import Array, Index
 from ..exceptions import InputError, listing
 from . import columns as cols
 from .design import Design, check_several, check_size, independent_columns, reference_sample
@@ -37,8 +37,8 @@ class Coder(Protocol):
     def code(self, columns: Columns) -> Array:
         """The design's rows for new data; NaN for a row that is incomplete."""
 
-    def code_with(self, values: Mapping[Any, Any]) -> Array:
-        """Each sample's row of the design, were some of its columns given these values."""
+    def code_with(self, values: Mapping[Any, Any], samples: Index) -> Array:
+        """These samples' rows of the design, were some of their columns given these values."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,8 @@ class ArrayCoder:
             row[:] = design.matrix[design.position(label)]
         return rows[codes]
 
-    def code_with(self, values: Mapping[Any, Any]) -> Array:
-        matrix = self.design.matrix.copy()
+    def code_with(self, values: Mapping[Any, Any], samples: Index) -> Array:
+        matrix = self.design.matrix[samples].copy()
         for name, value in values.items():
             matrix[:, self.names.index(name)] = cols.numbers([value], f"The value of {name!r}")
         return matrix
@@ -413,7 +413,7 @@ class FormulaCoder:
             rows[complete] = self._design_rows(factors)
         return rows
 
-    def code_with(self, values: Mapping[Any, Any]) -> Array:
+    def code_with(self, values: Mapping[Any, Any], samples: Index) -> Array:
         own_sample, representative, factors = self._samples
         factors = dict(factors)
         for code, expression in self.expressions.items():
@@ -434,7 +434,8 @@ class FormulaCoder:
                     f"Cannot average over {listing(others)}, which enters only through {code!r}. "
                     "Add it to the formula as a term of its own."
                 )
-        return self._design_rows(factors)
+        chosen = np.arange(len(representative))[samples]
+        return self._design_rows({code: each.take(chosen) for code, each in factors.items()})
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -227,7 +227,9 @@ class Design:
         return codes
 
     def has_level(self, name: Any, level: Any) -> Array | None:
-        """Whether each sample has it; None if it is no level of a factor that labels them."""
+        """Whether each sample has it; None if it is no value of a variable that labels them."""
+        if name in self.covariates and isinstance(level, int | float):
+            return np.equal(self.variables[name], level)
         if name not in self._level_codes or level not in self.levels[name]:
             return None
         return self._level_codes[name] == self.levels[name].index(level)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..blocks import Array
+from ..blocks import Array, Index
 from ..exceptions import InputError, UnavailableError, UnknownSampleError, listing
 from .coder import Coder, FormulaCoder
 from .columns import labels, plain, with_unknowns
@@ -195,10 +195,10 @@ class ModelData:
             {n: plain(frame[n]) if n in frame.names else new_site for n in names}
         )
 
-    def design_rows(self, l: Any) -> Array:
+    def design_rows(self, l: Any, samples: Index = slice(None)) -> Array:
         """The rows of the design that a label, a tuple or a dict stands for.
 
-        That is one row, or one for each sample if a dict leaves some columns to be averaged over.
+        That is one row, or one for each of the `samples` if a dict leaves columns out.
         """
         design = self.design
         if not isinstance(l, Mapping | pd.Series):
@@ -214,8 +214,8 @@ class ModelData:
             return self._complete(self.code(given)) if sample is None else design.rows[[sample]]
         if unknown := [name for name in l.keys() if name not in names]:  # noqa: SIM118
             raise InputError(f"The design has no {listing(unknown)}; it has {listing(names)}.")
-        rows = self._coder.code_with(given)
-        return rows if self.coder_samples is None else rows[self.coder_samples]
+        in_coder = samples if self.coder_samples is None else self.coder_samples[samples]
+        return self._coder.code_with(given, in_coder)
 
     def _labelled_row(self, l: Any) -> Array:
         design = self.design

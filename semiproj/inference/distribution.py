@@ -36,8 +36,8 @@ def _applied(function: Callable[[Array], Array], values: Array, atoms: Index) ->
     return function(values[atoms])
 
 
-def _of_samples(deviations: Features, averaged: Array, total: float, samples: Array) -> Array:
-    return deviations(averaged[:-1].searchsorted(samples)) / total
+def _of_samples(deviations: Features, mixture: Mixture, total: float, samples: Array) -> Array:
+    return deviations(mixture.row_of(samples)) / total
 
 
 def tabulated(table: Array) -> Features:
@@ -82,12 +82,12 @@ class FittedDistribution(ABC):
 
     def _with_covariates(self, linearisation: Linearisation, deviations: Features) -> Linearisation:
         """Add the sampling of the covariates, from each row's conditional means less their mean."""
-        samples, members = self.mixture.samples, self.mixture.members
-        if samples is None:
+        members = self.mixture.members
+        if self.mixture.samples is None:
             return linearisation
         problem = self.fit.problem
         total = problem.nobs if members is None else problem.rows.weights @ members
-        by_sample = partial(_of_samples, deviations, samples, total)
+        by_sample = partial(_of_samples, deviations, self.mixture, total)
         return replace(linearisation, by_sample=by_sample, members=members)
 
     def _followed(self) -> tuple[float, float]:

@@ -20,6 +20,7 @@ class Mixture:
     shares: Array
     samples: Array | None = None  # sorted: whose covariates each row has
     members: Array | None = None  # whether each observation is averaged over; None for all
+    place: Array | None = field(default=None, kw_only=True)  # each sample's row, if they share some
     own: OwnRows | None = field(default=None, kw_only=True)  # that correct the model's figures
     # A factor and its level, if the factor's levels have no rows in common to be averaged over.
     apart: tuple[Any, Any] | None = field(default=None, kw_only=True)
@@ -49,6 +50,12 @@ class Mixture:
     def of_data(cls, problem: Problem) -> Mixture:
         """All the observations, as they are."""
         return cls.over(problem, problem.design)
+
+    def row_of(self, samples: Array) -> Array:
+        """Which row stands for each of these samples. One that is not averaged over gets any."""
+        assert self.samples is not None
+        position = self.samples[:-1].searchsorted(samples)
+        return position if self.place is None else self.place[position]
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -18,6 +18,21 @@ RIDGE = 5.0  # in rows: an imbalance that so few rows could show is left to the 
 ENOUGH_ROWS = 10  # for a sample of the design to take its whole correction
 
 
+def balancing_weights(x: Array, counts: Array, target: Array) -> Array:
+    """The least variable shares that bring the means of x, columns x rows, near the `target`.
+
+    The columns are standardised. With d the counts and S the sums of squares about their mean m:
+
+        w_i = d_i {1 / sum(d) + (target - m)' (S + ridge I)^-1 (x_i - m)}
+    """
+    centre = x @ counts / counts.sum()
+    x = x - centre[:, None]
+    slopes = np.linalg.solve(x * counts @ x.T + RIDGE * np.eye(len(x)), target - centre)
+    # A negative weight would extrapolate, and that is the model's work.
+    weights = counts * np.maximum(1 / counts.sum() + slopes @ x, 0)
+    return weights / weights.sum()
+
+
 @dataclass(frozen=True, eq=False)
 class OwnRows:
     """`covariates` are those to balance: None if the own rows are the target rows themselves."""
@@ -53,22 +68,10 @@ class OwnRows:
         return self.trust == other.trust and np.array_equal(self.positions, other.positions)
 
     def weights(self, rows: Rows, target_samples: Array, target_shares: Array) -> Array:
-        """For each of the own `rows`. They sum to one.
-
-        They are the least variable that bring the covariates' means near the target's. With d the
-        case weights and S the own rows' sums of squares about their mean:
-
-            w_i = d_i {1 / sum(d) + (target's mean - own mean)' (S + ridge I)^-1 (x_i - own mean)}
-        """
-        weights = rows.weights * (rows.count / rows.weights.sum())
+        """For each of the own `rows`. They sum to one."""
+        counts = rows.weights * (rows.count / rows.weights.sum())
         if self.covariates is None:
-            return weights / rows.count
-        covariates = self.covariates.ranks
-        x = covariates[:, rows.sample]
-        centre = x @ weights / rows.count
-        x -= centre[:, None]
-        imbalance = covariates[:, target_samples] @ target_shares - centre
-        slopes = np.linalg.solve(x * weights @ x.T + RIDGE * np.eye(len(x)), imbalance)
-        # A negative weight would extrapolate, and that is the model's work.
-        weights = weights * np.maximum(1 / rows.count + slopes @ x, 0)
-        return weights / weights.sum()
+            return counts / rows.count
+        ranks = self.covariates.ranks
+        target = ranks[:, target_samples] @ target_shares
+        return balancing_weights(ranks[:, rows.sample], counts, target)

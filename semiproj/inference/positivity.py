@@ -20,6 +20,7 @@ LEAST_SHARE = 0.1  # of the rows
 # Over these ranges, from none of a gap to all of it is left out.
 GAPS = (LEAST_SHARE, 0.2)  # its share of the rows. A narrower one is ordinary imbalance
 SURPRISES = (11.0, 16.0)  # minus the log of its chance, which the fitted score makes look smaller
+LEAST_ROWS = 5  # of a level. Fewer are no such surprise until they miss nine tenths of the rows
 
 
 class Covariates:

@@ -81,7 +81,7 @@ class ComparisonMethods(EstimateMethods):
         values = self._data.column(variable).to_numpy()
         if len(distinct := np.unique(values)) == 2:
             return distinct.tolist()
-        weights = self._fit.rows.weights * np.ones(len(values))
+        weights = self._fit.rows.weights
         lower, upper = np.quantile(values, [0.25, 0.75], weights=weights, method="inverted_cdf")
         if lower == upper:
             raise InputError(
@@ -107,7 +107,6 @@ class ComparisonMethods(EstimateMethods):
 
         A pair that has none in common gets no distributions.
         """
-        rows_at = cache(lambda level: self._standardised({variable: level}, pooling))
         made: dict[Any, FittedDistribution] = {}
         distributions = {}
         shares = dict.fromkeys(pairs, 0.0)
@@ -119,10 +118,12 @@ class ComparisonMethods(EstimateMethods):
             keys = [(level, members.all() or members.tobytes()) for level in levels]
             for level, key in zip(levels, keys, strict=True):
                 if key not in made:
-                    if among is None and len(rows_at(level)) == 1:  # it is a sample
+                    if among is None and not self._leaves_columns(
+                        {variable: level}
+                    ):  # it is a sample
                         mixture = self._mixture({variable: level}, pooling)
                     else:
-                        mixture = self._averaged(rows_at(level), members, {variable: level})
+                        mixture = self._with_values({variable: level}, members, pooling)
                     made[key] = self._poolings.distribution(pooling, mixture)
             distributions[name] = [made[key] for key in keys]
         return distributions, shares

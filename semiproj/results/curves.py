@@ -164,8 +164,7 @@ class CurveMethods(EstimateMethods):
         """Point by point, and at each all the functional's figures."""
         estimates = []
         for value in progress(grid.tolist(), "point"):
-            rows = self._standardised({variable: value}, pooling)
-            mixture = self._averaged(rows, members, {variable: value})
+            mixture = self._with_values({variable: value}, members, pooling)
             estimates.append(functional(self._poolings[pooling].distribution(mixture), ""))
         return join(estimates)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..blocks import Array
+from ..blocks import Array, Index
 from ..data.design import short_name
 from ..data.over import Over
 from ..density.support import Support, infer_support
@@ -23,6 +23,7 @@ from ..inference.measured import Measured
 from ..inference.mixture import Mixture
 from ..inference.own_rows import OwnRows
 from ..inference.positivity import Covariates
+from ..inference.thinning import LEAST_STRATA, Thinning, affordable_strata, normal_score_slopes
 from .base import FitResults
 
 MAX_SUBGROUPS = 200
@@ -32,15 +33,19 @@ MAX_BY = 8  # columns. A longer list holds the values of one
 
 
 class NamingMethods(FitResults):
-    def _standardised(self, l: Any, pooling: str = "adaptive") -> Array:
-        """The row of the design that `l` names, or one for each sample if it leaves columns out."""
+    _latest_thinning: tuple[Any, Thinning] | None = None  # a chart asks for it many times
+
+    def _standardised(
+        self, l: Any, pooling: str = "adaptive", samples: Index = slice(None)
+    ) -> Array:
+        """The row of the design that `l` names, or those of the samples if it leaves columns out."""
         if isinstance(l, Over):
             raise InputError("This needs a value for every variable of the design, and no average.")
         design = self._data.design
         sample = None if isinstance(l, Mapping | pd.Series) else design.position(l)
         if sample is not None:
             return self._fit.problem.design[[sample]]
-        rows = self._data.design_rows(l)
+        rows = self._data.design_rows(l, samples)
         if theta.too_far(partial(self._poolings.smooth, pooling), self._tilt, rows).mean() > 0.5:
             raise InputError(
                 f"The row {short_name(l)} lies too far beyond the data, which say nothing of it. "
@@ -69,7 +74,42 @@ class NamingMethods(FitResults):
         is_one_site = any(np.ptp(site[members]) == 0 for site in problem.site_of_rows)
         return mixture if is_one_site else replace(mixture, own=OwnRows(np.flatnonzero(members)))
 
+    def _is_thinned(self, values: Mapping[Any, Any]) -> bool:
+        """Whether these set a covariate, and leave very many rows to average over."""
+        design = self._data.design
+        if len(design) <= affordable_strata(len(design.terms)) or not self._leaves_columns(values):
+            return False
+        return not set(values).isdisjoint(design.covariates)
+
+    @cached_property
+    def _score_slopes(self) -> Array:
+        return normal_score_slopes(self._fit.problem, self._data.design.matrix)
+
+    def _thinning(self, values: Mapping[Any, Any], members: Array) -> Thinning:
+        key = frozenset(values), members.tobytes()
+        if self._latest_thinning is None or self._latest_thinning[0] != key:
+            matrix = self._data.design.matrix
+            stays = self._staying(values, slice(None, None, len(matrix) // LEAST_STRATA))
+            problem, slopes = self._fit.problem, self._score_slopes[stays]
+            strata = affordable_strata(len(self._data.design.terms))
+            thinning = Thinning.of(problem, members, matrix[:, stays], slopes, strata)
+            self._latest_thinning = key, thinning
+        return self._latest_thinning[1]
+
+    def _with_values(self, values: Mapping[Any, Any], members: Array, pooling: str) -> Mixture:
+        """The average over the `members`, were they all to have these values."""
+        if not self._is_thinned(values):
+            return self._averaged(self._standardised(values, pooling), members, values)
+        thinning = self._thinning(values, members)
+        return thinning.mixture(self._standardised(values, pooling, thinning.chosen))
+
     # Overlap
+
+    def _staying(self, values: Mapping[Any, Any], samples: Index = slice(None)) -> Array:
+        """Whether each column of the design stays as it is, when these values are set."""
+        matrix = self._data.design.matrix[samples]
+        rows = self._data.design_rows(values, samples)[:, : matrix.shape[1]]
+        return np.isclose(rows, matrix, rtol=1e-9, atol=0).all(0)
 
     def _samples_at(self, rows: Array) -> Array:
         """Whether each sample's row of the user's design is this one, or its own among these."""
@@ -92,10 +132,8 @@ class NamingMethods(FitResults):
         key = frozenset(values)
         if key not in self._covariates_by_names:
             data = self._data
-            matrix = data.design.matrix
-            rows = data.design_rows(values)[:, : matrix.shape[1]]
-            stays = np.isclose(rows, matrix, rtol=1e-9, atol=0).all(0)
-            self._covariates_by_names[key] = Covariates(matrix, np.flatnonzero(stays), data.sizes)
+            columns = np.flatnonzero(self._staying(values))
+            self._covariates_by_names[key] = Covariates(data.design.matrix, columns, data.sizes)
         return self._covariates_by_names[key]
 
     @cached_property
@@ -111,7 +149,8 @@ class NamingMethods(FitResults):
             covered = np.ones(len(own), bool)
             # Random sites are alike but for chance, so none lacks anything.
             is_site = set(values) <= set(data.design.site_columns)
-            if not (data.design.saturated or is_site):
+            can_show = data.sizes @ own >= positivity.LEAST_ROWS
+            if can_show and not (data.design.saturated or is_site):
                 covered = ~self._covariates(values).lacking(own)
             self._covered_by_values[key] = own[data.sample], covered[data.sample]
         return self._covered_by_values[key]
@@ -153,12 +192,18 @@ class NamingMethods(FitResults):
 
     # Names
 
+    def _leaves_columns(self, l: Any) -> bool:
+        """Whether `l` is a dict that leaves some of the design's columns to be averaged over."""
+        is_dict = isinstance(l, Mapping | pd.Series)
+        return is_dict and not all(name in l for name in self._data.columns)
+
     def _mixture(self, l: Any, pooling: str = "adaptive") -> Mixture:
+        if isinstance(l, Over) and l.values:
+            return self._with_values(l.values, self._data.members(l), pooling)
         if isinstance(l, Over):
-            rows = self._standardised(l.values, pooling) if l.values else self._fit.problem.design
-            return self._averaged(rows, self._data.members(l), l.values)
-        rows = self._standardised(l, pooling)
-        if len(rows) == 1:
+            return self._averaged(self._fit.problem.design, self._data.members(l), {})
+        if not self._leaves_columns(l):
+            rows = self._standardised(l, pooling)
             own = self._poolings.own_rows(rows[0])
             return replace(Mixture.at(rows[0]), own=own, note="a new site" * self._is_new(rows))
         values = dict(l)
@@ -167,7 +212,7 @@ class NamingMethods(FitResults):
         if not members.all():
             note += f" over the {self._share_of(members):.0%} of rows with overlap"
         apart = next(iter(values.items())) if is_apart else None
-        return replace(self._averaged(rows, members, values), note=note, apart=apart)
+        return replace(self._with_values(values, members, pooling), note=note, apart=apart)
 
     def _distribution(self, l: Any, pooling: str) -> FittedDistribution:
         return self._poolings.distribution(pooling, self._mixture(l, pooling))

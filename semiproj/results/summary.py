@@ -43,6 +43,11 @@ def _shortened(text: str, most: int = 30) -> str:
     return text if len(text) <= most else text[: most - 3] + "..."
 
 
+def _shown_value(value: float) -> str:
+    text = np.format_float_positional(value, 6, fractional=False, trim="-")
+    return f"({text})" if value < 0 else text
+
+
 def _test_facts(name: str, test: HypothesisTest) -> list[tuple[str, str]]:
     df = "" if np.isnan(test.df) else f" ({test.df:g} df)"
     statistic = number(test.statistic / test.correction)
@@ -60,9 +65,9 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         return list(table[["statistic", "df", "pvalue"]].itertuples(name=None))
 
     def _differences_of(self, variable: Any) -> tuple[str, list[tuple[Any, ...]], list[str]]:
-        """As `_differences`, for one factor."""
+        """As `_differences`, for one factor, or for a covariate's quartiles."""
         data = self._data
-        base, *levels = data.design.levels[variable]
+        base, *levels = self._compared(variable, None)
         if len(levels) > MAX_DIFFERENCES:
             raise InputError(f"it has {len(levels) + 1:,} levels. See effects({variable!r}).")
         pairs, shares = self._paired(variable, {v: (v, base) for v in levels}, None, "adaptive")
@@ -81,7 +86,8 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             if gaps._influence.only_bounded.any():
                 raise InputError(f"the intervals only bound them. See effects({variable!r}).")
             stem = f"{response}, " if len(data.responses) > 1 else ""
-            names = [f"{stem}{variable}: {level} - {base}" for level in pairs]
+            shown = str if variable in data.design.levels else _shown_value
+            names = [f"{stem}{variable}: {shown(level)} - {shown(base)}" for level in pairs]
             rows += zip(names, gaps.value.tolist(), gaps.se.tolist(), gaps.df.tolist(), strict=True)
         return measure, rows, notes
 
@@ -90,7 +96,8 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         """What is compared, each `Difference`, and notes on them."""
         found = []
         notes = []
-        for variable in self._data.design.levels if self.converged else ():
+        covariates = list(filter(self._is_covariate, self._data.columns))
+        for variable in [*self._data.design.levels, *covariates] if self.converged else ():
             try:
                 found.append(self._differences_of(variable))
             except InputError as error:
@@ -101,6 +108,8 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         for measure, own, _ in found:  # the factors' follow-ups may differ
             suffix = f" ({measure.removeprefix('mean').strip() or 'whole'})" * (len(measures) > 1)
             rows += [(name + suffix, *figures) for name, *figures in own]
+        if rows and set(covariates) & set(self._data.design.covariates):
+            notes.append("A covariate's difference is between its upper and its lower quartile.")
         if rows and len(self._data.design.variables) > 1:
             notes.append("The differences are standardised: averaged over the other variables.")
         if set(measures) - {"mean"}:

@@ -274,3 +274,31 @@ def test_what_rounds_to_a_spike_at_zero_is_not_counted_twice(rng):
     y = (rng.gamma(0.7, 3, 6000) * (rng.random(6000) > 0.4)).round(1)
     density = DensityRatio(y, np.arange(6000) % 2, tilt="two-part").fit().density(0)
     assert density.cdf(0.04) == pytest.approx(np.mean(y[::2] == 0), abs=0.002)
+
+
+def test_a_few_exact_zeros_are_a_point_mass_but_rounded_ones_are_not():
+    rng = np.random.default_rng(0)
+    y = np.append(rng.gamma(6, size=37).round(2), [0, 0, 0])
+    density = DensityRatio(y, np.arange(40) // 20).fit().density(1)
+    assert density.atoms.to_dict() == {0: pytest.approx(3 / 20)}
+    rounded = rng.exponential(2, size=200).round(1)
+    assert (rounded == 0).sum() > 1
+    assert DensityRatio(rounded, np.arange(200) % 2).fit().density(1).atoms.empty
+
+
+@pytest.mark.parametrize("shift", [0.5, 0.1, -1000.25])
+def test_counts_stay_counts_when_a_constant_is_added(shift):
+    counts, group = np.random.default_rng(0).poisson(20, 300), np.arange(300) % 2
+    plain, shifted = (DensityRatio(counts + each, group).fit().density(0) for each in (0, shift))
+    assert shifted.discrete
+    assert shifted.cdf(20.01 + shift) == pytest.approx(plain.cdf(20), abs=0.005)
+
+
+def test_a_standardised_density_ends_where_all_the_data_do():
+    rng = np.random.default_rng(0)
+    level, x = np.arange(200) < 8, rng.uniform(size=200)
+    y = 20 + 10 * x + rng.uniform(0, 10, 200)
+    y[level] = np.linspace(21, 39, 8)
+    res = DensityRatio.from_formula("y ~ level + x", {"y": y, "level": level, "x": x}).fit()
+    density = res.density({"level": True})
+    assert density.cdf(y.min() - 2) + density.sf(y.max() + 2) < 0.002

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from semiproj import InputError
+from semiproj import InputError, over
 from tests.helpers import fit
 
 ALONE = {"pooling": "none"}
@@ -122,3 +122,37 @@ def test_quantile_residuals_lie_in_each_rows_step(res, data):
         for compare in (np.less, np.less_equal)
     )
     assert ((below - 1e-9 <= levels[own]) & (levels[own] <= at + 1e-9)).all()
+
+
+def test_effects_show_both_sides_own_figures(data):
+    table = fit(data).effects("group", **ALONE).loc["b"]
+    own = data.groupby("group").y
+    assert_allclose(table.loc["mean difference", ["reference", "value"]], own.mean()[:2])
+    assert_allclose(table.loc["sd ratio", ["reference", "value"]], own.std(ddof=0)[:2])
+    assert table.loc["superiority", ["reference", "value"]].isna().all()
+
+
+def test_the_summary_compares_a_covariates_quartiles(data):
+    data["y"] += 2 * data.x
+    lower, upper = np.quantile(data.x, [0.25, 0.75], method="inverted_cdf")
+    lines = str(fit(data, "y ~ C(group) + x").summary()).splitlines()
+    line = next(line for line in lines if line.startswith(f"x: {upper:.6g} - ({lower:.6g})"))
+    assert float(line.split()[4]) == pytest.approx(2 * (upper - lower), rel=0.1)
+
+
+def test_a_thinned_average_is_that_of_all_the_rows(monkeypatch):
+    rng = np.random.default_rng(0)
+    a, b, c = rng.normal(size=(3, 20_000))
+    res = fit({"y": rng.normal(a + b + a * c / 2), "a": a, "b": b, "c": c}, "y ~ a * c + b")
+
+    def figures():
+        upper, lower = res.mean({"a": 1.0}), res.mean({"a": -1.0})
+        found = [upper, upper - lower, res.cdf(over("b > -1", {"a": 1.0}), 0.5)]
+        return np.transpose([(each.value, each.se) for each in found])
+
+    values, errors = figures()
+    monkeypatch.setattr("semiproj.inference.thinning.WORK", 0)
+    thinned, thinned_errors = figures()
+    assert (thinned != values).all()
+    assert (np.abs(thinned - values) < 0.25 * errors).all()
+    assert_allclose(thinned_errors, errors, rtol=0.03)

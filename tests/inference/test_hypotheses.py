@@ -126,3 +126,10 @@ def test_compare_tilts(data):
         and table.aic.dropna().is_monotonic_increasing
     )
     assert "log" in table.note["gamma"]
+
+
+def test_leverages_are_the_masses_that_rows_put_on_themselves(data):
+    res = fit(data.assign(y=np.exp(data.y + data.x)), "y ~ x")
+    own = res.masses.to_numpy()[np.arange(150), data.x.rank().astype(int) - 1]
+    assert own.max() > 0.2
+    assert_allclose(res._fit.likelihood.leverages(res._fit.z), own, rtol=1e-5)
