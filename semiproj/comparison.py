@@ -19,6 +19,7 @@ from .data.formula import parse_model
 from .data.frame import Frame
 from .data.model_data import ModelData
 from .data.namespace import Namespace, capture
+from .data.survey import read_sampling
 from .exceptions import ExtrapolationWarning, InputError, SeparationWarning, check_count, listing
 from .inference.resampling import Seed
 from .inference.scores import FOLLOWED, Scorer, scorer_of
@@ -132,7 +133,9 @@ def _figures(res: DensityRatioResults) -> dict[str, Any]:
     return dict(zip(COLUMNS[1:], [*figures, "separated" if res.separated else note], strict=True))
 
 
-def _whole_units(datas: list[ModelData], common: Array, groups: Any) -> Array:
+def _whole_units(
+    datas: list[ModelData], common: Array, cov_type: str | None, cov_kwds: Any
+) -> Array:
     """For each of the `common` rows, the unit that must stay whole: its cluster, site or itself.
 
     Of each formula's random terms the first counts, since crossed ones would link every row.
@@ -141,8 +144,8 @@ def _whole_units(datas: list[ModelData], common: Array, groups: Any) -> Array:
     for data in datas:
         assert data.frame is not None
         in_use = common[data.frame.kept]
-        if groups is not None:
-            labellings.append(data.clusters(groups)[in_use])
+        if (cluster := read_sampling(data, cov_type, cov_kwds).cluster) is not None:
+            labellings.append(cluster[in_use])
         if data.design.site_codes is not None:
             labellings.append(data.design.site_codes[data.sample[in_use], 0])
     if not labellings:
@@ -268,7 +271,7 @@ def compare_models(
     limit = min(map(_shortest_follow_up, datas))
     scorer = _scorer(datas[0], common[frames[0].kept], upto, limit)
 
-    unit = _whole_units(datas, common, (cov_kwds or {}).get("groups"))
+    unit = _whole_units(datas, common, cov_type, cov_kwds)
     if check_count("folds", folds, 10**6) < 2 or folds > unit.max() + 1:
         raise InputError(
             f"folds must be from 2 to the {unit.max() + 1:,} rows, clusters or sites that stay "

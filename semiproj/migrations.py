@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .blocks import one_blas_thread
+from .blocks import Array, one_blas_thread
 from .data.coder import ArrayCoder, Coder, FormulaCoder
 from .data.design import Design
 from .data.model_data import ModelData
@@ -17,10 +17,16 @@ from .inference.coefficients import Coefficients
 from .inference.hypothesis_test import HypothesisTest
 from .likelihood.penalty import PenalisedFit
 from .likelihood.problem import Problem
+from .likelihood.sampling import Sampling
 from .likelihood.sites import SiteLikelihood, SiteVariances, site_groups
 from .results.options import FitOptions
 from .tilts import Weight, bind
 from .tilts.base import TiltLabels
+
+
+def options_before_format_5(cluster: Array | None, **others: Any) -> FitOptions:
+    """Clusters were then the only way of sampling."""
+    return FitOptions(sampling=Sampling(cluster), **others)
 
 
 def _code(packed: tuple[Any, ...]) -> Any:
@@ -140,7 +146,7 @@ def from_format_1(state: dict[str, Any]) -> dict[str, Any]:
         "data": _data(outline, state["data"]),
         "tilt": _tilt(outline, state["data"]),
         "labels": _labels(outline, old["has_alpha"]),
-        "options": FitOptions(**state["options"]),
+        "options": options_before_format_5(**state["options"]),
         "figures": figures,
         "use_t": df is not None,
     }

@@ -301,14 +301,17 @@ class DensityRatio(LikelihoodModel):
             The others are finished by Newton steps, so all reach the same answer.
         maxiter : int
             The most Newton steps.
-        cov_type : {"nonrobust", "HC0", "cluster"}, optional
+        cov_type : {"nonrobust", "HC0", "cluster", "survey"}, optional
             By default the covariance is "nonrobust", or "HC0" with sampling weights. Unless the
             design is saturated, the default also guards each test by a sandwich, so that it holds
             if the rest of the model is wrong. Name "nonrobust" to trust the model.
         cov_kwds : dict, optional
-            ``{"groups": column}`` for clusters, by name or by value.
+            ``{"groups": column}`` for clusters, by name or by value. A survey takes any of
+            ``strata``, ``groups`` and ``fpc``, which is the number of units in the stratum's
+            population or the sampling fraction. Or it takes ``replicates``, the columns of
+            replicate weights, and the ``scale`` of their sum of squares.
         use_t : bool, optional
-            Refer the coefficients to Student's t. By default, if there are clusters.
+            Refer the coefficients to Student's t. By default, with clusters, sites or a survey.
         penalty : {None, "firth"}
             Firth's penalty gives finite coefficients under separation.
         disp : bool

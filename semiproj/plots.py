@@ -420,7 +420,7 @@ def _chart_group(ax: Axes, group: ChartGroup, number: int, as_bands: bool) -> No
         # The curves take turns, so that no two bars of a group lie on one another.
         step = max(len(table) // 3, min(len(table), len(dashes)))
         some = table.iloc[(number * len(dashes) + position) % step :: step]
-        style = {"color": colour, "alpha": 0.6, "linewidth": 0.9}
+        style: dict[str, Any] = {"color": colour, "alpha": 0.6, "linewidth": 0.9}
         ax.vlines(some.index, some.lower, some.upper, **style)
         ax.plot(some.estimate, "s", markersize=3, **style)
 

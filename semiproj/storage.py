@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copyreg
 import pickle
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from types import FunctionType
 from typing import Any
@@ -23,13 +24,14 @@ from .data.namespace import ImportName
 from .exceptions import InputError
 from .inference.coefficients import Coefficients
 from .inference.hypothesis_test import HypothesisTest
+from .likelihood.sampling import Replicates, Sampling, Strata
 from .model import DensityRatio
 from .results import DensityRatioResults
 from .results.options import FitOptions
 from .tilts import Weight, bind
 from .tilts.base import TiltLabels
 
-FORMAT = 4
+FORMAT = 5
 # The records that a file may hold, by the names that it knows them by.
 RECORDS = {
     "array coder": ArrayCoder,
@@ -39,6 +41,9 @@ RECORDS = {
     "formula coder": FormulaCoder,
     "import": ImportName,
     "options": FitOptions,
+    "replicates": Replicates,
+    "sampling": Sampling,
+    "strata": Strata,
     "test": HypothesisTest,
     "tilt labels": TiltLabels,
     "weight": Weight,
@@ -132,17 +137,18 @@ BUILDERS = {
 }
 
 
-def unpack(packed: Any) -> Any:
+def unpack(packed: Any, records: Mapping[str, Callable[..., Any]]) -> Any:
+    """`records` builds each kind of record from its fields."""
     if isinstance(packed, list):
-        return [unpack(item) for item in packed]
+        return [unpack(item, records) for item in packed]
     if not isinstance(packed, tuple):
         return packed
     kind, contents = packed
     if kind == "object":
         return contents
-    if kind in RECORDS:
-        return RECORDS[kind](**unpack(contents))
-    return BUILDERS[kind](*unpack(contents))
+    if kind in records:
+        return records[kind](**unpack(contents, records))
+    return BUILDERS[kind](*unpack(contents, records))
 
 
 def _reduce(fitted: DensityRatioResults) -> tuple[Any, ...]:
@@ -167,7 +173,8 @@ def restore(state: dict[str, Any]) -> DensityRatioResults:
     if state["format"] == 1:
         contents = migrations.from_format_1(state)
     else:
-        contents = unpack(state["contents"])
+        older = {"options": migrations.options_before_format_5} if state["format"] < 5 else {}
+        contents = unpack(state["contents"], {**RECORDS, **older})
     if state["format"] == 2:
         contents = migrations.from_format_2(contents)
     if state["format"] == 3:

@@ -152,7 +152,7 @@ def test_format_1_still_loads():
     assert str(res.summary()) == str(fresh.summary())
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_each_kind_of_saved_result_opens_with_the_figures_it_was_saved_with(version):
     for name, case in pickle.loads((SAVED / f"kinds_{version}.pkl").read_bytes()).items():
         for res in (case["results"], pickle.loads(pickle.dumps(case["results"]))):
@@ -163,6 +163,9 @@ def test_each_kind_of_saved_result_opens_with_the_figures_it_was_saved_with(vers
             if "cdf" in case:
                 cdf = res.cdf(case["l"], case["y"], pooling="full").value
                 assert_allclose(cdf, case["cdf"], rtol=1e-6, err_msg=name)
+            if "se" in case:
+                se = res.cdf(case["l"], case["y"], pooling="full").se
+                assert_allclose(se, case["se"], rtol=1e-6, err_msg=name)
             # Sites have no log-likelihood, and an empty tail has no coefficient.
             if "cdf" in case and "sites" not in name and name != "delayed entry":
                 assert_allclose(res.model.loglike(res.params), res.llf, rtol=1e-8, err_msg=name)

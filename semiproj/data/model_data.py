@@ -13,7 +13,7 @@ import pandas as pd
 from ..blocks import Array, Index
 from ..exceptions import InputError, UnavailableError, UnknownSampleError, listing
 from .coder import Coder, FormulaCoder
-from .columns import labels, plain, with_unknowns
+from .columns import plain, with_unknowns
 from .design import Design
 from .frame import Frame, kept_rows
 from .namespace import loaded
@@ -103,16 +103,10 @@ class ModelData:
             )
         return self.responses.index(name)
 
-    def clusters(self, groups: Any) -> Array:
-        """Cluster numbers, from a column's name or its values."""
-        frame = self.frame or Frame({"y": self.sample}, self.index)
-        column = kept_rows(frame.aligned(groups, "groups"), frame.kept)
-        if column.hasnans:
-            raise InputError(
-                f"The cluster is missing in {column.isna().sum():,} rows. "
-                "Fill them in, or drop them."
-            )
-        return labels(plain(column), groups if isinstance(groups, str) else "groups")[0]
+    @property
+    def table(self) -> Frame:
+        """The user's; or in results that were saved, one with the rows in use and no columns."""
+        return self.frame or Frame({"": self.sample}, self.index)
 
     # Naming distributions
 

@@ -17,12 +17,13 @@ from ..blocks import Array
 from ..inference.distribution import applied
 from ..inference.marginal import among
 from ..likelihood.fit import Fit
+from ..likelihood.sampling import Sandwich, tally
 from .masses import Masses
 from .support import Support
 
 # From each value's bin, and the number of bins, to the covariance of the table's cells. That is a
 # function of how each cell moves some quantities, as samples x bins x quantities.
-Sampling = Callable[[Array, int], Callable[[Array], Array]]
+CellCovariance = Callable[[Array, int], Callable[[Array], Array]]
 
 
 def _no_terms(y: Array) -> Array:
@@ -59,7 +60,7 @@ class Counts:
     table: sparse.csr_array  # samples x values, in effective observations
     lone: Array  # whether each sample is a single row, for which the others can speak
     tilt: Callable[[Array], Array]
-    sampling: Sampling | None  # None for plain multinomial counts
+    sampling: CellCovariance | None  # None for plain multinomial counts
 
     @classmethod
     def of_samples(cls, fit: Fit, support: Support, design_effect: float) -> Counts:
@@ -92,22 +93,17 @@ class Counts:
 
 
 def _of_units(fit: Fit, design_effect: float, bin_of: Array, bins: int) -> Callable[[Array], Array]:
-    """The sandwich, from the table of independent units by cells."""
+    """The fit's sandwich. All the rows in one cell have the same influence."""
     rows = fit.rows
     column = rows.at_atoms(bin_of[fit.problem.distinct[0][1]])
     cell = rows.sample * bins + column.clip(0)
-    cells = fit.problem.samples * bins
     scale = (column >= 0) / design_effect  # a spike lies in no bin
-    if rows.cluster is None:
-        roots = np.sqrt(np.bincount(cell, rows.squared_weights * scale**2, cells))
-        return partial(_square, sparse.diags_array(roots))
-    shape = rows.cluster.max() + 1, cells
-    return partial(_square, sparse.csr_array((rows.weights * scale, (rows.cluster, cell)), shape))
+    return partial(_summed, fit.sandwich.merged(tally(cell, scale, fit.problem.samples * bins)))
 
 
-def _square(units: sparse.sparray, by_cell: Array) -> Array:
-    sums = units @ by_cell.reshape(-1, by_cell.shape[2])
-    return sums.T @ sums
+def _summed(sandwich: Sandwich, by_cell: Array) -> Array:
+    influence = by_cell.reshape(-1, by_cell.shape[2]).T
+    return sandwich(lambda part: influence[:, part], len(influence), False)
 
 
 def _of_masses(masses: Masses, size: float, bin_of: Array, bins: int) -> Callable[[Array], Array]:
@@ -122,7 +118,7 @@ def _quadratic(covariance: Array, by_cell: Array) -> Array:
 
 
 def _of_one(
-    sampling: Sampling, sample: int, samples: int, bin_of: Array, bins: int
+    sampling: CellCovariance, sample: int, samples: int, bin_of: Array, bins: int
 ) -> Callable[[Array], Array]:
     return partial(_padded, sampling(bin_of, bins), (sample, samples - sample - 1))
 

@@ -260,7 +260,7 @@ class Densities:
     def _density(
         self, curve: Curve, mixture: Mixture, label: str, nonnegative: bool, pooling: str
     ) -> Density:
-        df = np.inf if self.fit.clusters is None else self._correction(mixture).df
+        df = np.inf if self.fit.sampling.is_independent else self._correction(mixture).df
         support = self.support
         if curve.discrete and not support.discrete:
             support = replace(support, points=np.union1d(support.values, support.spikes))

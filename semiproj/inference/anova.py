@@ -71,7 +71,8 @@ def _two_sample_test(fit: Fit, row_numbers: Array, second: int) -> HypothesisTes
     coordinates, terms, anchor = standardise(terms, design, owner)
     values = fit.problem.values[:, atoms]
     problem = Problem.tabulate(values, terms, coordinates.design(design), anchor, rows)
-    pair = replace(maximise(ExponentialDual(problem)), robust=fit.robust, cluster=rows.cluster)
+    sampling = fit.sampling.take(row_numbers)
+    pair = replace(maximise(ExponentialDual(problem)), robust=fit.robust, sampling=sampling)
     return hypotheses.homogeneity(pair)
 
 

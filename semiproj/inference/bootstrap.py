@@ -33,7 +33,7 @@ class Units:
         problem = fit.problem
         rows = ordered_rows(fit)
         sample = fit.rows.sample[rows]
-        unit = np.arange(len(rows)) if fit.cluster is None else fit.cluster[rows]
+        unit = np.arange(len(rows)) if fit.sampling.cluster is None else fit.sampling.cluster[rows]
         home = np.zeros(unit.max() + 1, int)
         home[unit] = sample
         nested = (home[unit] == sample).all()
@@ -165,6 +165,11 @@ def bootstrap(
         raise InputError(
             "A bootstrap of rows is not valid with random sites. Use the estimates' own errors; or "
             "drop the random terms, and fit with the sites as clusters."
+        )
+    if fit.sampling.is_survey:
+        raise InputError(
+            "A bootstrap of rows or clusters cannot honour a survey's design. Use the estimates' "
+            "own errors, which also carry through arithmetic and delta_method."
         )
     value = as_series(statistic)
     task = partial(_resampled, analyse, Units.of(fit), value.index)

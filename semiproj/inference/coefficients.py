@@ -55,7 +55,7 @@ class Coefficients:
     covariance: Array
     recession: Array
     to_params: Array
-    clusters: int | None = None
+    clusters: int | None = None  # or for a survey, one more than its degrees of freedom
     df: Array | None = None  # of each coefficient, with clusters or sites; NaN if too few
     sandwich: Array | None = None  # a second covariance, which counts wherever it is the larger
 
@@ -71,12 +71,13 @@ class Coefficients:
             influence = full_pooling(fit).of_coefficients(tilt, by_column)
             back = np.linalg.inv(by_column)
             covariance = back @ influence.unmasked_covariance() @ back.T
-            df = None if fit.clusters is None else influence.df
+            df = None if fit.sampling.is_independent else influence.df
         if fit.problem.sites and fit.slopes.size:
             df = full_pooling(fit).of_slopes(tilt.to_params).df.clip(max=fit.problem.nobs)
         if not fit.solution.converged:  # standard errors would make it look like an estimate
             covariance = covariance * np.nan
-        return cls(fit.slopes, covariance, fit.solution.recession, tilt.to_params, fit.clusters, df)
+        clusters = None if fit.sampling.is_independent else int(fit.sampling.df) + 1
+        return cls(fit.slopes, covariance, fit.solution.recession, tilt.to_params, clusters, df)
 
     def _variances(self, rows: Array) -> Array:
         found = [each for each in (self.covariance, self.sandwich) if each is not None]

@@ -16,7 +16,14 @@ from scipy import sparse, special
 from ..blocks import Array
 from ..exceptions import InputError
 from .coefficients import critical_value, hotelling, independent_equations, two_sided_pvalue
-from .hypothesis_test import HypothesisTest, adjusted, chi_square_test, no_test, quadratic_form
+from .hypothesis_test import (
+    HypothesisTest,
+    adjusted,
+    chi_square_test,
+    no_test,
+    quadratic_form,
+    too_few_units,
+)
 from .influence import Influence, simultaneous_widening
 
 Limits = Callable[[Array], Array]  # from each quantity's critical value to quantities x 2
@@ -454,11 +461,11 @@ def _joint_test(contrasts: Estimate, right: Array, method: str) -> HypothesisTes
     test = chi_square_test(statistic, size, method)
     df = 1 / np.mean(1 / contrasts._influence.df)
     ratio = statistic / size
-    clusters = contrasts._influence.fit.clusters
-    if clusters is not None:
-        if len(scale) >= clusters:
-            return no_test(f"{clusters} clusters are too few for {len(scale)} constraints")
-        ratio, df = hotelling(statistic, size, df, clusters)
+    most = contrasts._influence.fit.sampling.df
+    if len(scale) > most:
+        return too_few_units(most, len(scale))
+    if np.isfinite(most):
+        ratio, df = hotelling(statistic, size, df, int(most) + 1)
     if df > 1e9:
         return test
     return replace(test, pvalue=float(special.fdtrc(size, df, ratio)))

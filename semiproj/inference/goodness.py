@@ -17,7 +17,7 @@ from ..likelihood.solver import Restriction, solve
 from ..likelihood.terms import normalise
 from . import resampling
 from .distribution import tabulated
-from .hypotheses import NO_TERMS, score_test_at
+from .hypotheses import NO_TERMS, allowing_for_survey, score_test_at
 from .hypothesis_test import HypothesisTest, chi_square_test, no_test, quadratic_form
 from .influence import Influence
 from .pooling import NoPooling, full_pooling
@@ -68,7 +68,8 @@ def _test_of_own_means(fit: Fit, features: Array) -> HypothesisTest:
         covariance = (Influence.stack(own_parts) - pooled).covariance()
     else:  # the fitted mean is efficient, so it is uncorrelated with the gap
         covariance = linalg.block_diag(*spreads) - pooled.covariance()
-    return chi_square_test(*quadratic_form(np.concatenate(gaps), covariance, 1e-8), NAME)
+    test = chi_square_test(*quadratic_form(np.concatenate(gaps), covariance, 1e-8), NAME)
+    return allowing_for_survey(fit, test)
 
 
 def score_test_of_fit(fit: Fit) -> HypothesisTest:

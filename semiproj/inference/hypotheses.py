@@ -8,13 +8,15 @@ from functools import partial
 import numpy as np
 from scipy import linalg, special
 
-from ..blocks import Array, chunks
+from ..blocks import Array
 from ..exceptions import IRREGULAR, InputError, check_choice
 from ..likelihood.curvature import Curvature
 from ..likelihood.fit import Fit
 from ..likelihood.problem import Rows
+from ..likelihood.sampling import Sandwich
 from ..likelihood.solver import Restriction, Solution
-from .hypothesis_test import HypothesisTest, chi_square_test, no_test, quadratic_form
+from .coefficients import hotelling
+from .hypothesis_test import HypothesisTest, chi_square_test, no_test, quadratic_form, too_few_units
 from .influence import RowValues, sandwich
 from .pooling import full_pooling
 
@@ -27,31 +29,32 @@ NO_NULL = f"No such test: {IRREGULAR}. Use wald_test or lr_test on the values of
 def refuse_if_robust(fit: Fit, what: str, instead: str) -> None:
     if fit.robust:
         raise InputError(
-            f"{what} is not valid with sampling weights, clusters or a sandwich covariance. "
+            f"{what} is not valid with sampling weights, clusters, a survey or any sandwich. "
             f"Use {instead}."
         )
 
 
-def _modelled_sandwich(fit: Fit, scores: RowValues) -> Array:
+def _modelled_sandwich(fit: Fit, scores: RowValues, size: int) -> Array:
     """The expected sum of squares of the weighted scores, were the weights unrelated to y."""
     problem = fit.problem
     rows = fit.rows
     squares = np.bincount(rows.sample, rows.squared_weights)
     pooling = full_pooling(fit)
     atoms = np.arange(problem.atoms)
-    total = np.zeros(())
-    for sample, scale in enumerate(squares):
-        masses = pooling.at(problem.design[sample]).masses
-        for part in chunks(len(atoms), 16):
-            values = scores(Rows(np.full(len(atoms[part]), sample), atoms[part]))
-            total = total + scale * (values * masses[part]) @ values.T
-    return total
+
+    def of_sample(sample: int) -> Array:
+        """Each atom is a row of this sample, which counts as often as the model expects."""
+        each = Rows(np.full(len(atoms), sample), atoms)
+        expected = squares[sample] * pooling.at(problem.design[sample]).masses
+        return Sandwich(expected)(lambda part: scores(each.take(part)), size, False)
+
+    return np.sum([of_sample(sample) for sample in range(problem.samples)], axis=0)
 
 
 def score_test_at(fit: Fit, tested: Array, name: str = "Score test") -> HypothesisTest:
     """`fit` is a restricted maximum, and the columns of `tested` are the directions it forbids."""
-    if fit.clusters is not None and fit.clusters <= tested.shape[1]:
-        return no_test(f"{fit.clusters} clusters are too few for {tested.shape[1]} constraints")
+    if fit.sampling.df < tested.shape[1]:
+        return too_few_units(fit.sampling.df, tested.shape[1])
     point = fit.solution.point
     likelihood = fit.likelihood
     problem = fit.problem
@@ -70,12 +73,29 @@ def score_test_at(fit: Fit, tested: Array, name: str = "Score test") -> Hypothes
         covariances = [by_rows + likelihood.prior_variance(directions)]
     else:
         covariances = [directions.T @ point.curvature.times(directions)]
-    if fit.robust and fit.clusters is None and problem.saturated and not problem.censored:
+    if fit.robust and fit.sampling.is_independent and problem.saturated and not problem.censored:
         # A small sample's own rows often understate the variance of a skewed score.
-        covariances.append(_modelled_sandwich(fit, scores))
+        covariances.append(_modelled_sandwich(fit, scores, tested.shape[1]))
     score = point.gradient @ directions
     statistic, df = min(quadratic_form(score, covariance, 1e-13) for covariance in covariances)
-    return chi_square_test(statistic, df, f"Robust {name.lower()}" if fit.robust else name)
+    test = chi_square_test(statistic, df, f"Robust {name.lower()}" if fit.robust else name)
+    return allowing_for_survey(fit, test)
+
+
+def _referred_to_f(test: HypothesisTest, ratio: float, df: float, is_said: bool) -> HypothesisTest:
+    """With the p-value of F, and the correction under which chi-square gives the same."""
+    pvalue = float(special.fdtrc(test.df, df, ratio))
+    correction = test.statistic / max(special.chdtri(test.df, pvalue), 1e-300)
+    method = test.method + f", referred to F with {df:.0f} df" * is_said
+    return replace(test, pvalue=pvalue, correction=max(correction, 1.0), method=method)
+
+
+def allowing_for_survey(fit: Fit, test: HypothesisTest) -> HypothesisTest:
+    """A survey's variance is centred, so a quadratic form in it is Hotelling's, not chi-square."""
+    if not (fit.sampling.is_survey and test.pvalue > 0 and 0 < test.df <= fit.sampling.df):
+        return test
+    df = fit.sampling.df
+    return _referred_to_f(test, *hotelling(test.statistic, int(test.df), df, int(df) + 1), True)
 
 
 def _span(fit: Fit, restriction: Restriction | None) -> Array:
@@ -102,10 +122,8 @@ def _allowing_for_sites(fit: Fit, null: Restriction, test: HypothesisTest) -> Hy
         return test
     contrasts = linalg.null_space(null.free.T).T if null.free.size else np.eye(len(fit.slopes))
     df = full_pooling(fit).of_slopes(contrasts).df.min()
-    pvalue = float(special.fdtrc(test.df, df, test.statistic / test.correction / test.df))
-    correction = test.statistic / max(special.chdtri(test.df, pvalue), 1e-300)
-    method = test.method + f", referred to F with {df:.0f} df" * bool(df < fit.problem.nobs)
-    return replace(test, pvalue=pvalue, correction=max(correction, 1.0), method=method)
+    ratio = test.statistic / test.correction / test.df
+    return _referred_to_f(test, ratio, df, bool(df < fit.problem.nobs))
 
 
 def score_test(fit: Fit, null: Restriction, within: Restriction | None = None) -> HypothesisTest:

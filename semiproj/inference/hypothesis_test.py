@@ -100,3 +100,7 @@ def adjusted(pvalues: Array, method: str) -> Array:
         with np.errstate(divide="ignore"):
             corrected = multipletests(known, method=method)[1]
     return np.where(np.isnan(pvalues), np.nan, corrected)
+
+
+def too_few_units(df: float, size: int) -> HypothesisTest:
+    return no_test(f"the clusters' {df} degrees of freedom are too few for {size} constraints")

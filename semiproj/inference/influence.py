@@ -21,9 +21,10 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse, special
 
-from ..blocks import Array, Index, chunks, one_blas_thread, sum_over_chunks
+from ..blocks import Array, Index, one_blas_thread, sum_over_chunks
 from ..likelihood.fit import Fit
 from ..likelihood.problem import Rows
+from ..likelihood.sampling import Sampling, product, tally, weighted_totals
 from ..likelihood.sites import SiteGroup
 from ..likelihood.small_sample import LEAST_SHOWN, Correction
 from .residuals import Residuals, UnitResiduals
@@ -186,7 +187,7 @@ class Influence:
 
     @cached_property
     def _of_contrasts(self) -> list[Correction]:
-        """With clusters, each quantity has the correction of the contrast that it amounts to."""
+        """With clusters or a survey, each quantity has the correction of its contrast."""
         width = 1 + self.fit.problem.columns
         rows = np.zeros((self.mix.shape[1], width))
         for number, part in enumerate(self.parts):
@@ -206,12 +207,12 @@ class Influence:
 
     @cached_property
     def _corrections(self) -> tuple[Array, Array, Array]:
-        """Without clusters: each distribution's factor and df, and which each quantity is from."""
+        """With independent rows: each distribution's factor and df, and which has each quantity."""
         numbers: dict[object, Array] = {None: np.zeros(1, int)}
         factors, dfs = [1.0], [np.inf]
         which = [np.zeros(0, int)]
         for part in self.parts:
-            correction = part.correction if self.fit.clusters is None else None
+            correction = part.correction if self.fit.sampling.is_independent else None
             if correction is not None and correction not in numbers:
                 factor, df, _ = correction()
                 numbers[correction] = len(dfs) + np.arange(np.size(df))
@@ -243,7 +244,7 @@ class Influence:
         """Satterthwaite's. Without clusters they are Welch's, over the distributions involved."""
         if not self.parts:
             return np.full(self.size, np.inf)
-        if self.fit.clusters is not None:
+        if not self.fit.sampling.is_independent:
             return np.array([correction.df for correction in self._of_contrasts])
         _, dfs, which = self._corrections
         by_group = _identity(len(dfs))[which]
@@ -351,7 +352,7 @@ class Influence:
     def _model_terms(self, diagonal: bool) -> Iterator[Array]:
         problem = self.fit.problem
         for _, gradient, response in self._responses:
-            yield _product(gradient.T, response.T, diagonal)
+            yield product(gradient.T, response.T, diagonal)
         height = self.mix.shape[1]
         if self._has("by_atom"):
             yield _weighted_square(self._by_atom, problem.totals, height, diagonal)
@@ -366,7 +367,7 @@ class Influence:
     def _robust_terms(self, diagonal: bool) -> Iterator[Array]:
         by_covariates = self._by_covariates if self._has("by_sample") else None
         by_cluster = None
-        if self.fit.clusters is not None:
+        if self.fit.sampling.cluster is not None and not self.fit.sampling.is_survey:
             by_cluster = np.array([correction.by_cluster for correction in self._of_contrasts])
         yield sandwich(self.fit, self.at_rows, self.size, diagonal, by_covariates, by_cluster)
         yield from self._prior_terms(diagonal)
@@ -375,7 +376,7 @@ class Influence:
         """The squared bias that the prior expects, which a sandwich cannot see."""
         for parameters, _, response in self._responses:
             if parameters.prior_precision is not None:
-                yield _product(response.T * parameters.prior_precision, response.T, diagonal)
+                yield product(response.T * parameters.prior_precision, response.T, diagonal)
 
     def _of_drawn(self, parameters: Parameters, group: SiteGroup) -> Array:
         """Quantities x the group's coefficients: a root of what the sampling of sites adds."""
@@ -392,20 +393,22 @@ class Influence:
         for parameters, _, _ in self._responses:
             for group in parameters.sites:
                 root = self._of_drawn(parameters, group)
-                yield _product(root, root, diagonal)
+                yield product(root, root, diagonal)
 
     def _noise_terms(self, diagonal: bool) -> Iterator[Array]:
         for part in self.parts:
             if part.noise is not None:
                 root = self._mixed({part: part.noise}.get, part.noise.shape[1])
-                yield _product(root, root, diagonal)
+                yield product(root, root, diagonal)
 
     @one_blas_thread()
     def _by_model(self, diagonal: bool) -> Array:
         """The covariance that the fitted model implies, or its sandwich."""
         if not self.parts:
             return np.zeros(self.size if diagonal else (self.size, self.size))
-        if self.size > self.mix.shape[1] and self.fit.clusters is None:  # many contrasts of a few
+        if (
+            self.size > self.mix.shape[1] and self.fit.sampling.is_independent
+        ):  # many contrasts of a few
             half = self.mix @ self._unmixed._by_model(diagonal=False)
             total = self.mix.multiply(half).sum(1) if diagonal else self.mix @ half.T
         else:
@@ -426,23 +429,22 @@ class Influence:
         return self._has("residuals")
 
     @cached_property
-    def _groupings(self) -> list[tuple[Array | None, dict[Linearisation, UnitResiduals]]]:
+    def _groupings(self) -> list[tuple[Sampling, dict[Linearisation, UnitResiduals]]]:
         """Each way to cut the observations into independent units, with the residuals in those.
 
         Each random term is one way, unless some own rows all lie in one of its sites.
         """
 
-        def in_units(unit: Array | None) -> dict[Linearisation, UnitResiduals]:
-            return {part: part.residuals.in_units(unit) for part in self.parts if part.residuals}
+        def in_units(sampling: Sampling) -> dict[Linearisation, UnitResiduals]:
+            return {p: p.residuals.in_units(sampling) for p in self.parts if p.residuals}
 
-        problem = self.fit.problem
-        by_site = [(site, in_units(site)) for site in problem.site_of_rows]
+        by_site = [(each, in_units(each)) for each in map(Sampling, self.fit.problem.site_of_rows)]
         usable = [each for each in by_site if all(own.df > 0 for own in each[1].values())]
-        return [*usable] or [(self.fit.cluster, in_units(self.fit.cluster))]
+        return usable or [(self.fit.sampling, in_units(self.fit.sampling))]
 
     @one_blas_thread()
     def _in_units(
-        self, unit: Array | None, residuals: dict[Linearisation, UnitResiduals], diagonal: bool
+        self, sampling: Sampling, residuals: dict[Linearisation, UnitResiduals], diagonal: bool
     ) -> Array:
         """The sandwich of the corrected parts' residuals, and of the other parts' influences."""
         others = tuple(Linearisation(p.size) if p.residuals else p for p in self.parts)
@@ -455,7 +457,9 @@ class Influence:
             total = mix @ np.vstack([own.at(observations) for own in residuals.values()])
             return total + rest.at_observations(observations) if has_rest else total
 
-        total = sum_of_squares(self.fit.rows, unit, influence, self.size, diagonal)
+        fit = self.fit
+        summed = fit.sandwich if sampling is fit.sampling else sampling.sandwich(fit.rows)
+        total = summed(influence, self.size, diagonal)
         return sum([*rest._prior_terms(diagonal), *rest._noise_terms(diagonal)], total)
 
     @cached_property
@@ -480,7 +484,7 @@ class Influence:
         return self._squares @ (1.0 * (self._average_of[:, None] == np.arange(len(self.parts))))
 
     def _df_in_units(
-        self, unit: Array | None, residuals: dict[Linearisation, UnitResiduals]
+        self, sampling: Sampling, residuals: dict[Linearisation, UnitResiduals]
     ) -> Array:
         """Welch's, were every row as variable as every other. Averages may share their units."""
         each = [residuals.get(part) for part in self.parts]
@@ -488,7 +492,7 @@ class Influence:
         shares = self._by_average * variances
         shares /= shares.sum(1, keepdims=True) + 1e-300
         welch = 1 / (np.where(shares > 0, shares**2 / dfs, 0).sum(1) + 1e-12)
-        return welch if unit is None else np.minimum(welch, np.count_nonzero(np.bincount(unit)) - 1)
+        return np.minimum(welch, sampling.df)
 
     def _unseen_variances(self) -> Array:
         """For a comparison of averages. One probability alone has limits that allow for this."""
@@ -525,7 +529,7 @@ class Influence:
 
     def covariance(self, diagonal: bool = False) -> Array:
         """The covariance matrix, or its diagonal. NaN where too few rows or clusters inform it."""
-        if self.fit.clusters is None:
+        if self.fit.sampling.is_independent:
             _, dfs, which = self._corrections
             uninformed = abs(self.mix) @ np.isnan(dfs)[which] > 0
         else:
@@ -544,54 +548,14 @@ def _identity(size: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(size), np.arange(size), np.arange(size + 1)), (size, size))
 
 
-def _product(left: Array, right: Array, diagonal: bool) -> Array:
-    return np.vecdot(left, right) if diagonal else left @ right.T
-
-
 def _weighted_square(
     values: Callable[[Index], Array], counts: Array, height: int, diagonal: bool
 ) -> Array:
     def of_chunk(part: slice) -> list[Array]:
         block = values(part)
-        return [_product(block * counts[part], block, diagonal)]
+        return [product(block * counts[part], block, diagonal)]
 
     return sum_over_chunks(of_chunk, len(counts), max(height // 6, 2))[0]
-
-
-def _totals(rows: Rows, group: Array, influence: Callable[[slice], Array], size: int) -> Array:
-    """Quantities x groups: the sums of the rows' weighted influences."""
-    sums = np.zeros((group.max() + 1, size))
-    for part in chunks(len(rows), size // 8):
-        some = rows.take(part)
-        used, position = np.unique(group[part], return_inverse=True)
-        grouping = sparse.csc_array((some.weights, position, np.arange(len(some) + 1)))
-        sums[used] += grouping @ influence(part).T
-    return sums.T
-
-
-def sum_of_squares(
-    rows: Rows,
-    unit: Array | None,
-    influence: Callable[[slice], Array],
-    size: int,
-    diagonal: bool,
-    by_unit: Array | None = None,
-) -> Array:
-    """Of the rows' weighted influences, totalled by `unit` if it is given.
-
-    `by_unit` is quantities x units: factors on the squares.
-    """
-    if unit is not None:
-        sums = _totals(rows, unit, influence, size)
-        if by_unit is not None:
-            sums *= np.sqrt(by_unit)
-        return _product(sums, sums, diagonal)
-
-    def of_chunk(part: slice) -> list[Array]:
-        values = influence(part)
-        return [_product(values * rows.take(part).squared_weights, values, diagonal)]
-
-    return sum_over_chunks(of_chunk, len(rows), size // 8)[0]
 
 
 def sandwich(
@@ -603,7 +567,7 @@ def sandwich(
     by_cluster: Array | None = None,
     at_null: bool = False,
 ) -> Array:
-    """The sum of squares and products of the rows' weighted influences, totalled by cluster.
+    """The sum of squares and products of the rows' influences, as the fit's sampling takes it.
 
     Where each sample is a stratum of fixed size, they are centred within samples. That is left out
     `at_null`, where their totals are what is being tested. `by_cluster` is quantities x clusters:
@@ -612,7 +576,8 @@ def sandwich(
     rows = fit.rows
     means = None
     if fit.problem.saturated and not at_null:
-        means = _totals(rows, rows.sample, lambda part: at_rows(rows.take(part)), size)
+        by_sample = tally(rows.sample, rows.weights, fit.problem.samples)
+        means = weighted_totals(lambda part: at_rows(rows.take(part)), size, by_sample)
         means /= fit.problem.sizes
     # A row that the baseline has bent to shows too little of its score, and is scaled up as in HC3.
     leverages = fit.likelihood.leverages(fit.z) if at_null or (fit.guarded and fit.robust) else 0.0
@@ -624,7 +589,8 @@ def sandwich(
             values = values - means[:, rows.sample[part]]
         return values if by_covariates is None else values + by_covariates(part)
 
-    return sum_of_squares(rows, rows.cluster, influence, size, diagonal, by_cluster)
+    summed = fit.sandwich if by_cluster is None else fit.sandwich._replace(factors=by_cluster)
+    return summed(influence, size, diagonal)
 
 
 def simultaneous_widening(covariance: Array, alpha: float) -> float:

@@ -110,7 +110,7 @@ def resampled_test(statistic: float, replicates: Array, df: float, method: str) 
 def refuse_if_dependent(fit: Fit, what: str, instead: str) -> None:
     if not fit.exchangeable or fit.problem.sites:
         raise InputError(
-            f"{what} is not valid with clusters, random sites or sampling weights. "
+            f"{what} is not valid with clusters, a survey, random sites or sampling weights. "
             f"Use {instead}, which allows for them."
         )
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..blocks import Array
 from ..likelihood.fit import Fit
+from ..likelihood.sampling import Sampling
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,23 +24,26 @@ class Residuals:
     members: Array | None = None  # the observations that `by_sample` holds for; None for all
     unseen: Array | float = 0.0  # each quantity's variance that rows with few events fail to show
 
-    def in_units(self, unit: Array | None) -> UnitResiduals:
-        """`unit` numbers each observation's cluster or site. With None, each row is a unit."""
+    def in_units(self, sampling: Sampling) -> UnitResiduals:
+        """The units are the clusters or sites of `sampling`, or else the rows."""
         rows = self.fit.rows.take(self.positions)
         repeats = np.broadcast_to(1.0 if rows.freq is None else rows.freq, len(rows))
         row_shares = self.weights / repeats
-        if unit is None:
-            own_shares, variances = row_shares, row_shares**2
+        if sampling.cluster is None:
+            units, own_shares, variances = self.positions, row_shares, row_shares**2
         else:
-            own_unit = np.unique(unit[self.positions], return_inverse=True)[1]
+            units, own_unit = np.unique(sampling.cluster[self.positions], return_inverse=True)
             own_shares = np.bincount(own_unit, self.weights)[own_unit]
             variances = np.bincount(own_unit, self.weights * row_shares)
             repeats = np.ones(len(variances))
 
-        # A unit that has the share s of a mean shows 1 - s of its variance, as in CR2.
-        factors = self.weights / rows.weights / np.sqrt(np.maximum(1 - own_shares, 1e-3))
+        factors = self.weights / rows.weights
+        if not sampling.is_survey:
+            # A unit that has the share s of a mean shows 1 - s of its variance, as in CR2.
+            factors /= np.sqrt(np.maximum(1 - own_shares, 1e-3))
         # Satterthwaite's df, were the rows alike: one fewer than the units, if those are equal.
         df = (variances @ repeats) ** 2 / (variances**2 @ repeats) - 1
+        df = min(df, sampling.df_of(variances, units))
         df = max(df, 1.0) if repeats @ (variances > 0) > 1 else np.nan
         return UnitResiduals(self, factors, df, variances @ repeats)
 

@@ -13,6 +13,7 @@ from .base import Likelihood
 from .newton import MAX_ITERATIONS
 from .nodes import Nodes
 from .problem import Problem, Rows
+from .sampling import Sampling, Sandwich
 from .small_sample import WorkingModel
 from .solver import Restriction, Solution, solve
 from .terms import normalise
@@ -36,7 +37,7 @@ class Fit:
     likelihood: Likelihood
     solution: Solution
     robust: bool = False
-    cluster: Array | None = None
+    sampling: Sampling = field(default_factory=Sampling)
     guarded: bool = False
     _binned: dict[tuple[float, ...], Fit] = field(default_factory=dict, init=False, repr=False)
 
@@ -44,9 +45,9 @@ class Fit:
     def problem(self) -> Problem:
         return self.likelihood.problem
 
-    @cached_property
+    @property
     def rows(self) -> Rows:
-        return replace(self.problem.rows, cluster=self.cluster)
+        return self.problem.rows
 
     @property
     def z(self) -> Array:
@@ -61,17 +62,17 @@ class Fit:
         return 2 * float(self.solution.point.value)
 
     @cached_property
-    def clusters(self) -> int | None:
-        return None if self.cluster is None else int(np.count_nonzero(np.bincount(self.cluster)))
+    def sandwich(self) -> Sandwich:
+        return self.sampling.sandwich(self.rows)
 
     @cached_property
     def working_model(self) -> WorkingModel:
-        return WorkingModel(self.problem, self.rows)
+        return WorkingModel(self.problem, self.sampling)
 
     @property
     def exchangeable(self) -> bool:
         """Whether the observations are exchangeable within samples."""
-        return self.cluster is None and self.rows.weight is None
+        return self.sampling.is_independent and self.rows.weight is None
 
     @one_blas_thread()
     def restricted(self, restriction: Restriction) -> Solution:

@@ -33,7 +33,6 @@ class Rows:
     atom: Array
     freq: Array | None = None
     weight: Array | None = None
-    cluster: Array | None = None
     first: Array | None = None
     entry: Array | None = None
 
@@ -95,7 +94,7 @@ class Rows:
         return values[: len(self)] if self.own_atoms else values[self.atom]
 
     def take(self, index: Index) -> Rows:
-        optional = (self.freq, self.weight, self.cluster, self.first, self.entry)
+        optional = (self.freq, self.weight, self.first, self.entry)
         taken = (None if column is None else column[index] for column in optional)
         return Rows(self.sample[index], self.atom[index], *taken)
 

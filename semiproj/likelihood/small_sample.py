@@ -16,7 +16,8 @@ import numpy as np
 from scipy import sparse
 
 from ..blocks import Array, one_blas_thread, sum_over_chunks
-from .problem import Problem, Rows
+from .problem import Problem
+from .sampling import Sampling
 from .terms import triple
 
 # Residuals show (G - 1) / G of the variance of G clusters, so this is well short of two clusters.
@@ -44,8 +45,9 @@ class WorkingModel:
     is *shown*. Where little is shown, the unit's variance is *hidden*.
     """
 
-    def __init__(self, problem: Problem, rows: Rows) -> None:
-        self._rows = rows
+    def __init__(self, problem: Problem, sampling: Sampling) -> None:
+        self._rows = rows = problem.rows
+        self._sampling = sampling
         self._has_overlap = not problem.saturated  # two samples' fitted values share coefficients
         design = np.column_stack([np.ones(problem.samples), problem.fixed(problem.design)])
         self._variances = np.bincount(rows.sample, rows.squared_weights, problem.samples)
@@ -57,7 +59,16 @@ class WorkingModel:
     def correction(self, contrast: Array) -> Correction:
         """For a linear function of the intercept and the standardised design's coefficients."""
         a = contrast @ self._whitening @ self._design.T
-        return self._of_rows(a) if self._rows.cluster is None else self._of_clusters(a)
+        sampling = self._sampling
+        found = self._of_rows(a) if sampling.cluster is None else self._of_clusters(a)
+        if not sampling.is_survey or not a.any():
+            return found
+        # A survey's variance has factors of its own, and its strata cost degrees of freedom.
+        if sampling.cluster is None:
+            variances = self._rows.squared_weights * a[self._rows.sample] ** 2
+        else:
+            variances = self._clusters @ a**2
+        return Correction(1.0, np.minimum(found.df, sampling.df_of(variances)))
 
     @cached_property
     def _by_sample(self) -> tuple[Array, Array, Array]:
@@ -103,7 +114,7 @@ class WorkingModel:
     def _clusters(self) -> sparse.csr_array:
         """Clusters x samples: the sums of the rows' variances."""
         rows = self._rows
-        return sparse.csr_array((rows.squared_weights, (rows.cluster, rows.sample)))
+        return sparse.csr_array((rows.squared_weights, (self._sampling.cluster, rows.sample)))
 
     def _of_clusters(self, a: Array) -> Correction:
         variance = self._clusters @ a**2

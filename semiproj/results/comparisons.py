@@ -23,6 +23,7 @@ from ..inference.distribution import FittedDistribution
 from ..inference.estimates import Estimate
 from ..inference.pooling import full_pooling
 from ..inference.resampling import Seed
+from ..likelihood.sampling import Sampling
 from .base import FitResults
 from .estimates import EstimateMethods
 from .options import FitOptions
@@ -40,7 +41,8 @@ def _resampled(
     units: Array,
 ) -> tuple[Any, bool]:
     model = model._with_tilt(model._tilt.resampled(rows))
-    options = replace(options, method="newton", cluster=None if options.cluster is None else units)
+    sampling = Sampling(None if options.sampling.is_independent else units)
+    options = replace(options, method="newton", sampling=sampling)
     results = kind(model, model._tilt, options)
     if not results.converged:
         raise InputError("The refit did not converge.")

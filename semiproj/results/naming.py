@@ -38,7 +38,7 @@ class NamingMethods(FitResults):
     def _standardised(
         self, l: Any, pooling: str = "adaptive", samples: Index = slice(None)
     ) -> Array:
-        """The row of the design that `l` names, or those of the samples if it leaves columns out."""
+        """The design's row that `l` names, or those of the samples if it leaves columns out."""
         if isinstance(l, Over):
             raise InputError("This needs a value for every variable of the design, and no average.")
         design = self._data.design

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..blocks import Array
+from ..data.survey import design_facts, read_sampling
 from ..exceptions import InputError, check_choice, check_count
 from ..likelihood.dual import ExponentialDual
 from ..likelihood.fit import OPTIMISERS, Fit, maximise, search
+from ..likelihood.sampling import Sampling
 from ..tilts.base import Tilt
 
 MAX_FIRTH = 400  # samples, unless the design is saturated
@@ -22,9 +23,10 @@ class FitOptions:
     method: str
     maxiter: int
     cov_type: str
-    cluster: Array | None
+    sampling: Sampling
     penalty: str | None
     guarded: bool = False  # as in `Fit`
+    design: str = ""  # a survey's, in words, which outlive the data
 
     @classmethod
     def checked(
@@ -37,7 +39,7 @@ class FitOptions:
         penalty: str | None,
     ) -> FitOptions:
         check_choice("method", method, ("newton", *OPTIMISERS))
-        check_choice("cov_type", cov_type, (None, "nonrobust", "HC0", "cluster"))
+        check_choice("cov_type", cov_type, (None, "nonrobust", "HC0", "cluster", "survey"))
         check_choice("penalty", penalty, (None, "firth"))
         weighted = tilt.data.weight is not None
         if weighted and cov_type == "nonrobust":
@@ -45,15 +47,14 @@ class FitOptions:
                 "Sampling weights need a sandwich covariance. "
                 "Leave cov_type out, or use freq_weights."
             )
-        clustered = cov_type == "cluster"
-        names_groups = isinstance(cov_kwds, Mapping) and set(cov_kwds) == {"groups"}
-        if not names_groups if clustered else cov_kwds:
-            raise InputError(
-                "cov_type='cluster' and cov_kwds={'groups': column} go together, "
-                "and take nothing else."
-            )
+        sampling = read_sampling(tilt.data, cov_type, cov_kwds)
         problem = tilt.likelihood.problem
-        if clustered and problem.sites:
+        if problem.sites and sampling.is_survey:
+            raise InputError(
+                "Random sites cannot honour a survey's design. Drop the random term, and name a "
+                "site's rows with over(); or keep it, with weights= alone."
+            )
+        if problem.sites and not sampling.is_independent:
             raise InputError(
                 "Clusters and random sites are two ways to allow for the same thing. Drop one, or "
                 "add the clusters as a random term of their own: (1 | cluster)."
@@ -68,25 +69,24 @@ class FitOptions:
                 f"penalty='firth' takes up to {MAX_FIRTH} distinct rows of the design, not "
                 f"{problem.samples:,}. Round the covariates, or merge levels."
             )
-        cluster = tilt.data.clusters(cov_kwds["groups"]) if clustered else None
         guarded = cov_type is None and not (weighted or penalty or problem.saturated)
         cov_type = cov_type or ("HC0" if weighted else "nonrobust")
         maxiter = check_count("maxiter", maxiter, 10**6)
-        return cls(method, maxiter, cov_type, cluster, penalty, guarded)
+        return cls(method, maxiter, cov_type, sampling, penalty, guarded, design_facts(sampling))
 
     def maximum(self, tilt: Tilt, slopes: Array | None = None) -> Fit:
         """The unpenalised one. Newton steps finish any method, and the score alone judges it."""
         likelihood = tilt.likelihood
         if self.penalty and not isinstance(likelihood, ExponentialDual):  # it is the dual's
             likelihood = ExponentialDual(likelihood.problem)
-        if self.cluster is not None and likelihood.problem.saturated:
-            _check_clusters(tilt, self.cluster)
+        if self.sampling.cluster is not None and likelihood.problem.saturated:
+            _check_clusters(tilt, self.sampling.cluster)
         if self.method != "newton" and likelihood.n_slopes:
             slopes = search(likelihood, self.method, slopes)
         fit = maximise(likelihood, slopes=slopes, maxiter=self.maxiter)
         if self.cov_type == "nonrobust":
             return replace(fit, guarded=self.guarded)
-        return replace(fit, robust=True, cluster=self.cluster)
+        return replace(fit, robust=True, sampling=self.sampling)
 
 
 def _check_clusters(tilt: Tilt, cluster: Array) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from ..exceptions import InputError
+from ..likelihood.sampling import Sampling
 from ..tilts import without_rows
 from .summary import SummaryMethods
 
@@ -66,7 +67,7 @@ class SavingMethods(SummaryMethods):
         True
         """
         tilt = without_rows(self._tilt)
-        options = replace(self._options, cluster=None)
+        options = replace(self._options, sampling=Sampling())
         light = type(self)(self.model._with_tilt(tilt), tilt, options, **self._figures())
         light.use_t = self.use_t
         self.__dict__ = light.__dict__

@@ -201,7 +201,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         data = self._data
         clusters = self._coefficients.clusters
         covariance = "model, with a sandwich" if self._options.guarded else self.cov_type
-        if clusters:
+        if clusters and not self._options.design:
             covariance += f" ({clusters} clusters)"
         left = [
             ("Dep. Variable:", _shortened(", ".join(data.responses))),
@@ -214,6 +214,8 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             ("Converged:", "separated" if self.separated else str(self.converged)),
             ("Rows dropped (missing):", str(data.dropped)),
         ]
+        if self._options.design:
+            left.append(("Design:", self._options.design))
         if data.censored:
             counts = [f"{count} {kind}" for kind, count in data.censored.items()]
             left.append(("Censored:", ", ".join(counts)))
