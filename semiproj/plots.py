@@ -25,8 +25,10 @@ OWN: dict[str, Any] = {"linewidth": 0.7, "linestyle": "--"}  # a curve from a sa
 MAX_NAMED = 120  # sites on an axis
 MAX_INSIDE = 8  # entries of a legend; more go beside the plot
 SHOWN_SPIKE = 0.005  # the least mass that is drawn
+MAX_DOTS = 60  # probabilities; more run together, and are drawn as a line
 MAX_CHART_CURVES = 6  # on one Axes, each with a band
 TALLEST_BAND = 0.3  # of the frame, on average. A taller one would hide the curves
+MARKS = {"+": "censored", "^": "above the frame", "v": "below the frame"}
 LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small"}
 
 
@@ -47,7 +49,7 @@ def grid(count: int, sharey: bool = False) -> list[Axes]:
     """Panels that share their horizontal axis."""
     import matplotlib.pyplot as plt
 
-    columns = max(math.ceil(math.sqrt(count)), min(count, 3))
+    columns = count if count < 4 else math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
     size = (2.8 * columns + 0.6, max(2 * rows + 0.9, 3.4))
     _, table = plt.subplots(
@@ -129,6 +131,8 @@ def density(
     usual_height: float,
 ) -> Axes:
     """`spikes` gives the description and the mass of each point mass."""
+    from matplotlib.transforms import ScaledTranslation
+
     ax = axes(ax)
     style = _curve_style(ax, {}, given)
     colour = style["color"]
@@ -158,7 +162,12 @@ def density(
         # A probability has no height on a density's axis, so it is drawn as a share of that axis.
         if at > 0 or not log:
             arrow = {"marker": "^", "markevery": [1], "clip_on": False, "color": colour}
-            ax.plot([at, at], [0, mass], transform=ax.get_xaxis_transform(), **arrow)
+            # Arrows at one value stand side by side.
+            earlier = sum(line.get_gid() == f"spike {at}" for line in ax.lines)
+            points = 6 * ((earlier + 1) // 2) * (-1) ** earlier
+            beside = ScaledTranslation(points / 72, 0, ax.figure.dpi_scale_trans)
+            line = ax.plot([at, at], [0, mass], transform=ax.get_xaxis_transform(), **arrow)[0]
+            line.set(transform=ax.get_xaxis_transform() + beside, gid=f"spike {at}")
     return _finish(ax, name, f"density of log10({name})" if log else "density")
 
 
@@ -166,6 +175,13 @@ def histogram(ax: Axes, edges: Array, heights: Array) -> None:
     """In the colour of the next curve."""
     colour = _next_style(ax)["color"]
     ax.stairs(heights, edges, fill=True, facecolor=(colour, 0.07), edgecolor=(colour, 0.6), lw=0.6)
+
+
+def show_histograms(ax: Axes) -> None:
+    """Raise the frame to their tallest bar, unless that would flatten the curves."""
+    tallest = max((patch.get_path().vertices[:, 1].max() for patch in ax.patches), default=0)
+    top = ax.get_ylim()[1]
+    ax.set_ylim(0, np.clip(1.05 * tallest, top, 1.6 * top))
 
 
 def rug(ax: Axes, values: Array) -> None:
@@ -205,6 +221,8 @@ def probabilities(
     ax = axes(ax)
     size = 4 if len(y) <= 30 else 2
     style = _curve_style(ax, {"marker": "o", "linestyle": ":", "markersize": size}, given)
+    if len(y) > MAX_DOTS and style["linestyle"] == ":":
+        style |= {"marker": None, "linestyle": "-"}
     (line,) = ax.plot(y, heights, **style)
     line.sticky_edges.y.append(0)
     ax.update_datalim([(y[-1], 0)])
@@ -354,6 +372,7 @@ class ChartGroup(NamedTuple):
     curves: Mapping[str, pd.DataFrame]  # each with columns estimate, lower and upper
     x: Array
     y: Array
+    censored: Array  # whether each y is only a limit
 
 
 def needs_log_axis(low: float, middle: float, high: float) -> bool:
@@ -409,7 +428,11 @@ def _chart_group(ax: Axes, group: ChartGroup, number: int, as_bands: bool) -> No
     """The intervals are bands, or else a few bars. An infinite limit runs to the edge."""
     colour = COLOURS[number]
     faint = np.clip(10 / np.sqrt(len(group.x) + 1), 0.15, 0.6)
-    ax.plot(group.x, group.y, ".", color=colour, markersize=5, alpha=faint, markeredgewidth=0)
+    low, high = ax.get_ylim()
+    marks = np.select([group.y > high, group.y < low, group.censored], ["^", "v", "+"], ".")
+    for mark in sorted(set(marks.tolist()) | {"."}, key=".+^v".index):
+        x, y = group.x[marks == mark], group.y[marks == mark].clip(low, high)
+        ax.plot(x, y, mark, color=colour, ms=5, alpha=faint, mew=0.8 * (mark == "+"), clip_on=False)
     dashes = _dashes(len(group.curves))
     for position, table in enumerate(group.curves.values()):
         ax.plot(table.estimate, color=colour, linestyle=dashes[position])
@@ -427,15 +450,17 @@ def _chart_group(ax: Axes, group: ChartGroup, number: int, as_bands: bool) -> No
 
 def _dash_legend(names: Sequence[str]) -> list[Any]:
     """An entry for each kind of line, which names the quantiles that are drawn with it."""
-    from matplotlib.lines import Line2D
-
     by_dash: dict[Any, list[str]] = {}
     for name, dash in zip(names, _dashes(len(names)), strict=True):
         by_dash.setdefault(dash, []).append(name)
-    return [
-        Line2D([], [], color="grey", linestyle=dash, label=", ".join(own))
-        for dash, own in by_dash.items()
-    ]
+    return [_key(", ".join(own), linestyle=dash) for dash, own in by_dash.items()]
+
+
+def _key(label: str, **style: Any) -> Any:
+    """An entry of a legend that holds for all colours."""
+    from matplotlib.lines import Line2D
+
+    return Line2D([], [], color="grey", label=label, **style)
 
 
 def chart(ax: Axes | None, groups: Mapping[str, ChartGroup], x: str, y: str, title: str) -> Axes:
@@ -455,6 +480,10 @@ def chart(ax: Axes | None, groups: Mapping[str, ChartGroup], x: str, y: str, tit
         frame.plot([], [], color=COLOURS[number], label=_text(label) if label else None)
     ax = _finish(frames[0], x, y)
     lines = _dash_legend(names) if len(names) > 1 else []
+    drawn = {line.get_marker() for frame in frames for line in frame.lines}
+    lines += [
+        _key(name, marker=mark, linestyle="") for mark, name in MARKS.items() if mark in drawn
+    ]
     if is_crowded:
         tidy_grid(frames, title)
         if lines:

@@ -203,3 +203,17 @@ def test_a_chart_draws_bars_where_bands_would_flood_it(data):
 def test_a_chart_has_a_log_axis_for_a_very_skewed_variable(data):
     ax = fit(data.assign(dose=np.exp(2 * data.x)), "y ~ dose").plot_partial("dose")
     assert (ax.get_xscale(), ax.get_yscale()) == ("log", "linear")
+
+
+def test_a_chart_shows_censored_rows_and_those_beyond_its_frame(data):
+    data.loc[0, "y"] = 100
+    ax = fit(data, "Surv(y, z < 1) ~ x").plot_partial("x")
+    drawn = {line.get_marker(): len(line.get_xdata()) for line in ax.lines}
+    assert (drawn["+"], drawn["^"]) == ((data.z[1:] >= 1).sum(), 1)
+
+
+def test_the_summary_reconciles_a_terms_test_with_its_difference(data):
+    data["y"] += data.x**2 + 3 * data.z * (data.sex == "m")
+    data["y"] -= data.groupby("sex").y.transform("mean")
+    text = " ".join(str(fit(data, "y ~ C(sex) + x").summary()).split())
+    assert "sex matters, but not through that difference" in text and "alpha" not in text

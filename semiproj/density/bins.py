@@ -22,6 +22,7 @@ class Bins:
     data_ends: Array  # the outer edges of the first and last values' rounding cells
     edge_widths: Array  # at those two ends
     discrete: bool = False
+    soft: bool = False  # whether an edge is rounded off, since the data need not stop short there
 
     def __len__(self) -> int:
         return len(self.centres)
@@ -58,7 +59,8 @@ class Bins:
         Where the density stops short, the chance that it reaches a point falls off exponentially.
         """
         distances = np.array([self.data_ends[0] - y, y - self.data_ends[1]])
-        return np.clip(distances / self.edge_widths[:, None], 0, 30)
+        distances /= self.edge_widths[:, None]
+        return np.clip(np.logaddexp(0, distances) if self.soft else distances, 0, 30)
 
 
 def _of_points(support: Support, points: Array) -> Bins:
@@ -149,8 +151,19 @@ def make_bins(support: Support) -> Bins:
     spacings = np.abs(support.quantile([few / n, 1 - few / n]) - extremes) / few
     spacings = np.maximum(spacings, cell / (support.counts[[0, -1]] + 1))  # within the last cell
     edge_widths = EDGE_WIDTH * spacings + tiny
+    if support.has_edges:  # a sharp one would claim to know where the response ends
+        edge_widths = np.maximum(edge_widths, np.abs(support.quantile([0.16, 0.84]) - extremes) / 4)
     centres = (edges[1:] + edges[:-1]) / 2
-    return Bins(edges, centres, _widths(support, edges, cell), ends, edge_widths)
+    return Bins(
+        edges, centres, _widths(support, edges, cell), ends, edge_widths, soft=support.has_edges
+    )
+
+
+def required_edges(support: Support, bins: Bins) -> tuple[bool, bool]:
+    """At each end, whether the support asks for an edge, and has no bound there already."""
+    room = np.abs([support.low, support.high] - bins.data_ends) / bins.edge_widths
+    lower, upper = (room > 0.5) & (support.has_edges and not support.discrete)
+    return bool(lower), bool(upper)
 
 
 def tie_dispersion(support: Support, bins: Bins, counts: Array) -> float:

@@ -22,6 +22,8 @@ from .support import Support
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+SLIVER = 0.02  # of a plot's axis
+
 
 class Density:
     """An estimated density or probability mass function, used like a frozen SciPy distribution.
@@ -473,6 +475,16 @@ class Density:
         heights = masses / np.diff(x).clip(1e-300)
         return float(np.quantile(heights, 2 / 3, weights=masses, method="inverted_cdf"))
 
+    def _drawn_grid(self, log: bool) -> Array:
+        """Without the last sliver of mass beside a bound, where the scale's pole makes a hook."""
+        y = self._grid(log)
+        masses = self._cells[0]
+        if log or self.discrete or not masses.any():
+            return y
+        share = np.interp(y, self._nodes[1:], masses.cumsum() / masses.sum(), left=0)
+        to_bound = np.abs(y - np.array([[self._support.low], [self._support.high]])) / np.ptp(y)
+        return y[~((to_bound < SLIVER) & (np.array([share, 1 - share]) < 2 * SLIVER)).any(0)]
+
     def _spike_names(self) -> dict[str, float]:
         return {
             f"{self._regions.get(at, 'at')} {at:.5g}": m for at, m in self._curve.spikes.items()
@@ -515,7 +527,7 @@ class Density:
             log = self._wants_log_axis() if ax is None else ax.get_xscale() == "log"
         if log and (self._support.values[0] < 0 or self.discrete):
             raise InputError("A log axis needs a continuous response that is never negative.")
-        y = self._grid(log)
+        y = self._drawn_grid(log)
         sparse = y if self.discrete else np.union1d(y[::4], y[-1])
         limits = None
         if band is not None:

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_OVERLAID = 5  # more samples get a panel each
-MAX_BANDS = 3  # the same, with bands
+MAX_BANDS = 3  # the same, with bands or histograms
+CROP_MARGIN = 0.12  # of the data's range
 MAX_BARS = 60  # the same, in bars
 MAX_CONTRAST = 8  # and so do curves whose heights differ by more than this
 MIN_HISTOGRAM = 25  # fewer rows get a rug
@@ -25,7 +26,7 @@ Observed = tuple[Array, Array, float]  # a sample's own values, their masses, an
 
 
 def _histogram_edges(support: Support, grid: Array, size: float, log: bool) -> Array:
-    """Over the curve's grid, such that rounded values fall evenly into the bins."""
+    """Over the ends of the `grid`, such that rounded values fall evenly into the bins."""
     count = int(np.clip(2.5 * size ** (1 / 3), 6, 60))
     cell = support.coarse_step
     if log:
@@ -40,22 +41,38 @@ def _histogram_edges(support: Support, grid: Array, size: float, log: bool) -> A
     if cell:
         inside = (edges > support.values[0]) & (edges < support.values[-1])
         edges[inside] = between_cells(edges[inside], support.values, cell)
-    return np.unique(edges.clip(max(support.low, grid[0] / 2 if log else -np.inf), support.high))
+    edges = np.unique(edges.clip(max(support.low, grid[0] / 2 if log else -np.inf), support.high))
+    # A bound can cut an end bin to a sliver, whose bar would tower. It joins the next one.
+    widths = np.diff(np.log(edges) if log else edges)
+    slivers = [place for end, place in ((0, 1), (-1, -2)) if widths[end] < 0.4 * np.median(widths)]
+    return np.delete(edges, slivers)
 
 
-def _draw(
-    ax: Axes, density: Density, observed: Observed | None, band: str | None, log: bool
+def _draw_curves(
+    ax: Axes,
+    densities: Sequence[Density],
+    observed: Sequence[Observed | None],
+    band: str | None,
+    log: bool,
 ) -> None:
-    if observed is not None and density._cells[0].any():
-        values, masses, size = observed
-        smooth = ~np.isin(values, density.atoms.index)
-        if size * masses[smooth].sum() < MIN_HISTOGRAM:
-            plots.rug(ax, values[smooth])
-        else:
-            edges = _histogram_edges(density._support, density._grid(log), size, log)
-            totals = np.histogram(values[smooth], edges, weights=masses[smooth])[0]
-            plots.histogram(ax, edges, totals / np.diff(np.log10(edges) if log else edges))
-    density.plot(ax, band=band, log=log)
+    """Each over its histogram or its rug. The histograms share their bins."""
+    grid = np.unique(np.concatenate([density._grid(log) for density in densities]))
+    widths = [np.ptp(np.log(each._grid(log)) if log else each._grid(log)) for each in densities]
+    # The bins are as wide as a usual sample would have them on its own.
+    stretch = np.ptp(np.log(grid) if log else grid) / (np.median(widths) + 1e-300)
+    size = np.median([own[2] for own in observed if own is not None] or [0]) * stretch**3
+    for density, own in zip(densities, observed, strict=True):
+        if own is not None and density._cells[0].any():
+            values, masses, count = own
+            smooth = ~np.isin(values, density.atoms.index)
+            if count * masses[smooth].sum() < MIN_HISTOGRAM:
+                plots.rug(ax, values[smooth])
+            else:
+                edges = _histogram_edges(density._support, grid, size, log)
+                totals = np.histogram(values[smooth], edges, weights=masses[smooth])[0]
+                plots.histogram(ax, edges, totals / np.diff(np.log10(edges) if log else edges))
+        density.plot(ax, band=band, log=log)
+    plots.show_histograms(ax)
 
 
 def _draw_bars(
@@ -76,13 +93,51 @@ def _draw_bars(
         at = places + width * (index - (len(densities) - 1) / 2)
         if own is not None:
             values, masses, _ = own
-            plots.bars(ax, at, np.array([masses[values == point].sum() for point in points]), width)
+            shares = np.array([masses[values == point].sum() for point in points])
+            if len(points) <= MAX_BARS or not even:
+                plots.bars(ax, at, shares, width)
+            else:  # bars would be hairlines, so runs of points share one
+                starts = np.arange(0, len(points), len(points) // 30)
+                edges = np.append(starts, len(points))
+                heights = np.add.reduceat(shares, starts) / np.diff(edges)
+                plots.histogram(ax, points[0] + (points[1] - points[0]) * (edges - 0.5), heights)
         limits = None
         if band is not None:
             limits = density.conf_int(points, simultaneous=band == "simultaneous")
         style = {"label": density._label, "linestyle": ":" if even and not few else "none"}
         plots.probabilities(ax, at, density(points), limits, first._name, categories, style)
     plots.label_points(ax, places, categories)
+
+
+def _crop(ax: Axes, densities: Sequence[Density], log: bool) -> None:
+    """To the data, and a margin. A long thin tail of one sample would crowd all into a corner."""
+    support = densities[0]._support
+    if support.discrete and len(support.values) <= MAX_BARS / 2:
+        return
+    forward, back = (np.log, np.exp) if log else (np.positive, np.positive)
+    spikes = [
+        at for each in densities for at, mass in each.atoms.items() if mass > plots.SHOWN_SPIKE
+    ]
+    shown = [*support.quantile([0.004, 0.996]), *(at for at in spikes if at > 0 or not log)]
+    shown += [end for each in densities for end in each.ppf([0.04, 0.96]) if end > 0 or not log]
+    low, high = forward([np.nanmin(shown), np.nanmax(shown)])
+    if high > low:
+        margin = CROP_MARGIN * (high - low)
+        ax.set_xlim(back([low - margin, high + margin]).clip(*ax.get_xlim()))
+
+
+def _contrast(densities: Sequence[Density], log: bool) -> float:
+    """The tallest curve's usual height over the flattest one's."""
+    heights = [height for each in densities if (height := each._usual_height(log))] or [1.0]
+    return max(heights) / min(heights)
+
+
+def _suits_log_axis(densities: Sequence[Density]) -> bool:
+    """If the response is very skewed, or if the samples' spreads grow with their means."""
+    first = densities[0]
+    if first.discrete or min([first._support.values[0], *first._support.spikes]) <= 0:
+        return first._wants_log_axis()
+    return first._wants_log_axis() or _contrast(densities, False) > 2.5 * _contrast(densities, True)
 
 
 def plot_densities(
@@ -95,13 +150,14 @@ def plot_densities(
 ) -> Axes:
     first = densities[0]
     if log is None:
-        log = first._wants_log_axis() or (ax is not None and ax.get_xscale() == "log")
-    heights = [height for each in densities if (height := each._usual_height(log))] or [1.0]
+        log = _suits_log_axis(densities) or (ax is not None and ax.get_xscale() == "log")
+    histograms = sum(own is not None and own[2] >= MIN_HISTOGRAM for own in observed)
     crowded = len(densities) > (MAX_OVERLAID if band is None else MAX_BANDS)
+    crowded |= histograms > MAX_BANDS and not first.discrete
     crowded |= (
         first.discrete and len(densities) > 2 and len(densities) * len(first._grid()) > MAX_BARS
     )
-    if ax is None and (crowded or max(heights) > MAX_CONTRAST * min(heights)):
+    if ax is None and (crowded or _contrast(densities, log) > MAX_CONTRAST):
         axes = plots.grid(len(densities))
         groups = [[index] for index in range(len(densities))]
     else:
@@ -111,9 +167,10 @@ def plot_densities(
         own = [observed[index] if len(group) <= MAX_OVERLAID else None for index in group]
         if all(densities[index].discrete for index in group):
             _draw_bars(panel, [densities[index] for index in group], own, band)
-            continue
-        for index, each in zip(group, own, strict=True):
-            _draw(panel, densities[index], each, band, log)
+        else:
+            _draw_curves(panel, [densities[index] for index in group], own, band, log)
+    if ax is None:
+        _crop(axes[0], densities, log)
     if len(axes) > 1:
         plots.tidy_grid(axes, title)
     elif title:

@@ -174,8 +174,8 @@ def _with_variants(smooth: Candidate, counts: Array) -> Iterator[Member]:
     outside = bins.beyond_data(bins.centres[bins.used]) > 0
     expected = outside @ (counts.sum(1) @ first.probabilities)
     choices = [[False, True] if count > 1.5 else [False] for count in expected]
-    if any(smooth.edges):
-        choices = [[True], [True]]
+    if bins.soft:  # the edges are not in question
+        choices = [[has_edge] for has_edge in smooth.edges]
     for lower, upper in product(*choices):
         series = replace(smooth, edges=(lower, upper))
         yield series.fit(counts, variances) if series.edges != smooth.edges else first
@@ -190,7 +190,7 @@ def fit_log_series(
     tilt: Callable[[Array], Array],
     remainder: bool,
     dispersion: float,
-    has_edges: bool,
+    edges: tuple[bool, bool],
 ) -> list[Member]:
     """The candidates that converge and matter, heaviest first. `counts` is samples x bins."""
     # More rows can show finer detail.
@@ -199,7 +199,7 @@ def fit_log_series(
     own_waves = int(np.clip(16 * (n / len(counts) / 400) ** 0.3, 16, 48)) * remainder
     fitted: list[Member] = []
     for scale in progress(scales, "scale"):
-        smooth = Candidate(bins, scale, tilt, common_waves, own_waves, dispersion, (has_edges,) * 2)
+        smooth = Candidate(bins, scale, tilt, common_waves, own_waves, dispersion, edges)
         fitted += _with_variants(smooth, counts[:, bins.used])
     fitted = [member for member in fitted if member.log_odds > -np.inf]
     if not fitted:

@@ -15,7 +15,7 @@ from scipy import sparse, special
 
 from ..blocks import Array
 from ..likelihood.terms import Columns
-from .bins import make_bins, tie_dispersion
+from .bins import make_bins, required_edges, tie_dispersion
 from .counts import Counts
 from .curves import Curve, Heights, cells, point_masses
 from .log_series import TEMPER, Member, fit_log_series
@@ -64,6 +64,7 @@ class Smoothing:
             self._binned = (counts.table @ grouping).toarray()[self._has_curve]
             several = remainder and len(self._binned) > 1
             self.dispersion = tie_dispersion(support, self.bins, self._binned.sum(0)) ** stiffness
+            edges = required_edges(support, self.bins)
             scales = candidate_scales(self.bins, self._binned, support)
             self.members = fit_log_series(
                 self.bins,
@@ -72,7 +73,7 @@ class Smoothing:
                 counts.tilt,
                 several,
                 self.dispersion,
-                support.has_edges,
+                edges,
             )
 
     # The fitted bins

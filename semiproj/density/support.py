@@ -14,6 +14,7 @@ from ..exceptions import InputError
 from ..likelihood.problem import Problem, mid_shares
 
 MAX_POINTS = 2000
+NEARBY = 5  # values beside an end of the data, which show what is usual there
 COMMON = 10  # rows at each of two values, between which an empty one is then no accident
 FORMS = (
     "support must be a tuple (low, high) with low < high, a set or array of the possible "
@@ -135,16 +136,21 @@ def _heavy_ties(counts: Array) -> Array:
 
 
 def _exact_zeros(values: Array, counts: Array) -> Array:
-    """Whether each value is a zero that rounding of small positive values cannot explain.
+    """Whether each value is a zero that the rounding of small positive values cannot explain.
 
-    Near zero the data have the density counts[1] / values[1], and half a cell rounds to zero.
+    Half a rounding cell rounds to zero. The density there is taken from the next few values.
     """
     is_exact = np.zeros(len(values), bool)
-    if len(values) > 2 and values[0] == 0 and counts[0] > 1:
+    if len(values) > NEARBY and values[0] == 0 and counts[0] > 1:
         cell = np.quantile(np.diff(values), 0.1, method="lower")
-        expected = counts[1] / values[1] * cell / 2
-        is_exact[0] = special.pdtrc(counts[0] - 1, expected) < 0.01 and values[1] > 3 * cell
+        density = np.max(counts[1 : NEARBY + 1].cumsum() / values[1 : NEARBY + 1])
+        is_exact[0] = special.pdtrc(counts[0] - 1, density * cell / 2) < 0.01
     return is_exact
+
+
+def _has_ceiling(counts: Array) -> bool:
+    """Whether the greatest value is as common as those before it. In a tail they would thin out."""
+    return len(counts) > 2 * NEARBY and counts[-1] >= max(4, np.median(counts[-1 - NEARBY : -1]))
 
 
 def _far_outliers(values: Array, counts: Array) -> Array:
@@ -248,8 +254,6 @@ def infer_support(
 
     fixed = np.isin(values, point_masses) | censored_ends
     ties = _heavy_ties(counts)
-    if points is None:
-        ties |= _exact_zeros(values, counts)
     spiked = fixed | ties
     if points is None and np.count_nonzero(~spiked) < 2:
         points = values
@@ -257,6 +261,7 @@ def infer_support(
         return Support(points[0], points[-1], values, counts, given, points, tuple(values[spiked]))
 
     if not given:  # values pile up where they are cut off, so none lies beyond
+        spiked[-1] |= _has_ceiling(counts)
         if spiked[0] and values[1] - values[0] < np.ptp(values[1:]) / 4:
             low = values[0]
         if spiked[-1] and values[-1] - values[-2] < np.ptp(values[:-1]) / 4:
@@ -267,6 +272,7 @@ def infer_support(
         high = values[-1]
     at_ends = (values == 0) | (values == values[0]) | (values == values[-1])
     end_spikes = tuple(values[fixed | (ties & at_ends & (not given))])
+    spiked |= _exact_zeros(values, counts)
     spiked[~spiked] = _far_outliers(values[~spiked], counts[~spiked])
     spikes = tuple(values[spiked])
     regions = tuple(values[censored_ends])

@@ -28,7 +28,7 @@ MAX_CURVES = 28
 MAX_LEVELS = 7  # of the factor in a partial plot, each with a colour
 BAND_POINTS = 200
 GRID_POINTS = 25
-MAX_SCATTER = 3000
+MAX_SCATTER = 10_000
 
 
 def _table(estimate: Estimate, at: Array, alpha: float, simultaneous: bool = False) -> pd.DataFrame:
@@ -237,20 +237,25 @@ class CurveMethods(EstimateMethods):
             functional = partial(functionals.quantile, response=column, q=q, ties=spread)
         x = data.column(variable).to_numpy(float)
         by = self._separate_factor(x) if by is None else by
+        y, is_censored = self._as_drawn(column)
+        step = len(x) // MAX_SCATTER + 1
+        support = self._supports[column]
         groups = {}
         for label, members in self._partial_groups(by, x).items():
             grid = _grid(x[members])
             estimate = self._partial_curves(variable, grid, members, functional, pooling)
             table = _table(estimate, np.repeat(grid, len(names)), alpha)
+            if quantiles is None:  # a mean's limits are symmetric, and may cross a bound
+                table = table.clip(support.low, support.high)
             if band is None:
                 table[["lower", "upper"]] = np.nan
             curves = {name: table.iloc[j :: len(names)] for j, name in enumerate(names)}
-            seen = np.flatnonzero(members & self._seen)
-            seen = seen[:: members.size // MAX_SCATTER + 1]
-            groups[label] = plots.ChartGroup(curves, x[seen], data.y[column, seen])
+            shown = np.flatnonzero(members)[::step]
+            groups[label] = plots.ChartGroup(curves, x[shown], y[shown], is_censored[shown])
         title = "Fitted mean" if quantiles is None else f"Fitted {names[0]} quantile"
         title = title if len(names) == 1 else "Fitted quantiles"
         title += f", with {1 - alpha:.0%} intervals" * bool(band)
+        title += f"; one row in {step} is drawn" * (step > 1)
         named = [] if by is None else self._subgroups(by)[0]
         if others := self._others([variable, *named]):
             title += f"\nAveraged over {others}" + " in each group's own rows" * bool(named)
@@ -323,11 +328,12 @@ class CurveMethods(EstimateMethods):
         name = f"{100 * level:g}% quantile of {data.responses[column]}"
         return plots.sites(ax, table.sort_values("estimate"), name, names[position], 1 - alpha)
 
-    @property
-    def _seen(self) -> Array:
-        """Whether each observation's response is known exactly."""
+    def _as_drawn(self, response: int) -> tuple[Array, Array]:
+        """Each response, or its limit or its interval's middle; and whether it is censored."""
         bounds = self._data.bounds
-        return np.ones(len(self._data.sample), bool) if bounds is None else bounds[0] == bounds[1]
+        if bounds is None:
+            return self._data.y[response], np.zeros(len(self._data.sample), bool)
+        return bounds.mean(0, where=np.isfinite(bounds)), bounds[0] < bounds[1]
 
 
 def _grid(x: Array) -> Array:

@@ -40,11 +40,19 @@ class Difference(NamedTuple):
 
 
 def _shortened(text: str, most: int = 30) -> str:
-    return text if len(text) <= most else text[: most - 3] + "..."
+    """Cut after a comma, if it has one, so that no name is left broken."""
+    start = text[: most - 3]
+    return (
+        text
+        if len(text) <= most
+        else start[: start.rfind(", ") + 2 if ", " in start else None] + "..."
+    )
 
 
 def _shown_value(value: float) -> str:
-    text = np.format_float_positional(value, 6, fractional=False, trim="-")
+    text = np.format_float_positional(
+        value, max(4, len(f"{value:.0f}")), fractional=False, trim="-"
+    )
     return f"({text})" if value < 0 else text
 
 
@@ -72,7 +80,8 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             raise InputError(f"it has {len(levels) + 1:,} levels. See effects({variable!r}).")
         pairs, shares = self._paired(variable, {v: (v, base) for v in levels}, None, "adaptive")
         notes = [
-            f"{variable}: {level} and {base} overlap in {share:.0%} of rows; only those count."
+            f"{variable}: {level} and {base} are compared in the {share:.0%} of rows "
+            "whose covariates overlap."
             for level, share in shares.items()
             if not np.isclose(share, 1)
         ]
@@ -287,6 +296,8 @@ class SummaryMethods(TestMethods, ComparisonMethods):
 
     def _sample_table(self) -> SimpleTable | None:
         design = self._data.design
+        if design.has_covariate:  # its samples are mostly single rows
+            return None
         if self._alpha_errors is not None:
             header = ["alpha", "std err"]
             figures = np.column_stack([self._theta[:, 0], self._alpha_errors])
@@ -337,11 +348,38 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             notes.append("The coefficients' intervals are from the profile likelihood.")
         notes += self._test_notes() if self.df_model or not self._tilt.labels.log_linear else []
         _, _, on_differences = self._differences
-        notes += on_differences
+        notes += on_differences + self._reconciling_notes()
         if self._learnt:
             notes.append("Estimates add the remainder to the formula. A few df arise by chance.")
         if len(data.design) == 1:
             notes.append("One sample has no tilt. See mean(), quantile(q), density() and mise().")
+        return notes
+
+    def _reconciling_notes(self) -> list[str]:
+        """Where a term's test and its differences seem to disagree, since they ask other things."""
+        differences = [Difference(*each) for each in self._differences[1] if each[2] > 0]
+        notes = []
+        for term, _, _, pvalue in self._term_tests:
+            name = term.removeprefix("C(").removesuffix(")")
+            own = [each for each in differences if each.name.startswith(f"{name}: ")]
+            if len(own) != 1:
+                continue
+            of_mean = two_sided_pvalue(own[0].estimate / own[0].error, own[0].df)
+            if pvalue < 0.01 and of_mean > 0.05:
+                is_factor = name in self._data.design.levels
+                notes.append(
+                    f"{name} matters, but not through that difference: its test is also of the "
+                    + (
+                        f"spread. See effects({name!r})."
+                        if is_factor
+                        else f"spread, and of its whole range. See plot_partial({name!r})."
+                    )
+                )
+            elif of_mean < 0.01 and pvalue > 0.05:
+                notes.append(
+                    f"The test of {name} is of the formula's tilt, and is cautious where few rows "
+                    "carry it. Its difference does not rest on the tilt, and shows an effect."
+                )
         return notes
 
     def _test_notes(self) -> list[str]:

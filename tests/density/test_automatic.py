@@ -302,3 +302,10 @@ def test_a_standardised_density_ends_where_all_the_data_do():
     res = DensityRatio.from_formula("y ~ level + x", {"y": y, "level": level, "x": x}).fit()
     density = res.density({"level": True})
     assert density.cdf(y.min() - 2) + density.sf(y.max() + 2) < 0.002
+
+
+def test_a_score_that_reaches_its_ceiling_has_no_mass_beyond_it():
+    y = np.random.default_rng(0).normal(620, 100, 500).round(-1)
+    capped = DensityRatio.from_formula("y ~ 1", {"y": y.clip(max=800)}).fit().density()
+    assert capped.sf(800) == 0 and capped.atoms[800] == pytest.approx((y >= 800).mean())
+    assert DensityRatio.from_formula("y ~ 1", {"y": y}).fit().density().sf(y.max()) > 0
