@@ -228,7 +228,8 @@ def test_rows_predicted_together_have_the_figures_of_each_alone(data, formula, o
 def test_the_chart_draws_the_predicted_quantiles():
     for y in lambda rng, x: rng.poisson(2 + 3 * x), lambda rng, x: rng.normal(x).round(1):
         res = rounded(y)[1]
-        x, drawn = res.plot_partial("x", quantiles=[0.3], band=None).lines[1].get_data()
+        lines = res.plot_partial("x", quantiles=[0.3], band=None).lines
+        x, drawn = next(line for line in lines if line.get_linestyle() == "-").get_data()
         assert_allclose(drawn, res.predict({"x": x}, quantiles=0.3)[0.3], atol=1e-9)
 
 
