@@ -15,10 +15,10 @@ from .exceptions import (
     SeparationWarning,
     UnknownSampleError,
 )
-from .inference.bootstrap import Bootstrap
-from .inference.estimates import Estimate
-from .inference.hypothesis_test import HypothesisTest
-from .inference.roc import Roc
+from .inference.estimates.bootstrap import Bootstrap
+from .inference.estimates.estimate import Estimate
+from .inference.estimates.roc import Roc
+from .inference.parameters.hypothesis_test import HypothesisTest
 from .model import DensityRatio
 from .results import DensityRatioResults
 from .results.distributions import RowDistributions

@@ -21,9 +21,9 @@ from .data.model_data import ModelData
 from .data.namespace import Namespace, capture
 from .data.survey import read_sampling
 from .exceptions import ExtrapolationWarning, InputError, SeparationWarning, check_count, listing
-from .inference.resampling import Seed
-from .inference.scores import FOLLOWED, Scorer, scorer_of
-from .likelihood.known import shortest
+from .inference.estimates.scores import FOLLOWED, Scorer, scorer_of
+from .inference.parameters.resampling import Seed
+from .likelihood.problem.known import shortest
 from .model import DensityRatio
 from .results import DensityRatioResults
 from .tilts import TiltLike, bind

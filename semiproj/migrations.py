@@ -13,12 +13,12 @@ from .data.coder import ArrayCoder, Coder, FormulaCoder
 from .data.design import Design
 from .data.model_data import ModelData
 from .data.namespace import ImportName
-from .inference.coefficients import Coefficients
-from .inference.hypothesis_test import HypothesisTest
-from .likelihood.penalty import PenalisedFit
-from .likelihood.problem import Problem
-from .likelihood.sampling import Sampling
-from .likelihood.sites import SiteLikelihood, SiteVariances, site_groups
+from .inference.parameters.coefficients import Coefficients
+from .inference.parameters.hypothesis_test import HypothesisTest
+from .likelihood.problem.problem import Problem
+from .likelihood.problem.sampling import Sampling
+from .likelihood.remainder.sites import SiteLikelihood, SiteVariances, site_groups
+from .likelihood.table.penalty import PenalisedFit
 from .results.options import FitOptions
 from .tilts import Weight, bind
 from .tilts.base import TiltLabels

@@ -19,10 +19,10 @@ from .data.frame import Frame
 from .data.namespace import capture
 from .data.surv import Surv
 from .exceptions import NOT_CONVERGED, ConvergenceWarning, InputError, SeparationWarning
-from .inference.adaptive import Poolings
-from .likelihood.fit import Fit, maximise
-from .likelihood.newton import MAX_ITERATIONS
-from .likelihood.solver import Restriction
+from .inference.distributions.adaptive import Poolings
+from .likelihood.optimize.fit import Fit, maximise
+from .likelihood.optimize.newton import MAX_ITERATIONS
+from .likelihood.optimize.solver import Restriction
 from .results import DensityRatioResults
 from .results.options import FitOptions
 from .results.predictions import NewRows

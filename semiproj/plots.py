@@ -179,7 +179,7 @@ def histogram(ax: Axes, edges: Array, heights: Array) -> None:
 
 def show_histograms(ax: Axes) -> None:
     """Raise the frame to their tallest bar, unless that would flatten the curves."""
-    tallest = max((patch.get_path().vertices[:, 1].max() for patch in ax.patches), default=0)
+    tallest = max((patch.get_path().get_extents().ymax for patch in ax.patches), default=0)
     top = ax.get_ylim()[1]
     ax.set_ylim(0, np.clip(1.05 * tallest, top, 1.6 * top))
 

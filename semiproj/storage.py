@@ -22,9 +22,9 @@ from .data.design import Design
 from .data.model_data import ModelData
 from .data.namespace import ImportName
 from .exceptions import InputError
-from .inference.coefficients import Coefficients
-from .inference.hypothesis_test import HypothesisTest
-from .likelihood.sampling import Replicates, Sampling, Strata
+from .inference.parameters.coefficients import Coefficients
+from .inference.parameters.hypothesis_test import HypothesisTest
+from .likelihood.problem.sampling import Replicates, Sampling, Strata
 from .model import DensityRatio
 from .results import DensityRatioResults
 from .results.options import FitOptions

@@ -8,10 +8,13 @@ from pathlib import Path
 import semiproj
 
 ROOT = Path(semiproj.__file__).parent
-# A module may import those before it, and the other modules of its own subpackage.
+# A module may import the layers before its own, and the other modules of that layer.
 ORDER = """
-    exceptions blocks plots tables datasets bases likelihood data tilts inference density results
-    model comparison migrations storage
+    exceptions blocks arrays plots tables datasets bases
+    likelihood.problem likelihood.optimize likelihood.table likelihood.empirical
+    likelihood.remainder data tilts
+    inference.variances inference.distributions inference.parameters inference.estimates
+    density results model comparison migrations storage
 """.split()  # noqa: SIM905
 
 
@@ -39,12 +42,16 @@ def test_there_is_no_cycle():
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
 
 
+def layer_of(name):
+    return next(layer for layer in ORDER if f"{name}.".startswith(f"semiproj.{layer}."))
+
+
 def test_each_layer_uses_only_those_below_it():
-    for name in set(MODULES) - {"semiproj"}:
-        own = name.split(".")[1]
+    for name in set(MODULES) - {"semiproj", "semiproj.likelihood", "semiproj.inference"}:
+        own = layer_of(name)
         used = set(imports(name))
-        layers = {each.split(".")[1] for each in used if each.startswith("semiproj.")}
+        layers = {layer_of(each) for each in used if each.startswith("semiproj.")}
         assert "semiproj" not in used and layers <= set(ORDER[: ORDER.index(own) + 1]), name
         libraries = {each.split(".")[0] for each in used}
         assert "patsy" not in libraries or own == "data", name
-        assert "pandas" not in libraries or own != "likelihood", name
+        assert "pandas" not in libraries or not own.startswith("likelihood"), name

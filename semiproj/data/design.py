@@ -12,7 +12,7 @@ import pandas as pd
 
 from ..blocks import Array
 from ..exceptions import InputError, listing
-from ..likelihood.coordinates import DependentColumn, whitening
+from ..likelihood.problem.coordinates import DependentColumn, whitening
 from .columns import distinct_rows, labels
 
 MAX_PARAMS = 2000

@@ -15,7 +15,7 @@ import pandas as pd
 
 from ..blocks import Array
 from ..exceptions import InputError, listing
-from ..likelihood.sampling import Replicates, Sampling, Strata
+from ..likelihood.problem.sampling import Replicates, Sampling, Strata
 from .columns import as_floats, labels, plain
 from .frame import Frame
 from .model_data import ModelData

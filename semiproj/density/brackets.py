@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ..blocks import Array
-from ..likelihood.known import Known
+from ..likelihood.problem.known import Known
 from .curves import Curve
 from .masses import Masses
 

@@ -14,10 +14,10 @@ import numpy as np
 from scipy import interpolate, sparse
 
 from ..blocks import Array
-from ..inference.distribution import applied
-from ..inference.marginal import among
-from ..likelihood.fit import Fit
-from ..likelihood.sampling import Sandwich, tally
+from ..inference.distributions.distribution import applied
+from ..inference.distributions.marginal import among
+from ..likelihood.optimize.fit import Fit
+from ..likelihood.problem.sampling import Sandwich, tally
 from .masses import Masses
 from .support import Support
 

@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 from .. import plots
 from ..blocks import Array, chunks
 from ..exceptions import InputError, check_choice
-from ..inference.coefficients import critical_value
-from ..inference.functionals import beyond
-from ..inference.influence import simultaneous_widening
-from ..inference.resampling import Seed
+from ..inference.estimates.functionals import beyond
+from ..inference.parameters.coefficients import critical_value
+from ..inference.parameters.resampling import Seed
+from ..inference.variances.influence import simultaneous_widening
 from .curves import Curve, cells, nearest_density
 from .support import Support
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from ..blocks import Array, progress
 from ..exceptions import InputError, check_choice, check_count, listing
-from ..inference.adaptive import PenalisedPooling, Poolings
-from ..inference.mixture import Mixture
-from ..inference.pooling import NodePooling, SitePooling, SmoothPooling
-from ..inference.rows import RowTable
-from ..likelihood.small_sample import Correction
+from ..inference.distributions.adaptive import PenalisedPooling, Poolings
+from ..inference.distributions.mixture import Mixture
+from ..inference.distributions.pooling import NodePooling, SitePooling, SmoothPooling
+from ..inference.estimates.rows import RowTable
+from ..likelihood.problem.small_sample import Correction
 from .brackets import bracket_curve
 from .counts import Counts
 from .curves import Curve, cut_at

@@ -123,7 +123,7 @@ def _crop(ax: Axes, densities: Sequence[Density], log: bool) -> None:
     low, high = forward([np.nanmin(shown), np.nanmax(shown)])
     if high > low:
         margin = CROP_MARGIN * (high - low)
-        ax.set_xlim(back([low - margin, high + margin]).clip(*ax.get_xlim()))
+        ax.set_xlim(*back([low - margin, high + margin]).clip(*ax.get_xlim()))
 
 
 def _contrast(densities: Sequence[Density], log: bool) -> float:

@@ -14,7 +14,7 @@ from ..bases import Basis
 from ..blocks import Array
 from ..data.columns import some_rows
 from ..exceptions import InputError, listing
-from ..likelihood.problem import mid_shares
+from ..likelihood.problem.problem import mid_shares
 from .curves import Curve, cells
 from .masses import Masses
 

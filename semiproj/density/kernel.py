@@ -11,7 +11,7 @@ from scipy import signal, special
 
 from ..blocks import Array, chunks
 from ..exceptions import InputError
-from ..likelihood.binning import BINS
+from ..likelihood.problem.binning import BINS
 from .curves import Curve
 from .masses import Masses
 

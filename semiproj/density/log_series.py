@@ -21,10 +21,11 @@ from itertools import product
 import numpy as np
 from scipy import special
 
+from ..arrays import normalise
 from ..blocks import Array, one_blas_thread, progress
-from ..likelihood.penalty import FIXED, PenalisedFit, Prior, select, settle
-from ..likelihood.table import Table
-from ..likelihood.terms import Term, Terms, normalise
+from ..likelihood.table.penalty import FIXED, PenalisedFit, Prior, select, settle
+from ..likelihood.table.table import Table
+from ..likelihood.table.terms import Term, Terms
 from .bins import Bins
 from .scales import Scale
 

@@ -10,9 +10,14 @@ import numpy as np
 
 from ..blocks import Array
 from ..exceptions import InputError
-from ..inference.distribution import MAX_TABULATED, FittedDistribution, applied, tabulated
-from ..inference.influence import Influence
-from ..likelihood.problem import mid_shares
+from ..inference.distributions.distribution import (
+    MAX_TABULATED,
+    FittedDistribution,
+    applied,
+    tabulated,
+)
+from ..inference.variances.influence import Influence
+from ..likelihood.problem.problem import mid_shares
 from .curves import Curve, point_masses
 from .support import Support
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..bases import Basis
 from ..blocks import Array, chunks
-from ..inference.influence import Influence
+from ..inference.variances.influence import Influence
 from .curves import Curve, cells
 from .fitted_bases import PilotCosines, basis_name, span
 from .masses import Masses

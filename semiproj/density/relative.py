@@ -16,9 +16,9 @@ import numpy as np
 from scipy import interpolate
 
 from ..blocks import Array
-from ..inference.distribution import applied
-from ..inference.marginal import among
-from ..likelihood.problem import mid_shares
+from ..inference.distributions.distribution import applied
+from ..inference.distributions.marginal import among
+from ..likelihood.problem.problem import mid_shares
 from .curves import Curve, cells
 from .masses import Masses
 

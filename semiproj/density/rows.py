@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..blocks import Array
-from ..inference.rows import RowTable
+from ..inference.estimates.rows import RowTable
 from .curves import cells
 from .relative import RelativeCurve
 

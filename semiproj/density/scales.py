@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from ..blocks import Array
-from ..likelihood.problem import mid_shares
+from ..likelihood.problem.problem import mid_shares
 from .bins import Bins
 from .support import Support
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse, special
 
 from ..blocks import Array
-from ..likelihood.terms import Columns
+from ..likelihood.table.terms import Columns
 from .bins import make_bins, required_edges, tie_dispersion
 from .counts import Counts
 from .curves import Curve, Heights, cells, point_masses

@@ -11,7 +11,7 @@ from scipy import ndimage, special
 from ..blocks import Array
 from ..data.columns import some_rows
 from ..exceptions import InputError
-from ..likelihood.problem import Problem, mid_shares
+from ..likelihood.problem.problem import Problem, mid_shares
 
 MAX_POINTS = 2000
 NEARBY = 5  # values beside an end of the data, which show what is usual there

@@ -1,5 +1,9 @@
-"""Tests, estimates and intervals.
+"""From a `Fit` to figures with errors.
 
-Tests are refits under a restriction. Estimates are means under a `FittedDistribution`, whose
-`Influence` gives their variances.
+Imports go up this list, and never down:
+
+    variances       the influence of each row, and the variance that follows from it
+    distributions   fitted distributions, whose means have such influences
+    parameters      theta: its errors, intervals and tests
+    estimates       means, quantiles, effects and predictions, read from distributions
 """

@@ -17,13 +17,13 @@ from ..data.design import short_name
 from ..data.formula import linear_constraint
 from ..data.model_data import ModelData
 from ..exceptions import InputError, check_choice, listing
-from ..inference import hypotheses, theta
-from ..inference.adaptive import Poolings
-from ..inference.coefficients import Coefficients, critical_value, two_sided_pvalue
-from ..inference.hypothesis_test import HypothesisTest
-from ..inference.profile import profile_intervals
-from ..likelihood.firth import at_firth_slopes, firth_maximum
-from ..likelihood.fit import Fit
+from ..inference.distributions.adaptive import Poolings
+from ..inference.parameters import hypotheses, theta
+from ..inference.parameters.coefficients import Coefficients, critical_value, two_sided_pvalue
+from ..inference.parameters.hypothesis_test import HypothesisTest
+from ..inference.parameters.profile import profile_intervals
+from ..likelihood.empirical.firth import at_firth_slopes, firth_maximum
+from ..likelihood.optimize.fit import Fit
 from ..tilts.base import Tilt
 from .options import FitOptions
 

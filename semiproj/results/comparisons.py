@@ -16,14 +16,14 @@ from .. import plots
 from ..blocks import Array, progress
 from ..data.over import Over
 from ..exceptions import InputError, check_alpha, check_choice
-from ..inference import bootstrap, effects, functionals
-from ..inference.bootstrap import Bootstrap
-from ..inference.coefficients import Coefficients
-from ..inference.distribution import FittedDistribution
-from ..inference.estimates import Estimate
-from ..inference.pooling import full_pooling
-from ..inference.resampling import Seed
-from ..likelihood.sampling import Sampling
+from ..inference.distributions.distribution import FittedDistribution
+from ..inference.distributions.pooling import full_pooling
+from ..inference.estimates import bootstrap, effects, functionals
+from ..inference.estimates.bootstrap import Bootstrap
+from ..inference.estimates.estimate import Estimate
+from ..inference.parameters.coefficients import Coefficients
+from ..inference.parameters.resampling import Seed
+from ..likelihood.problem.sampling import Sampling
 from .base import FitResults
 from .estimates import EstimateMethods
 from .options import FitOptions

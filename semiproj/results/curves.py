@@ -13,12 +13,12 @@ from .. import plots
 from ..blocks import Array, progress
 from ..data.design import short_name
 from ..exceptions import InputError, check_alpha, check_choice, listing
-from ..inference import functionals
-from ..inference.empirical import own_sample
-from ..inference.estimates import Estimate, join
-from ..inference.marginal import marginal_of
-from ..inference.positivity import Covariates
-from ..likelihood.problem import mid_shares
+from ..inference.distributions.empirical import own_sample
+from ..inference.distributions.marginal import marginal_of
+from ..inference.distributions.positivity import Covariates
+from ..inference.estimates import functionals
+from ..inference.estimates.estimate import Estimate, join
+from ..likelihood.problem.problem import mid_shares
 from .estimates import EstimateMethods, Functional
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from ..density.density import Density
 from ..density.estimation import Densities
 from ..density.mise import MiseCurve
 from ..density.support import infer_support
-from ..inference.empirical import own_sample
+from ..inference.distributions.empirical import own_sample
 from .naming import NamingMethods
 
 if TYPE_CHECKING:

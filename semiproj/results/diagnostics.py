@@ -11,12 +11,11 @@ from scipy import special
 from .. import plots
 from ..blocks import Array
 from ..exceptions import InputError, check_choice
-from ..inference import goodness
-from ..inference.empirical import own_sample
-from ..inference.mixture import Mixture
-from ..inference.resampling import Seed
-from ..inference.rows import RowTable
-from ..likelihood.problem import mid_shares
+from ..inference.distributions.empirical import own_sample
+from ..inference.distributions.mixture import Mixture
+from ..inference.estimates.rows import RowTable, quantile_residuals
+from ..inference.parameters.resampling import Seed
+from ..likelihood.problem.problem import mid_shares
 from .estimates import EstimateMethods
 
 if TYPE_CHECKING:
@@ -219,5 +218,5 @@ class DiagnosticMethods(EstimateMethods):
         """
         rows = self._fit.problem.design, self._data.sample
         table = RowTable(self._poolings[pooling], *rows, self._data.response(response), "step")
-        residuals = goodness.quantile_residuals(table, rng)
+        residuals = quantile_residuals(table, rng)
         return pd.Series(residuals, self._data.index, name="residual")

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from ..blocks import Array
 from ..exceptions import InputError, listing
-from ..inference.functionals import beyond
-from ..inference.resampling import Seed
-from ..inference.rows import RowTable
+from ..inference.estimates.functionals import beyond
+from ..inference.estimates.rows import RowTable
+from ..inference.parameters.resampling import Seed
 
 
 class RowDistributions:

@@ -13,13 +13,14 @@ from numpy.typing import ArrayLike
 from ..blocks import Array, progress
 from ..data.design import short_name
 from ..exceptions import InputError, check_choice
-from ..inference import functionals, markers, theta
-from ..inference.adaptive import Poolings
-from ..inference.distribution import FittedDistribution
-from ..inference.estimates import Estimate, join, log_limits
-from ..inference.mixture import Mixture
-from ..inference.pooling import full_pooling
-from ..inference.roc import Pair, Roc
+from ..inference.distributions.adaptive import Poolings
+from ..inference.distributions.distribution import FittedDistribution
+from ..inference.distributions.mixture import Mixture
+from ..inference.distributions.pooling import full_pooling
+from ..inference.estimates import functionals, markers
+from ..inference.estimates.estimate import Estimate, join, log_limits
+from ..inference.estimates.roc import Pair, Roc
+from ..inference.parameters import theta
 from .naming import NamingMethods
 
 MAX_LISTED = 1000  # samples in one table of estimates

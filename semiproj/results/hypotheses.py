@@ -12,11 +12,11 @@ from statsmodels.stats.contrast import ContrastResults, MultiCompResult, WaldTes
 
 from ..blocks import Array
 from ..exceptions import InputError, check_choice, listing
-from ..inference import anova, goodness, hypotheses, resampling, wald
-from ..inference.coefficients import independent_equations
-from ..inference.hypothesis_test import HypothesisTest
-from ..inference.resampling import Seed
-from ..likelihood.solver import Restriction
+from ..inference.parameters import anova, goodness, hypotheses, resampling, wald
+from ..inference.parameters.coefficients import independent_equations
+from ..inference.parameters.hypothesis_test import HypothesisTest
+from ..inference.parameters.resampling import Seed
+from ..likelihood.optimize.solver import Restriction
 from .base import FitResults
 from .naming import NamingMethods
 

@@ -15,15 +15,21 @@ from ..data.design import short_name
 from ..data.over import Over
 from ..density.support import Support, infer_support
 from ..exceptions import InputError, check_choice, listing
-from ..inference import positivity, theta
-from ..inference.distribution import FittedDistribution
-from ..inference.empirical import enters_in_time
-from ..inference.marginal import Ties
-from ..inference.measured import Measured
-from ..inference.mixture import Mixture
-from ..inference.own_rows import OwnRows
-from ..inference.positivity import Covariates
-from ..inference.thinning import LEAST_STRATA, Thinning, affordable_strata, normal_score_slopes
+from ..inference.distributions import positivity
+from ..inference.distributions.distribution import FittedDistribution
+from ..inference.distributions.empirical import enters_in_time
+from ..inference.distributions.marginal import Ties
+from ..inference.distributions.measured import Measured
+from ..inference.distributions.mixture import Mixture
+from ..inference.distributions.own_rows import OwnRows
+from ..inference.distributions.positivity import Covariates
+from ..inference.distributions.thinning import (
+    LEAST_STRATA,
+    Thinning,
+    affordable_strata,
+    normal_score_slopes,
+)
+from ..inference.parameters import theta
 from .base import FitResults
 
 MAX_SUBGROUPS = 200

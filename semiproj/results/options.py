@@ -10,9 +10,9 @@ import numpy as np
 from ..blocks import Array
 from ..data.survey import design_facts, read_sampling
 from ..exceptions import InputError, check_choice, check_count
-from ..likelihood.dual import ExponentialDual
-from ..likelihood.fit import OPTIMISERS, Fit, maximise, search
-from ..likelihood.sampling import Sampling
+from ..likelihood.empirical.dual import ExponentialDual
+from ..likelihood.optimize.fit import OPTIMISERS, Fit, maximise, search
+from ..likelihood.problem.sampling import Sampling
 from ..tilts.base import Tilt
 
 MAX_FIRTH = 400  # samples, unless the design is saturated

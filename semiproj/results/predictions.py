@@ -16,11 +16,12 @@ from ..data.columns import distinct_rows
 from ..data.frame import Frame
 from ..data.namespace import capture
 from ..exceptions import ExtrapolationWarning, InputError, UnavailableError, check_alpha
-from ..inference import functionals, theta
-from ..inference.adaptive import Poolings
-from ..inference.marginal import Ties
-from ..inference.rows import RowTable
-from ..inference.scores import scorer_of
+from ..inference.distributions.adaptive import Poolings
+from ..inference.distributions.marginal import Ties
+from ..inference.estimates import functionals
+from ..inference.estimates.rows import RowTable
+from ..inference.estimates.scores import scorer_of
+from ..inference.parameters import theta
 from .densities import DensityMethods
 from .distributions import RowDistributions
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from ..exceptions import InputError
-from ..likelihood.sampling import Sampling
+from ..likelihood.problem.sampling import Sampling
 from ..tilts import without_rows
 from .summary import SummaryMethods
 

@@ -14,13 +14,13 @@ from statsmodels.iolib.table import SimpleTable
 from ..blocks import Array
 from ..data.design import short_name
 from ..exceptions import NOT_CONVERGED, InputError, UnavailableError, listing
-from ..inference import theta, wald
-from ..inference.adaptive import LEARNT, PenalisedPooling, RemainderError
-from ..inference.coefficients import critical_value, two_sided_pvalue
-from ..inference.effects import Measures
-from ..inference.estimates import join
-from ..inference.hypothesis_test import HypothesisTest
-from ..inference.sites import site_deviations, site_pvalue
+from ..inference.distributions.adaptive import LEARNT, PenalisedPooling, RemainderError
+from ..inference.estimates.effects import Measures
+from ..inference.estimates.estimate import join
+from ..inference.parameters import theta, wald
+from ..inference.parameters.coefficients import critical_value, two_sided_pvalue
+from ..inference.parameters.hypothesis_test import HypothesisTest
+from ..inference.parameters.sites import site_deviations, site_pvalue
 from ..tables import Summary, coefficient_header, coefficient_row, number, p_value, text_table
 from .comparisons import ComparisonMethods
 from .hypotheses import TestMethods

@@ -15,10 +15,10 @@ import numpy as np
 from ..blocks import CACHE, Array
 from ..data.columns import distinct_rows
 from ..data.model_data import ModelData
-from ..likelihood.base import Likelihood
-from ..likelihood.covariates import DesignTerm
-from ..likelihood.problem import Rows
-from ..likelihood.solver import Restriction
+from ..likelihood.optimize.likelihood import Likelihood
+from ..likelihood.optimize.solver import Restriction
+from ..likelihood.problem.problem import Rows
+from ..likelihood.remainder.covariates import DesignTerm
 
 
 @dataclass(frozen=True)

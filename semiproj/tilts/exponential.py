@@ -16,17 +16,17 @@ from ..data.expression import NOT_ROWWISE
 from ..data.model_data import ModelData
 from ..data.namespace import Namespace, loaded
 from ..exceptions import InputError, listing
-from ..likelihood.absorption import LEAST_LEVELS
-from ..likelihood.base import Likelihood
-from ..likelihood.censoring import Censored
-from ..likelihood.coordinates import Coordinates, DependentColumn, standardise
-from ..likelihood.covariates import level_keys
-from ..likelihood.dual import ExponentialDual
-from ..likelihood.known import Known, shortest
-from ..likelihood.problem import Problem
-from ..likelihood.quadrature import Quadrature
-from ..likelihood.sites import SiteLikelihood, SiteVariances
-from ..likelihood.solver import Restriction
+from ..likelihood.empirical.absorption import LEAST_LEVELS
+from ..likelihood.empirical.censoring import Censored
+from ..likelihood.empirical.dual import ExponentialDual
+from ..likelihood.empirical.quadrature import Quadrature
+from ..likelihood.optimize.likelihood import Likelihood
+from ..likelihood.optimize.solver import Restriction
+from ..likelihood.problem.coordinates import Coordinates, DependentColumn, standardise
+from ..likelihood.problem.known import Known, shortest
+from ..likelihood.problem.problem import Problem
+from ..likelihood.remainder.covariates import level_keys
+from ..likelihood.remainder.sites import SiteLikelihood, SiteVariances
 from .base import Tilt, TiltLabels, function_name, observations
 from .follow_up import FollowUp
 from .terms import (

@@ -7,8 +7,8 @@ import numpy as np
 from ..blocks import Array
 from ..data.design import Design
 from ..data.model_data import ModelData
-from ..likelihood.known import own_limits
-from ..likelihood.problem import RowFinder
+from ..likelihood.problem.known import own_limits
+from ..likelihood.problem.problem import RowFinder
 
 
 def _factor_columns(design: Design) -> list[Array]:

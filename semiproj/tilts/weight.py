@@ -17,9 +17,9 @@ from ..data.design import check_size
 from ..data.model_data import ModelData
 from ..data.namespace import ImportName, loaded
 from ..exceptions import IRREGULAR, InputError, listing
-from ..likelihood.multipliers import LogWeights, WeightDual
-from ..likelihood.problem import Problem
-from ..likelihood.solver import Restriction
+from ..likelihood.empirical.multipliers import LogWeights, WeightDual
+from ..likelihood.optimize.solver import Restriction
+from ..likelihood.problem.problem import Problem
 from .base import Tilt, TiltLabels, function_name, observations
 from .sample_weight import SampleWeight
 

@@ -13,36 +13,36 @@ ROOT = Path(__file__).parents[2]
 # ruff: noqa: E501
 # The file, the code, its replacement, and words of the test's name.
 MUTATIONS = """
-inference/influence.py | elif self._has("by_sample"): | elif False: | sampling_of_its_covariates
-inference/influence.py | values + by_covariates(part) | values | sampling_of_its_covariates
-inference/influence.py | * part.members[observations] | * 1 | error_of_a_subgroup
-inference/distribution.py | None if exact else | None if True else | noise_within_its_bin
-inference/influence.py | *= np.sqrt(factors) | *= np.sign(factors) | welchs
-inference/influence.py | 1 / (of_rows + | 1 / (of_rows / 2 + | welchs
-inference/influence.py | np.maximum(self._model_variances, self._by_residuals[0]) | self._model_variances + 0 | augmented
-inference/influence.py | variances += self._unseen_variances() | pass | without_events
-inference/influence.py | [*usable] or [ | [ | varying_between_sites
-inference/residuals.py | np.maximum(1 - own_shares, 1e-3) | 1.0 | weights_and_clusters_enter
-inference/correction.py | by_model.scaled(narrowing) | by_model | subgroup_as_it_is
-inference/correction.py | own if found is None else found | masses | subgroup_as_it_is
-inference/own_rows.py | + slopes @ x | + 0 * slopes @ x | augmented
-inference/observed.py | += response.T @ | += 0 * response.T @ | keeps_to_kaplan
-inference/adaptive.py | source.without_sites(whole) if whole else source | source | whole_sites_is_not_shrunk
-likelihood/assembly.py | evidence.__getitem__)[-MAX_PAIRS:] | evidence.__getitem__)[:MAX_PAIRS] | among_many_covariates
-likelihood/assembly.py | np.argsort(-factors | np.argsort(factors | hint_at_one
-inference/influence.py | if parameters.prior_precision is not None: | if False: | prior_expects
-inference/influence.py | *self._site_terms(diagonal), | | counts_their_sampling
-inference/influence.py | + self._of_site_variances() | | few_whole_sites
-inference/influence.py | *self._noise_terms(diagonal) | | youdens_cut_off
-inference/influence.py | sums *= np.sqrt(by_unit) | pass | cluster_corrections
-inference/influence.py | None] + self.slack | None] | bounds_of_a_difference
-inference/hypotheses.py | + likelihood.prior_variance(directions) | | sites_variance
-inference/hypotheses.py | if not factor > test.correction: | if True: | a_coin
-inference/adaptive.py | max(by_rows.sum() / by_model.sum(), 1) | 1 | teach_the_remainder
-inference/coefficients.py | (clusters - size) / ((clusters - 1) * size) | 1 / size | hotellings
-inference/wald.py | size < clusters: | False: | cluster_corrections
-inference/markers.py | return 1 + len | return 1 + 0 * len | combination_of_noise
-inference/effects.py | scale(np.sqrt(factor)) | scale(1.0) | sd_ratio_holds
+inference/variances/influence.py | elif self._has("by_sample"): | elif False: | sampling_of_its_covariates
+inference/variances/influence.py | values + by_covariates(part) | values | sampling_of_its_covariates
+inference/variances/influence.py | * part.members[observations] | * 1 | error_of_a_subgroup
+inference/distributions/distribution.py | None if exact else | None if True else | noise_within_its_bin
+inference/variances/influence.py | *= np.sqrt(factors) | *= np.sign(factors) | welchs
+inference/variances/influence.py | 1 / (of_rows + | 1 / (of_rows / 2 + | welchs
+inference/variances/influence.py | np.maximum(self._model_variances, self._by_residuals[0]) | self._model_variances + 0 | augmented
+inference/variances/influence.py | variances += self._unseen_variances() | pass | without_events
+inference/variances/influence.py | [*usable] or [ | [ | varying_between_sites
+inference/variances/residuals.py | np.maximum(1 - own_shares, 1e-3) | 1.0 | weights_and_clusters_enter
+inference/distributions/correction.py | by_model.scaled(narrowing) | by_model | subgroup_as_it_is
+inference/distributions/correction.py | own if found is None else found | masses | subgroup_as_it_is
+inference/distributions/own_rows.py | + slopes @ x | + 0 * slopes @ x | augmented
+inference/distributions/observed.py | += response.T @ | += 0 * response.T @ | keeps_to_kaplan
+inference/distributions/adaptive.py | source.without_sites(whole) if whole else source | source | whole_sites_is_not_shrunk
+likelihood/remainder/assembly.py | evidence.__getitem__)[-MAX_PAIRS:] | evidence.__getitem__)[:MAX_PAIRS] | among_many_covariates
+likelihood/remainder/assembly.py | np.argsort(-factors | np.argsort(factors | hint_at_one
+inference/variances/influence.py | if parameters.prior_precision is not None: | if False: | prior_expects
+inference/variances/influence.py | *self._site_terms(diagonal), | | counts_their_sampling
+inference/variances/influence.py | + self._of_site_variances() | | few_whole_sites
+inference/variances/influence.py | *self._noise_terms(diagonal) | | youdens_cut_off
+inference/variances/influence.py | sums *= np.sqrt(by_unit) | pass | cluster_corrections
+inference/variances/influence.py | None] + self.slack | None] | bounds_of_a_difference
+inference/parameters/hypotheses.py | + likelihood.prior_variance(directions) | | sites_variance
+inference/parameters/hypotheses.py | if not factor > test.correction: | if True: | a_coin
+inference/distributions/adaptive.py | max(by_rows.sum() / by_model.sum(), 1) | 1 | teach_the_remainder
+inference/parameters/coefficients.py | (clusters - size) / ((clusters - 1) * size) | 1 / size | hotellings
+inference/parameters/wald.py | size < clusters: | False: | cluster_corrections
+inference/estimates/markers.py | return 1 + len | return 1 + 0 * len | combination_of_noise
+inference/estimates/effects.py | scale(np.sqrt(factor)) | scale(1.0) | sd_ratio_holds
 density/relative.py | relative = by_bin @ | relative = 0 * by_bin @ | error_of_the_ratio
 density/relative.py | relative += by_point @ | relative += 0 * by_point @ | error_of_the_pooled
 density/relative.py | if self.smooth.spikes: | if False: | beside_a_spike
@@ -63,7 +63,7 @@ def is_noticed(file, code, replacement, test):
         source = path.read_text()
         assert source.count(code) == 1, f"{code!r} is in {file} {source.count(code)} times"
         path.write_text(source.replace(code, replacement))
-        command = [sys.executable, "-m", "pytest", "-qx", "tests/inference", "tests/likelihood"]
+        command = [sys.executable, "-m", "pytest", "-qx", "--ignore=tests/test_docs.py"]
         outcome = subprocess.run([*command, "-k", test], cwd=folder, capture_output=True, text=True)
     return outcome.returncode == 1 and "AssertionError" in outcome.stdout
 

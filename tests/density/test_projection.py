@@ -5,7 +5,7 @@ from scipy import stats
 
 from semiproj import DensityRatio, InputError, bases
 from semiproj.density.decay import fit_decay
-from semiproj.likelihood import dual
+from semiproj.likelihood.empirical import dual
 
 NAMES = ["cosine", "fourier", "legendre", "hermite", "laguerre", "haar"]
 

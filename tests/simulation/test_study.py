@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 from semiproj.density import density
-from semiproj.inference import hypothesis_test
+from semiproj.inference.parameters import hypothesis_test
 from tests.simulation.study import EXPERIMENTS, in_range, simulate
 
 RUNS = 400

@@ -1,0 +1,304 @@
+"""`FittedDistribution`: masses on the observed responses, and `expect`, their means with influence.
+
+Every estimate is built on `expect`. A distribution may be a mixture over rows of the design, which
+averages over covariates.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import TypeAlias
+
+import numpy as np
+from scipy import special
+
+from ...blocks import Array, Index, chunks, one_blas_thread, sum_over_chunks
+from ...likelihood.empirical.kinds import DualLikelihood
+from ...likelihood.optimize.fit import Fit
+from ...likelihood.problem.small_sample import Correction
+from ...likelihood.table.table import NodeModel
+from ..variances.influence import Influence, Linearisation, Parameters
+from .mixture import Mixture
+
+Features: TypeAlias = Callable[[Index], Array]  # atoms -> functions x atoms
+NEGLIGIBLE = 1e-6  # a mass
+MAX_TABULATED = 2**21  # numbers that are kept, and not worked out anew for each use
+
+
+def _columns(table: Array, atoms: Index) -> Array:
+    return table[:, atoms]
+
+
+def _applied(function: Callable[[Array], Array], values: Array, atoms: Index) -> Array:
+    return function(values[atoms])
+
+
+def _of_samples(deviations: Features, mixture: Mixture, total: float, samples: Array) -> Array:
+    return deviations(mixture.row_of(samples)) / total
+
+
+def tabulated(table: Array) -> Features:
+    return partial(_columns, np.atleast_2d(table))
+
+
+def applied(function: Callable[[Array], Array], values: Array) -> Features:
+    return partial(_applied, function, values)
+
+
+@dataclass(frozen=True, eq=False)
+class FittedDistribution(ABC):
+    """A mixture of the distributions at some rows of the design."""
+
+    fit: Fit
+    mixture: Mixture
+    inflation: float = field(default=1.0, kw_only=True)  # of the variances of its means
+
+    @abstractmethod
+    def unit(self, atoms: Index = slice(None)) -> Array:
+        """The mass that a single observation at each atom carries."""
+
+    @abstractmethod
+    def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]: ...
+
+    @property
+    def masses(self) -> Array:
+        return self.unit() * self.fit.problem.totals
+
+    @property
+    def smooth_masses(self) -> Array:
+        """Masses whose ratio to another distribution's is that of their densities."""
+        return self.masses
+
+    @property
+    def rows(self) -> Array:
+        return self.mixture.rows
+
+    @property
+    def shares(self) -> Array:
+        return self.mixture.shares
+
+    def _with_covariates(self, linearisation: Linearisation, deviations: Features) -> Linearisation:
+        """Add the sampling of the covariates, from each row's conditional means less their mean."""
+        members = self.mixture.members
+        if self.mixture.samples is None:
+            return linearisation
+        problem = self.fit.problem
+        total = problem.nobs if members is None else problem.rows.weights @ members
+        by_sample = partial(_of_samples, deviations, self.mixture, total)
+        return replace(linearisation, by_sample=by_sample, members=members)
+
+    def _followed(self) -> tuple[float, float]:
+        return self.fit.problem.limits_of(self.rows, self.shares)
+
+    @cached_property
+    def limits(self) -> tuple[float, float]:
+        """Under censoring, the mass beyond these is known only in total."""
+        low, high = self._followed()
+        y = self.fit.problem.values[0]
+        if np.isfinite(low) and self.masses @ (y < low) <= NEGLIGIBLE:
+            low = -np.inf
+        if np.isfinite(high) and self.masses @ (y > high) <= NEGLIGIBLE:
+            high = np.inf
+        return low, high
+
+    @cached_property
+    def contrast(self) -> Array:
+        """The fitted value of a linear model that this distribution is like."""
+        return np.append(1, self.shares @ self.fit.problem.fixed(self.rows))
+
+    @cached_property
+    def _correction(self) -> Correction:
+        return self.fit.working_model.correction(self.contrast)
+
+    def correction(self) -> Correction:
+        return self._correction
+
+    @one_blas_thread()
+    def expect(self, features: Features, small_sample: bool = True) -> tuple[Array, Influence]:
+        """The means of the features, and their influence. Clusters are always corrected for."""
+        size = len(features(slice(0, 1)))
+        value, linearisation = self._linearise(features, size)
+        correction = self.correction if small_sample else None
+        linearisation = replace(linearisation, contrasts=self.contrast, correction=correction)
+        influence = Influence.of(self.fit, linearisation)
+        return value, influence if self.inflation == 1 else influence.scale(self.inflation**0.5)
+
+    def _sum_over_atoms(self, of_chunk: Callable[[slice], list[Array]], height: int) -> list[Array]:
+        return sum_over_chunks(of_chunk, self.fit.problem.atoms, height)
+
+
+@dataclass(frozen=True, eq=False)
+class DualDistribution(FittedDistribution):
+    """The paper's: Eq. (3) times the tilt."""
+
+    likelihood: DualLikelihood
+    parameters: Parameters
+    log_denominator: Array
+
+    def _log_units(self, atoms: Index) -> Array:
+        return self.likelihood.log_tilt(self.fit.z, self.rows, atoms) - self.log_denominator[atoms]
+
+    @cached_property
+    def log_normalisers(self) -> Array:
+        totals = self.fit.problem.totals
+        logs = np.full(len(self.rows), -np.inf)
+        for part in chunks(len(totals), len(self.rows)):
+            block = self._log_units(part)
+            top = block.max(1)
+            logs = np.logaddexp(logs, top + np.log(np.exp(block - top[:, None]) @ totals[part]))
+        return logs
+
+    def _units(self, atoms: Index) -> Array:
+        """Rows x atoms."""
+        return np.exp(self._log_units(atoms) - self.log_normalisers[:, None])
+
+    def unit(self, atoms: Index = slice(None)) -> Array:
+        if len(self.rows) == 1:
+            return self.shares @ self._units(atoms)
+        chosen = np.arange(self.fit.problem.atoms)[atoms]
+        parts = chunks(len(chosen), len(self.rows))
+        return np.concatenate([self.shares @ self._units(chosen[part]) for part in parts])
+
+    def row_means(self, features: Features, size: int) -> Array:
+        """Rows x features."""
+        totals = self.fit.problem.totals
+
+        def of_chunk(part: slice) -> list[Array]:
+            return [self._units(part) * totals[part] @ features(part).T]
+
+        self.log_normalisers  # noqa: B018  (once, before the threads need it)
+        return self._sum_over_atoms(of_chunk, len(self.rows) + size // 4)[0]
+
+    def _direct(self, features: Features, centres: Array, atoms: Index) -> Array:
+        units = self.shares[:, None] * self._units(atoms)
+        if len(units) == 1:
+            return (features(atoms) - centres.T) * units
+        return features(atoms) * units.sum(0) - centres.T @ units
+
+    def linearised_sum(self, features: Features, centres: Array) -> Linearisation:
+        """Of the sum of mass * (features - centres), with each row's centres held fixed."""
+        totals = self.fit.problem.totals
+        z = self.fit.z
+
+        def of_chunk(part: slice) -> list[Array]:
+            masses = self.shares[:, None] * self._units(part) * totals[part]
+            weights = masses[:, None] * (features(part) - centres[:, :, None])
+            return [self.likelihood.tilt_gradient(z, self.rows, part, weights)]
+
+        slopes = self._sum_over_atoms(of_chunk, centres.size)[0]
+        gradient = np.vstack([np.zeros((self.likelihood.n_nuisance, centres.shape[1])), slopes])
+        return Linearisation(
+            centres.shape[1],
+            self.parameters,
+            gradient,
+            by_atom=partial(self._direct, features, centres),
+            largest_mass=self.unit().max(),
+        )
+
+    def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]:
+        means = self.row_means(features, size)
+        value = self.shares @ means
+        linearisation = self.linearised_sum(features, means)
+        return value, self._with_covariates(linearisation, tabulated((means - value).T))
+
+
+@dataclass(frozen=True, eq=False)
+class NodeDistribution(FittedDistribution):
+    """From a table on nodes. The parameters carry the part of a function that the nodes resolve.
+
+    `conditional` linearises the means of many single rows in the same way.
+    """
+
+    model: NodeModel
+    parameters: Parameters
+
+    @cached_property
+    def _at_known_sites(self) -> tuple[Array, Array]:
+        """The rows and their shares, with any new site shared out among known ones."""
+        versions = self.fit.problem.stand_ins(self.rows)
+        return np.vstack(versions), np.tile(self.shares, len(versions)) / len(versions)
+
+    @cached_property
+    def _log_unit(self) -> Array:
+        """At the nodes."""
+        nodes = self.model.nodes
+        logs = self.model.log_mixture(self.parameters.z, *self._at_known_sites)
+        logs -= np.log(nodes.weights)
+        if nodes.are_bins:
+            return logs
+        return logs - special.logsumexp(nodes.interpolate(logs), b=nodes.totals)
+
+    @cached_property
+    def _unit(self) -> Array:
+        return np.exp(self._log_unit)
+
+    def unit(self, atoms: Index = slice(None)) -> Array:
+        nodes = self.model.nodes
+        if nodes.are_bins:
+            return nodes.interpolate(self._unit, atoms)
+        return np.exp(nodes.interpolate(self._log_unit, atoms))
+
+    def _unresolved(self, features: Features, projected: Array, atoms: Index) -> Array:
+        return (features(atoms) - self.model.nodes.interpolate(projected, atoms)) * self.unit(atoms)
+
+    # A mixture of many rows is summed once, for every node, and then serves any features.
+
+    @cached_property
+    def _jacobian(self) -> Array:
+        """The derivative of the nodes' probabilities."""
+        indicators = np.eye(len(self.model.nodes))
+        return self.model.gradient(self.parameters.z, *self._at_known_sites, indicators)
+
+    def _gradient(self, projected: Array) -> Array:
+        if len(self.rows) > len(self.model.nodes):
+            return self._jacobian @ projected.T
+        return self.model.gradient(self.parameters.z, *self._at_known_sites, projected)
+
+    def _row_means(self, projected: Array, samples: Index) -> Array:
+        return self.model.means(self.parameters.z, self.rows[samples], projected)
+
+    @cached_property
+    def _row_probabilities(self) -> Array:
+        return self._row_means(np.eye(len(self.model.nodes)), slice(None))
+
+    def _row_deviations(self, projected: Array, value: Array, samples: Index) -> Array:
+        # With many columns, coding the rows anew costs most, and the table is small beside them.
+        room = max(MAX_TABULATED, self.model.columns.dense.size // 2)
+        if len(self.rows) * len(self.model.nodes) <= room:
+            means = self._row_probabilities[samples] @ projected.T
+        else:
+            means = self._row_means(projected, samples)
+        return (means - value).T
+
+    def _deviations(self, projected: Array, value: Array) -> Features:
+        deviations = partial(self._row_deviations, projected, value)
+        if self.mixture.samples is None or len(self.rows) * len(value) > MAX_TABULATED:
+            return deviations
+        return tabulated(deviations(slice(None)))
+
+    def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]:
+        nodes = self.model.nodes
+
+        def of_chunk(part: slice) -> list[Array]:
+            values = features(part)
+            projected = nodes.project(values, part)
+            if nodes.are_bins:
+                return [projected @ (self._unit * nodes.weights), projected]
+            return [values @ (self.unit(part) * nodes.totals[part]), projected]
+
+        value, projected = self._sum_over_atoms(of_chunk, size // 2)
+        sites = self.fit.problem.sites_of(self._at_known_sites[0])
+        exact = len(nodes) == len(nodes.totals)
+        linearisation = Linearisation(
+            size,
+            self.parameters,
+            self._gradient(projected),
+            by_atom=None if exact else partial(self._unresolved, features, projected),
+            mostly_resolved=True,
+            largest_mass=self._unit.max(),
+            drawn=np.flatnonzero(np.ptp(sites, axis=0)).tolist(),
+        )
+        return value, self._with_covariates(linearisation, self._deviations(projected, value))

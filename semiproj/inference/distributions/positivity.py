@@ -1,0 +1,71 @@
+"""Which covariates a level never has, so that an average over them would be pure extrapolation.
+
+Rows are put in order by a linear propensity score for the level, each row's from a fit without it.
+The level lacks the lowest of them, as far as it is twenty times rarer there than it is overall. The
+share that is left out grows by degrees with the evidence, so that no one row decides it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from ...blocks import Array
+from ...likelihood.problem.problem import mid_distribution
+
+RARE = 0.05
+LEAST_SHARE = 0.1  # of the rows
+# Over these ranges, from none of a gap to all of it is left out.
+GAPS = (LEAST_SHARE, 0.2)  # its share of the rows. A narrower one is ordinary imbalance
+SURPRISES = (11.0, 16.0)  # minus the log of its chance, which the fitted score makes look smaller
+LEAST_ROWS = 5  # of a level. Fewer are no such surprise until they miss nine tenths of the rows
+
+
+class Covariates:
+    """The `columns` of the design's `rows` that an average leaves as they are."""
+
+    def __init__(self, rows: Array, columns: Iterable[int], sizes: Array) -> None:
+        self._sizes = sizes
+        shares = sizes / sizes.sum()
+        ranks, squares = [], []
+        for column in (rows[:, j] for j in columns):
+            distinct, rank = np.unique(column, return_inverse=True)
+            if len(distinct) > 1:
+                centred = mid_distribution(rank, shares) - 0.5
+                ranks.append(centred / np.sqrt(centred**2 @ shares))
+            if len(distinct) > 2:  # the squares find a level that lies in the middle
+                squares.append(ranks[-1] ** 2)
+        self._regressors = np.array([np.ones(len(sizes)), *ranks, *squares])
+        # Columns x samples, with mean 0 and variance 1. Ranks tame outliers, and keep dummies.
+        self.ranks = self._regressors[1 : 1 + len(ranks)]
+
+    @cached_property
+    def _regression(self) -> tuple[Array, Array, Array]:
+        """The regressors, their inverse sums of squares, and each sample's leverage."""
+        x = self._regressors
+        inverse = np.linalg.pinv(x * self._sizes @ x.T, hermitian=True, rtol=1e-10)
+        return x, inverse, np.minimum(np.vecdot((inverse @ x).T, x.T), 0.9)
+
+    def lacking(self, own: Array) -> Array:
+        """For each sample, whether the level that the `own` samples have lacks its covariates."""
+        sizes = self._sizes
+        x, inverse, leverage = self._regression
+        score = (inverse @ (x[:, own] @ sizes[own]) @ x - leverage * own) / (1 - leverage)
+        rank = np.unique(score.round(9), return_inverse=True)[1]
+
+        # The gap ends where the level has fallen furthest short of its rare count.
+        count = sizes @ own
+        below = np.bincount(rank, sizes).cumsum() / sizes.sum()
+        own_below = np.bincount(rank, sizes * own).cumsum() / max(count, 1)
+        end = (RARE * below - own_below).argmax()
+        gap, own_gap = below[end], own_below[end]
+        if not own_gap < RARE * gap:
+            return np.zeros(len(own), bool)
+
+        # The level's rows all miss the gap with the chance (1 - gap)^count. Each row that is there
+        # speaks for twenty that were expected.
+        surprise = -count * (np.log(max(1 - gap, 1e-12)) + own_gap / RARE)
+        left_out = gap * np.interp(gap, GAPS, [0, 1]) * np.interp(surprise, SURPRISES, [0, 1])
+        return below[rank] <= left_out

@@ -1,0 +1,176 @@
+"""`solve`: the fit, and every refit behind a test, an interval or a resample."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from ...blocks import Array
+from .curvature import RootCurvature
+from .likelihood import Likelihood
+from .newton import MAX_ITERATIONS, NewtonResult, Point, newton
+from .separation import VANISHED, directions_of_recession
+
+
+@dataclass(frozen=True)
+class Restriction:
+    """The slopes `offset + free @ anything`."""
+
+    offset: Array
+    free: Array
+
+    @classmethod
+    def fixed(cls, slopes: Array) -> Restriction:
+        return cls(slopes, np.zeros((len(slopes), 0)))
+
+    @classmethod
+    def linear(cls, matrix: Array, right: Array) -> Restriction:
+        """From independent equations `matrix @ slopes = right`.
+
+        Elimination keeps the free slopes on their own axes, which matters where an outlier pins
+        one of them.
+        """
+        rank, size = matrix.shape
+        rotation, triangle, order = linalg.qr(matrix, pivoting=True)
+        eliminated = order[:rank]
+        sides = np.column_stack([rotation.T @ right, triangle[:, rank:]])
+        solved = linalg.solve_triangular(triangle[:, :rank], sides)
+        offset = np.zeros(size)
+        offset[eliminated] = solved[:, 0]
+        free = np.zeros((size, size - rank))
+        free[eliminated] = -solved[:, 1:]
+        free[order[rank:]] = np.eye(size - rank)
+        return cls(offset, free)
+
+    def nearest(self, slopes: Array) -> Array:
+        return self.offset + self.free @ np.linalg.lstsq(self.free, slopes)[0]
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A maximum, or under separation a point at which the likelihood has reached its supremum."""
+
+    point: Point
+    converged: bool
+    iterations: int
+    recession: Array  # columns: the directions of the slopes that the data leave undetermined
+    free: Array | None  # columns: the directions that were estimated; None for all
+    covariance: Array  # of the slopes, from the curvature
+
+    def inverse_times(self, right: Array) -> Array:
+        return self.point.curvature.solve(right, self.free)
+
+
+def rounding_noise(likelihood: Likelihood) -> float:
+    """How far two values of the likelihood can differ by rounding alone."""
+    return 1e-12 * max(likelihood.problem.nobs, 100)
+
+
+def _tolerance(likelihood: Likelihood) -> float:
+    """A far outlier makes the decrement fall to about 1 / reach at a wrong answer, then rebound."""
+    return min(1e-14 * max(likelihood.problem.nobs, 100), 1e-4 / likelihood.reach)
+
+
+def _best_start(
+    likelihood: Likelihood, restriction: Restriction | None, starts: Sequence[Array]
+) -> Point:
+    points = [likelihood.evaluate(z) for z in starts]
+    if not any(point.value > 0 for point in points):  # none is better than homogeneity
+        default = likelihood.start()
+        if restriction is not None:
+            default[likelihood.n_nuisance :] = restriction.nearest(default[likelihood.n_nuisance :])
+        points.insert(0, likelihood.evaluate(default))
+    return max(points, key=lambda point: point.value)
+
+
+def _extrapolate(likelihood: Likelihood, point: Point, move: Array) -> Array:
+    """Go on along a move, twice as far each time, while the value rises."""
+    while True:
+        trial = likelihood.evaluate(point.z + move)
+        if not trial.value > point.value + rounding_noise(likelihood):
+            return point.z
+        point = trial
+        move = 2 * move
+
+
+def _follow_ridge(
+    likelihood: Likelihood, found: NewtonResult, free: Array | None, maxiter: int
+) -> NewtonResult:
+    """Follow a nearly flat direction to its end, as a lone row or a distant sample needs.
+
+    Rounding keeps the decrement from vanishing there, so this ends when the value stops rising.
+    """
+
+    def evaluate(z: Array) -> Point:
+        point = likelihood.evaluate(z)
+        root = likelihood.information_root(z, 0, levelled=False)
+        if root is None:
+            return point
+        return point._replace(curvature=RootCurvature(root, likelihood.n_nuisance))
+
+    tolerance = min(1e-11, 1e-4 / likelihood.reach)
+    noise = rounding_noise(likelihood)
+    iterations = found.iterations
+    previous = found.point
+    z = previous.z
+    while True:
+        first = evaluate(z)
+        found = newton(evaluate, first, tolerance=tolerance, noise=noise, free=free, maxiter=12)
+        iterations += max(found.iterations, 1)
+        stalled = found.point.value - previous.value < 1e3 * noise and found.decrement < 1e-4
+        settled = found.converged or stalled
+        if settled or iterations >= maxiter:
+            return found._replace(converged=settled, iterations=iterations)
+        previous = found.point
+        z = previous.z
+        if not isinstance(first.curvature, RootCurvature):  # then the steps fall short
+            z = _extrapolate(likelihood, previous, z - first.z)
+
+
+def solve(
+    likelihood: Likelihood,
+    restriction: Restriction | None = None,
+    *,
+    starts: Sequence[Array] = (),
+    maxiter: int = MAX_ITERATIONS,
+) -> Solution:
+    """Maximise from the best of `starts`, which must meet the restriction, or from the default."""
+    free = None if restriction is None else restriction.free
+    tolerance = _tolerance(likelihood)
+    can_follow_ridge = maxiter >= MAX_ITERATIONS and likelihood.concave
+    found = newton(
+        likelihood.evaluate,
+        _best_start(likelihood, restriction, starts),
+        tolerance=tolerance,
+        noise=rounding_noise(likelihood),
+        free=free,
+        maxiter=70 if can_follow_ridge else maxiter,
+    )
+    covariance = found.point.curvature.covariance(free)
+    recession = np.zeros((likelihood.n_slopes, 0))
+    drifting = np.abs(found.step).max(initial=0) * likelihood.reach > 1e-3
+    vague = np.abs(covariance.diagonal()).max(initial=0) * likelihood.problem.nobs > 1e9
+    if found.converged and not (drifting or vague):
+        last_step = found.step if maxiter else 0  # too small to need checking
+        point = found.point._replace(z=found.point.z + last_step)
+        finite = bool(point.value > -np.inf)
+        return Solution(point, finite, found.iterations, recession, free, covariance)
+
+    # What follows is for separation, outliers and failure.
+    if can_follow_ridge:
+        found = _follow_ridge(likelihood, found, free, maxiter)
+    if can_follow_ridge or found.decrement < 1e-6:
+        recession = directions_of_recession(likelihood, found.point, free)
+    point = found.point
+    if recession.size:
+        basis = np.eye(len(recession)) if free is None else free
+        free = basis @ Restriction.linear(recession.T @ basis, np.zeros(recession.shape[1])).free
+        point = point._replace(curvature=likelihood.limiting_curvature(point, VANISHED))
+    elif can_follow_ridge and found.converged and found.decrement < tolerance:
+        # An outlier's small mass settles well after the decrement does.
+        point = point._replace(z=point.z + found.step)
+    covariance = point.curvature.covariance(free)
+    return Solution(point, bool(found.converged), found.iterations, recession, free, covariance)

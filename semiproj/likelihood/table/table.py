@@ -1,0 +1,237 @@
+"""The likelihood of a table of rows by nodes, under a sum of terms.
+
+The normalising constants are profiled out, where the dual profiles out the masses. So there are as
+many parameters however many rows there are. A censored row contributes the log of its mass on the
+nodes that it allows, which is one more log normaliser with the opposite sign. The curvature is then
+the observed information (Louis 1982). Under delayed entry, a row's own normaliser runs only over
+the nodes where it could have been seen.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from ...arrays import normalise
+from ...blocks import Array, Index, chunks, in_parallel
+from ..problem.nodes import Nodes
+from ..problem.problem import Problem, Rows
+from .moments import Cells, Moments, mean_gradient, moments, row_chunks, total_log_normaliser
+from .terms import Columns, Terms
+
+
+class Evaluation(NamedTuple):
+    """The log-likelihood at z, its gradient and minus its Hessian."""
+
+    z: Array
+    observed: Moments
+    complete: Moments  # whose matrix is the information that uncensored rows would give
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """log-likelihood = statistics'z - the cells' log normalisers + those of the censored cells."""
+
+    terms: Terms
+    statistics: Array  # of the rows that are not censored
+    cells: Cells
+    censored: Cells | None = None
+
+    @classmethod
+    def of_counts(cls, terms: Terms, counts: Array) -> Table:
+        """From levels x nodes. The one dense column is the constant."""
+        totals = counts.sum(0)
+        x = Columns.of(np.ones((1, len(counts))), np.arange(len(counts)))
+        return cls(terms, terms.statistics(totals, totals[None], counts), Cells(x, counts.sum(1)))
+
+    def _baseline_safeguard(self, expected: Array, score: Array) -> Array:
+        """What is added to the baseline's information. At a maximum it changes no variance."""
+        # The baseline's level has no effect, so a term of rank one holds it in place.
+        level = np.outer(expected, expected) / self.cells.weights.sum()
+        # Newton's step for a node that is expected far too rarely is enormous, and would stall all
+        # else. There the curvature nears the secant's, (O - E) / log(O / E), whose step is right.
+        shortfall = np.maximum(score, expected)
+        secant = shortfall / np.log1p(shortfall / expected)
+        return level + np.diag(np.maximum(secant - 2 * expected, 0))
+
+    def value(self, z: Array) -> Array:
+        value = self.statistics @ z - total_log_normaliser(self.terms, z, self.cells)
+        if self.censored is None:
+            return value
+        return value + total_log_normaliser(self.terms, z, self.censored)
+
+    def evaluate(self, z: Array) -> Evaluation:
+        complete = moments(self.terms, z, self.cells)
+        missing = [] if self.censored is None else [moments(self.terms, z, self.censored)]
+        value = self.statistics @ z - complete.value + sum(each.value for each in missing)
+        score = self.statistics - complete.gradient + sum(each.gradient for each in missing)
+        nodes = slice(self.terms.baseline)
+        safeguard = self._baseline_safeguard(complete.gradient[nodes], score[nodes])
+        complete.shared[nodes, nodes] += safeguard
+        observed = Moments(*map(np.subtract, complete, *missing)) if missing else complete
+        return Evaluation(z, observed._replace(value=value, gradient=score), complete)
+
+
+@dataclass(frozen=True, eq=False)
+class NodeModel:
+    """A problem's table on some nodes, and its distributions at any rows of the design."""
+
+    problem: Problem
+    nodes: Nodes
+    terms: Terms
+    code: Callable[[Array], Columns]  # from rows of the problem's design
+
+    @cached_property
+    def columns(self) -> Columns:
+        """Of the problem's samples."""
+        return self.code(self.problem.design)
+
+    def _statistics(self, rows: Rows) -> Array:
+        x = self.columns
+        shape = (self.problem.atoms, self.problem.samples)
+        counts = sparse.coo_array((rows.weights, (rows.atom, rows.sample)), shape)
+        by_node = np.bincount(rows.atom, rows.case_weight, shape[0]) @ self.nodes.lagrange
+        by_column = np.zeros((len(x.dense), len(self.nodes)))
+        for total, column in zip(by_column, x.dense, strict=True):
+            total += counts @ column @ self.nodes.lagrange
+        by_level = np.zeros((len(self.terms.own), len(self.nodes)))
+        for level in x.level:  # once if a factor has blocks, and else not at all
+            by_level += self.nodes.tally(rows, level[rows.sample], len(by_level))
+        return self.terms.statistics(by_node, by_column, by_level)
+
+    def _distinct(self, rows: Rows) -> tuple[Rows, Array]:
+        """One row for each set that have the same likelihood, and which of those each row is."""
+        place = self.nodes.node_of[rows.atom] if self.nodes.are_bins else rows.atom
+        keys = [rows.sample, np.where(rows.exact, place, rows.atom)]
+        if rows.first is not None:
+            keys.append(np.where(rows.exact, 0, rows.first + 1))
+        if rows.entry is not None:
+            keys.append(rows.entry)
+        representative, cell = _same_rows(keys)
+        return rows.take(representative), cell
+
+    def _confined(self, rows: Rows, first: Array, last: Array) -> Cells:
+        """Cells of rows that are each confined to a run of atoms.
+
+        Runs that start and stop in the same quarters of two bins are merged at their mean.
+        """
+        spans = self.nodes.spans(first, last)
+        quarters = np.floor(4 * spans).astype(int)
+        chosen, cell = _same_rows([rows.sample, *quarters])
+        weights = np.bincount(cell, rows.weights)
+        within = [np.bincount(cell, rows.weights * each) for each in spans - quarters / 4]
+        order = self.columns.take(rows.sample[chosen]).by_level()
+        merged = (quarters[:, chosen] / 4 + within / weights)[:, order]
+
+        def log_allowed(part: slice) -> Array:
+            allowed = self.nodes.covered(merged[:, part])
+            return np.log(allowed, out=np.full(allowed.shape, -np.inf), where=allowed > 0)
+
+        return Cells(self.columns.take(rows.sample[chosen][order]), weights[order], log_allowed)
+
+    @cached_property
+    def table(self) -> Table:
+        return self.table_of(self.problem.rows)
+
+    def table_of(self, rows: Rows) -> Table:
+        """Of any observations of the problem's samples."""
+        if rows.entry is None:
+            sizes = np.bincount(rows.sample, rows.case_weight, self.problem.samples).astype(float)
+            present = slice(None) if sizes.all() else np.flatnonzero(sizes)
+            cells = _cells(self.columns.take(present), sizes[present])
+        else:
+            cells = self._confined(rows, rows.entry, np.full(len(rows), self.problem.atoms - 1))
+        if rows.exact.all():
+            return Table(self.terms, self._statistics(rows), cells)
+        statistics = self._statistics(rows.take(rows.exact))
+        inexact = rows.take(~rows.exact)
+        censored = self._confined(inexact, inexact.start, inexact.atom)
+        return Table(self.terms, statistics, cells, censored)
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(replace(self))  # a worker builds the table again
+
+    # Distributions at rows of the design
+
+    def _log_weights(self, z: Array, rows: Array) -> Array:
+        versions = self.problem.stand_ins(rows)
+        if len(versions) == 1:
+            return self.terms.log_weights(z, self.code(rows))
+        each = (self.terms.log_weights(z, self.code(version)) for version in versions)
+        return np.log(sum(normalise(eta, 0)[0] for eta in each))
+
+    def by_rows(self, z: Array, rows: Array, read: Callable[[Array], Array]) -> Array:
+        """Apply `read` to the log-weights of each chunk of rows, and join along the last axis."""
+
+        def work(parts: Sequence[slice]) -> Array:
+            etas = (self._log_weights(z, rows[part]) for part in parts)
+            return np.concatenate([read(eta) for eta in etas], axis=-1)
+
+        return np.concatenate(list(in_parallel(work, row_chunks(self.terms, len(rows)))), axis=-1)
+
+    def log_normalisers(self, z: Array, rows: Array) -> Array:
+        return self.by_rows(z, rows, lambda eta: normalise(eta, 0)[1])
+
+    def means(self, z: Array, rows: Array, features: Array) -> Array:
+        """Rows x features: the conditional means of functions on the nodes."""
+        return self.by_rows(z, rows, lambda eta: features @ normalise(eta, 0)[0]).T
+
+    def log_mixture(self, z: Array, rows: Array, shares: Array) -> Array:
+        """The log probabilities of the nodes in a mixture of these rows' distributions."""
+
+        def work(parts: Sequence[slice]) -> Array:
+            total = np.full(len(self.nodes), -np.inf)
+            for part in parts:
+                logs = self.terms.log_weights(z, self.code(rows[part]))
+                logs += np.log(shares[part]) - normalise(logs.copy(), 0)[1]
+                total = np.logaddexp(total, normalise(logs, 1)[1])
+            return total
+
+        return np.logaddexp.reduce(list(in_parallel(work, row_chunks(self.terms, len(rows)))))
+
+    def gradient(self, z: Array, rows: Array, shares: Array, features: Array) -> Array:
+        """Parameters x features: the derivative of the features' means in such a mixture."""
+        parts = chunks(len(rows), len(self.columns.dense) // 16)  # few, so levels stay together
+        cells = (_cells(self.code(rows[part]), shares[part]) for part in parts)
+        return reduce(np.add, (mean_gradient(self.terms, z, each, features) for each in cells))
+
+    # Scores
+
+    def probabilities(self, z: Array, samples: Index) -> Array:
+        """Nodes x samples."""
+        return normalise(self.terms.log_weights(z, self.columns.take(samples)), 0)[0]
+
+    def residuals(self, z: Array, rows: Rows) -> Array:
+        """Nodes x rows: where each observation lies, less where the model expects it."""
+        probabilities = self.probabilities(z, rows.sample)
+        return self.nodes.observed(rows, probabilities) - self.nodes.expected(rows, probabilities)
+
+    def score_along(self, z: Array, directions: Array, rows: Rows) -> Array:
+        """Directions x rows: each row's term of the gradient, along the columns of `directions`."""
+        distinct, cell = self._distinct(rows)
+        height = self.terms.n_shared + self.terms.own.shape[1] * directions.shape[1]
+        scores = np.empty((directions.shape[1], len(distinct)))
+        for part in chunks(len(distinct), height // 4):
+            some = distinct.take(part)
+            x = self.columns.take(some.sample)
+            scores[:, part] = self.terms.along(directions, x, self.residuals(z, some))
+        return scores[:, cell]
+
+
+def _cells(x: Columns, weights: Array) -> Cells:
+    order: Index = x.by_level()
+    return Cells(x.take(order), weights[order])
+
+
+def _same_rows(keys: list[Array]) -> tuple[Array, Array]:
+    """The first of each set of rows with the same whole-number keys, and each row's set."""
+    first = cell = keys[0]
+    for key in keys[1:]:
+        joint = cell * (key.max() + 1) + key
+        _, first, cell = np.unique(joint, return_index=True, return_inverse=True)
+    return first, cell
