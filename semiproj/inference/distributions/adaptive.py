@@ -14,7 +14,9 @@ from ...likelihood.remainder import assembly
 from ...likelihood.remainder.remainder import Remainder
 from ...likelihood.remainder.sites import site_groups
 from ...tilts.base import Tilt
-from ..variances.influence import Influence, Parameters, sandwich
+from ..variances.influence import Influence
+from ..variances.linearisation import Parameters
+from ..variances.sandwich import sandwich
 from .correction import CorrectedDistribution
 from .distribution import FittedDistribution
 from .empirical import follows_from_start

@@ -23,7 +23,7 @@ from scipy import ndimage
 from ...blocks import Array, Index
 from ...likelihood.problem.problem import Rows, mid_shares
 from ...likelihood.problem.small_sample import Correction
-from ..variances.influence import Linearisation
+from ..variances.linearisation import Linearisation
 from ..variances.residuals import Residuals
 from .cells import Cells
 from .distribution import Features, FittedDistribution

@@ -20,7 +20,8 @@ from ...likelihood.empirical.kinds import DualLikelihood
 from ...likelihood.optimize.fit import Fit
 from ...likelihood.problem.small_sample import Correction
 from ...likelihood.table.table import NodeModel
-from ..variances.influence import Influence, Linearisation, Parameters
+from ..variances.influence import Influence
+from ..variances.linearisation import Linearisation, Parameters
 from .mixture import Mixture
 
 Features: TypeAlias = Callable[[Index], Array]  # atoms -> functions x atoms

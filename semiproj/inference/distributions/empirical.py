@@ -12,7 +12,7 @@ from ...data.surv import turnbull_atoms
 from ...likelihood.empirical.censoring import Censored
 from ...likelihood.optimize.fit import Fit, maximise
 from ...likelihood.problem.problem import Problem, Rows
-from ..variances.influence import Linearisation, Parameters, RowValues
+from ..variances.linearisation import Linearisation, Parameters, RowValues
 from ..variances.residuals import Residuals
 from .distribution import Features, FittedDistribution, NodeDistribution, tabulated
 from .mixture import Mixture

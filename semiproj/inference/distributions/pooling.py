@@ -21,7 +21,8 @@ from ...likelihood.remainder.sites import SiteLikelihood, site_groups
 from ...likelihood.table.table import NodeModel
 from ...likelihood.table.terms import Terms
 from ...tilts.base import Tilt
-from ..variances.influence import Influence, Linearisation, Parameters
+from ..variances.influence import Influence
+from ..variances.linearisation import Linearisation, Parameters
 from .cells import Cells, Ladder, Runs
 from .distribution import DualDistribution, FittedDistribution, NodeDistribution, tabulated
 from .empirical import (

@@ -17,7 +17,8 @@ from ... import plots
 from ...blocks import Array
 from ..distributions.distribution import FittedDistribution, tabulated
 from ..distributions.marginal import Marginal, common_ground
-from ..variances.influence import Influence, Linearisation, covariance_root
+from ..variances.influence import Influence, covariance_root
+from ..variances.linearisation import Linearisation
 from .estimate import SIGNS, Estimate, probability_limits
 from .functionals import bounded, point, points, probability
 

@@ -20,7 +20,8 @@ from ..distributions.distribution import NEGLIGIBLE
 from ..distributions.marginal import SLACK, Marginal, Ties, marginal_of
 from ..distributions.pooling import NodePooling, Pooling
 from ..parameters.resampling import Seed
-from ..variances.influence import Influence, Linearisation
+from ..variances.influence import Influence
+from ..variances.linearisation import Linearisation
 from . import functionals
 from .estimate import Estimate, join
 

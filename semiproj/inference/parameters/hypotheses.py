@@ -16,7 +16,8 @@ from ...likelihood.optimize.solver import Restriction, Solution
 from ...likelihood.problem.problem import Rows
 from ...likelihood.problem.sampling import Sandwich
 from ..distributions.pooling import full_pooling
-from ..variances.influence import RowValues, sandwich
+from ..variances.linearisation import RowValues
+from ..variances.sandwich import sandwich
 from .coefficients import hotelling
 from .hypothesis_test import HypothesisTest, chi_square_test, no_test, quadratic_form, too_few_units
 

@@ -1,0 +1,29 @@
+"""All drawing. Each function takes numbers and an optional Axes, and returns the Axes.
+
+matplotlib is imported late, since it is slow to load.
+"""
+
+# ruff: noqa: F401
+from .charts import ChartGroup, chart
+from .curves import (
+    cdfs,
+    curves_with_bands,
+    numbers_at_risk,
+    quantile_pairs,
+    roc,
+    sites,
+    survival,
+    visible_ticks,
+)
+from .densities import (
+    SHOWN_SPIKE,
+    bars,
+    density,
+    histogram,
+    label_points,
+    probabilities,
+    rug,
+    show_histograms,
+)
+from .style import MAX_INSIDE, axes, axis_scale, grid, needs_log_axis, panels, tidy_grid
+from .truncation import coefficients, mise, mise_by_basis

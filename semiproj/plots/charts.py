@@ -1,0 +1,147 @@
+"""Means or quantiles over a covariate, with their intervals and the data."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..blocks import Array
+from .style import (
+    COLOURS,
+    LEGEND,
+    axes,
+    axis_scale,
+    finish,
+    grid,
+    plain_text,
+    shade,
+    tidy_grid,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MAX_CHART_CURVES = 6  # on one Axes, each with a band
+TALLEST_BAND = 0.3  # of the frame, on average. A taller one would hide the curves
+MARKS = {"+": "censored", "^": "above the frame", "v": "below the frame"}
+
+
+class ChartGroup(NamedTuple):
+    """One level's curves over a covariate, and its data."""
+
+    curves: Mapping[str, pd.DataFrame]  # each with columns estimate, lower and upper
+    x: Array
+    y: Array
+    censored: Array  # whether each y is only a limit
+
+
+def _shown_range(ax: Axes, groups: Collection[ChartGroup]) -> tuple[float, float]:
+    """Of the curves and the bulk of the data. Far values and limits must not flatten the curves."""
+    scale = ax.yaxis.get_transform()
+    fitted = pd.concat([table for group in groups for table in group.curves.values()])
+    observed = np.concatenate([group.y for group in groups])
+    bulk = fitted.estimate.dropna().tolist()
+    if observed.size:
+        bulk += np.quantile(observed, [0.01, 0.99]).tolist()
+    low, high = scale.transform([min(bulk), max(bulk)])
+    span = high - low or abs(high) or 1.0
+    whole = scale.transform(np.append(fitted, observed))
+    whole = whole[np.isfinite(whole)].clip(low - 0.3 * span, high + 0.3 * span)
+    least, most = whole.min(), whole.max()
+    least, bottom, top = scale.inverted().transform([least, least - span / 20, most + span / 20])
+    if least > 0:  # so that the user can ask for a log scale
+        bottom = max(bottom, least / 2)
+    return bottom, top
+
+
+def _band_height(ax: Axes, table: pd.DataFrame) -> float:
+    """On average along the curve, as a share of the frame."""
+    limits = ax.get_ylim()
+    shown = table[["lower", "upper"]].clip(*limits).dropna()
+    if len(shown) < 2:
+        return 0.0
+    x = ax.xaxis.get_transform().transform(shown.index.to_numpy())
+    lower, upper, frame = map(ax.yaxis.get_transform().transform, [*shown.to_numpy().T, limits])
+    return float(np.trapezoid(upper - lower, x) / np.ptp(x) / np.ptp(frame))
+
+
+def _dashes(count: int) -> list[Any]:
+    """For quantiles in order: solid in the middle, and more broken further out."""
+    if count < 3:
+        return ["-", "--"][:count]
+    steps = np.abs(np.arange(count) - (count - 1) / 2).astype(int)
+    return [("-", "--", ":", "-.")[min(step, 3)] for step in steps]
+
+
+def _chart_group(ax: Axes, group: ChartGroup, number: int, as_bands: bool) -> None:
+    """The intervals are bands, or else a few bars. An infinite limit runs to the edge."""
+    colour = COLOURS[number]
+    faint = np.clip(10 / np.sqrt(len(group.x) + 1), 0.15, 0.6)
+    low, high = ax.get_ylim()
+    marks = np.select([group.y > high, group.y < low, group.censored], ["^", "v", "+"], ".")
+    for mark in sorted(set(marks.tolist()) | {"."}, key=".+^v".index):
+        x, y = group.x[marks == mark], group.y[marks == mark].clip(low, high)
+        ax.plot(x, y, mark, color=colour, ms=5, alpha=faint, mew=0.8 * (mark == "+"), clip_on=False)
+    dashes = _dashes(len(group.curves))
+    for position, table in enumerate(group.curves.values()):
+        ax.plot(table.estimate, color=colour, linestyle=dashes[position])
+        table = table.clip(*ax.get_ylim())
+        if as_bands and len(table) > 1:
+            shade(ax, table.index, table.lower, table.upper, colour)
+            continue
+        # The curves take turns, so that no two bars of a group lie on one another.
+        step = max(len(table) // 3, min(len(table), len(dashes)))
+        some = table.iloc[(number * len(dashes) + position) % step :: step]
+        style: dict[str, Any] = {"color": colour, "alpha": 0.6, "linewidth": 0.9}
+        ax.vlines(some.index, some.lower, some.upper, **style)
+        ax.plot(some.estimate, "s", markersize=3, **style)
+
+
+def _dash_legend(names: Sequence[str]) -> list[Any]:
+    """An entry for each kind of line, which names the quantiles that are drawn with it."""
+    by_dash: dict[Any, list[str]] = {}
+    for name, dash in zip(names, _dashes(len(names)), strict=True):
+        by_dash.setdefault(dash, []).append(name)
+    return [_key(", ".join(own), linestyle=dash) for dash, own in by_dash.items()]
+
+
+def _key(label: str, **style: Any) -> Any:
+    """An entry of a legend that holds for all colours."""
+    from matplotlib.lines import Line2D
+
+    return Line2D([], [], color="grey", label=label, **style)
+
+
+def chart(ax: Axes | None, groups: Mapping[str, ChartGroup], x: str, y: str, title: str) -> Axes:
+    """Curves over a covariate. Too many to tell apart get a panel for each group."""
+    names = list(next(iter(groups.values())).curves)
+    is_crowded = ax is None and len(groups) > 1 and len(groups) * len(names) > MAX_CHART_CURVES
+    frames = grid(len(groups), sharey=True) if is_crowded else [axes(ax)] * len(groups)
+    tables = [table for group in groups.values() for table in group.curves.values()]
+    if ax is None:
+        frames[0].set_xscale(axis_scale(np.concatenate([each.x for each in groups.values()])))
+        frames[0].set_yscale(axis_scale(np.concatenate([each.y for each in groups.values()])))
+    frames[0].set_ylim(_shown_range(frames[0], groups.values()))
+    as_bands = max(_band_height(frames[0], table) for table in tables) <= TALLEST_BAND
+
+    for number, (frame, (label, group)) in enumerate(zip(frames, groups.items(), strict=True)):
+        _chart_group(frame, group, number, as_bands)
+        frame.plot([], [], color=COLOURS[number], label=plain_text(label) if label else None)
+    ax = finish(frames[0], x, y)
+    lines = _dash_legend(names) if len(names) > 1 else []
+    drawn = {line.get_marker() for frame in frames for line in frame.lines}
+    lines += [
+        _key(name, marker=mark, linestyle="") for mark, name in MARKS.items() if mark in drawn
+    ]
+    if is_crowded:
+        tidy_grid(frames, title)
+        if lines:
+            ax.figure.legend(handles=lines, loc="outside right center", **LEGEND)
+        return ax
+    finish(ax, x, y, title)
+    if handles := ax.get_legend_handles_labels()[0] + lines:
+        ax.legend(handles=handles, **LEGEND)
+    return ax

@@ -1,0 +1,116 @@
+"""Axes, panels, colours and labels, which all the plots share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..blocks import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+DASHES = ("-", "--", ":", "-.")
+MAX_INSIDE = 8  # entries of a legend; more go beside the plot
+LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small"}
+
+
+def axes(ax: Axes | None) -> Axes:
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def panels(count: int) -> list[Axes]:
+    import matplotlib.pyplot as plt
+
+    size = (4.4 * count, 3.8)
+    return list(plt.subplots(1, count, figsize=size, layout="constrained", squeeze=False)[1][0])
+
+
+def grid(count: int, sharey: bool = False) -> list[Axes]:
+    """Panels that share their horizontal axis."""
+    import matplotlib.pyplot as plt
+
+    columns = count if count < 4 else math.ceil(math.sqrt(count))
+    rows = math.ceil(count / columns)
+    size = (2.8 * columns + 0.6, max(2 * rows + 0.9, 3.4))
+    _, table = plt.subplots(
+        rows, columns, figsize=size, sharex=True, sharey=sharey, layout="constrained"
+    )
+    table.flat[0].ticklabel_format(axis="x", scilimits=(-4, 4))  # long numbers would run together
+    for spare in table.flat[count:]:
+        spare.remove()
+    for above_a_gap in table.flat[count - columns : count]:
+        above_a_gap.tick_params(labelbottom=True)
+    return list(table.flat[:count])
+
+
+def tidy_grid(panels: Sequence[Axes], title: str = "") -> None:
+    """Name each panel by its curve, and the axes once for all."""
+    figure = panels[0].figure
+    if title:
+        figure.suptitle(plain_text(title), fontsize="medium", wrap=True)
+    figure.supxlabel(panels[0].get_xlabel(), fontsize="medium")
+    figure.supylabel(panels[0].get_ylabel(), fontsize="medium")
+    for panel in panels:
+        panel.set_title(panel.get_legend_handles_labels()[1][0], fontsize="small", wrap=True)
+        panel.xaxis.label.set_visible(False)
+        panel.yaxis.label.set_visible(False)
+        panel.legend().remove()
+
+
+def plain_text(label: object) -> str:
+    """A user's label, safe from mathtext and from the legend's hiding of a leading underscore."""
+    text = str(label).replace("$", r"\$")
+    return " " + text if text.startswith("_") else text
+
+
+def style_of(index: int) -> dict[str, Any]:
+    dash = DASHES[index // len(COLOURS) % len(DASHES)]
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": dash}
+
+
+def next_style(ax: Axes) -> dict[str, Any]:
+    return style_of(sum(line.get_gid() == "curve" for line in ax.lines))
+
+
+def curve_style(ax: Axes, defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    from matplotlib import cbook, lines
+
+    style = next_style(ax) | defaults | cbook.normalize_kwargs(given, lines.Line2D)
+    hidden = style["label"] is None or style["label"] == "_nolegend_"
+    return style | {"gid": "curve", "label": None if hidden else plain_text(style["label"])}
+
+
+def finish(ax: Axes, x: str, y: str, title: str = "") -> Axes:
+    ax.set(xlabel=plain_text(x), ylabel=plain_text(y))
+    if title:
+        ax.set_title(plain_text(title), fontsize="medium", wrap=True)
+    entries = len(ax.get_legend_handles_labels()[0])
+    if entries > MAX_INSIDE:
+        beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+        ax.legend(frameon=False, fontsize="x-small", ncols=math.ceil(entries / 24), **beside)
+    elif entries:
+        ax.legend(**LEGEND)
+    return ax
+
+
+def shade(ax: Axes, x: Any, lower: Any, upper: Any, colour: str, **options: Any) -> None:
+    ax.fill_between(x, lower, upper, color=colour, alpha=0.2, linewidth=0, **options)
+
+
+def needs_log_axis(low: float, middle: float, high: float) -> bool:
+    """From the 2%, 50% and 98% points: whether a linear axis would hide the bulk in a corner."""
+    return bool(low > 0 and high - middle > 6 * (middle - low) and high > 40 * low)
+
+
+def axis_scale(values: Array) -> str:
+    is_positive = values.size and values.min() > 0
+    is_skewed = is_positive and needs_log_axis(*np.quantile(values, [0.02, 0.5, 0.98]))
+    return "log" if is_skewed else "linear"
