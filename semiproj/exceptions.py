@@ -106,3 +106,8 @@ def check_count(name: str, value: object, most: int) -> int:
 def check_alpha(alpha: object) -> None:
     if not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
         raise InputError(f"alpha must lie between 0 and 1 (0.05 gives 95%), not {alpha!r}.")
+
+
+def check_function(name: str, value: object, example: str) -> None:
+    if not callable(value):
+        raise InputError(f"{name} must be a function, such as {example}, not {value!r}.")

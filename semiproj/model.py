@@ -28,7 +28,7 @@ from .results.options import FitOptions
 from .results.predictions import NewRows
 from .tilts import TiltLike, bind
 from .tilts.base import Tilt
-from .tilts.terms import is_formula
+from .tilts.terms import is_formula, least_terms
 
 
 class DensityRatio(LikelihoodModel):
@@ -144,7 +144,9 @@ class DensityRatio(LikelihoodModel):
         """
         namespace = capture(formula, eval_env + 1)
         frame = Frame(data, subset=subset)
-        rows = reading.from_formula(formula, frame, namespace, missing, freq_weights, weights)
+        rows = reading.from_formula(
+            formula, frame, namespace, missing, freq_weights, weights, least_terms(tilt)
+        )
         bound = bind(tilt, rows, capture(tilt, eval_env + 1) if is_formula(tilt) else {})
         return cls(rows.y[0] if len(rows.y) == 1 else rows.y.T, rows.sample, tilt=bound, **kwargs)
 

@@ -46,10 +46,19 @@ class ArrayCoder:
     """For a model built from arrays: its exog is one column of labels, or the design itself."""
 
     design: Design
+    constants: dict[int, float] = field(default_factory=dict)  # the columns left out, by position
 
     @property
     def names(self) -> list[Any]:
         return list(self.design.variables)
+
+    def without_constants(self, rows: Array) -> Array:
+        """Rows that are laid out as exog was, less its constant columns. Others stay as given."""
+        table = np.atleast_2d(rows)
+        if not self.constants or table.shape[1:] != (len(self.names) + len(self.constants),):
+            return rows
+        has_constants = (table[:, list(self.constants)] == list(self.constants.values())).all()
+        return np.delete(table, list(self.constants), axis=1) if has_constants else rows
 
     def code(self, columns: Columns) -> Array:
         design = self.design
@@ -223,6 +232,13 @@ class FormulaCoder:
         with reported("Cannot code the design"):
             termlists = [[patsy.INTERCEPT, *terms]]
             return patsy.design_matrix_builders(termlists, lambda: iter([values]), 0)[0]
+
+    @property
+    def least_width(self) -> int:
+        """The columns of the main effects, which are known before any row is coded."""
+        factors = self._samples[2]
+        main = [factors[term.factors[0].code] for term in self._terms if len(term.factors) == 1]
+        return sum(len(each.levels) - 1 if each.levels else 1 for each in main)
 
     def _matrix(self, factors: Mapping[str, Factor]) -> Array:
         """All columns, the intercept and any aliased ones included."""

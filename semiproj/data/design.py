@@ -28,8 +28,8 @@ def check_size(count: int, what: str) -> None:
     if count > MAX_PARAMS:
         raise InputError(
             f"{what} needs {count:,} or more coefficients; the limit is {MAX_PARAMS:,}. Is the "
-            "grouping an ID column or a measurement? Group by a column with fewer levels, or "
-            "enter a measurement without C()."
+            "grouping an ID column or a measurement? Group by a column with fewer levels, "
+            "write many small groups as (1 | group), or enter a measurement without C()."
         )
 
 

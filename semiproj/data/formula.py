@@ -104,7 +104,7 @@ def _refuse_bars(codes: list[str]) -> None:
             raise InputError(
                 f"Cannot fit {code!r}: a random slope, or any other term with a bar, is not "
                 "supported. Write sites as a term of their own, + (1 | site), + (1 | a / b) or "
-                "+ (1 | a:b); and a logical or as I(a | b)."
+                f"+ (1 | a:b); and a logical or as I(a | b). {QUOTING}"
             )
 
 

@@ -12,12 +12,11 @@ import pandas as pd
 
 from ..blocks import Array, Index
 from ..exceptions import InputError, UnavailableError, UnknownSampleError, listing
-from .coder import Coder, FormulaCoder
-from .columns import plain, with_unknowns
+from .coder import ArrayCoder, Coder, FormulaCoder
+from .columns import plain
 from .design import Design
 from .frame import Frame, kept_rows
-from .namespace import loaded
-from .over import Over
+from .over import Over, is_mask
 from .surv import Atoms, turnbull_atoms
 
 NO_ROWS = np.zeros(0, int)
@@ -148,19 +147,10 @@ class ModelData:
             return over.rows
         frame = self._source
         if isinstance(over.rows, str):
-            names = [name for name in frame.names if str(name) in over.rows]
-            used = {name: with_unknowns(frame[name]) for name in names}
-            try:
-                table = pd.DataFrame(used, frame.index)
-                mask = table.eval(over.rows, engine="python", local_dict=loaded(over.namespace))
-            except (NameError, SyntaxError, TypeError, ValueError) as error:
-                raise InputError(
-                    f"Cannot evaluate {over.rows!r}: {error}. The columns are "
-                    f"{listing(frame.names)}. For any other, pass a boolean mask."
-                ) from None
+            mask = over.evaluated(frame)
         else:
             mask = frame.aligned(over.rows, "The mask")
-        if np.ndim(mask) != 1 or pd.api.types.infer_dtype(mask) != "boolean":
+        if not is_mask(mask):
             raise InputError(f"{over.subject!r} must be true or false in each row, as 'x == 1' is.")
         members = self._in_use(mask).astype("boolean").to_numpy(bool, na_value=False)
         if not members.any():
@@ -174,6 +164,8 @@ class ModelData:
             rows = rows.to_frame()  # a column, and not a row
         if not hasattr(rows, "keys") and not hasattr(rows, "columns"):
             values = np.array(rows, object)
+            if isinstance(self.coder, ArrayCoder):
+                values = self.coder.without_constants(values)
             if values.size % len(names) or values.shape[1:2] not in ((), (len(names),)):
                 raise InputError(f"New rows need a value for each of {listing(names)}.")
             rows = dict(zip(names, values.reshape(-1, len(names)).T, strict=True))

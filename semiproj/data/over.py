@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from ..exceptions import InputError
+from ..exceptions import InputError, listing
+from .columns import with_unknowns
 from .design import short_name
-from .namespace import Namespace, capture
+from .frame import Frame
+from .namespace import Namespace, capture, loaded
+
+FILLED = 10  # values that are tried in a gap, besides those that the query names
+
+
+def is_mask(values: Any) -> bool:
+    return np.ndim(values) == 1 and pd.api.types.infer_dtype(values) == "boolean"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +43,33 @@ class Over:
         if not isinstance(values, Mapping | None):
             raise InputError("values must be a dict, such as {'arm': 0}.")
         return cls(copy.copy(rows), dict(values or {}), capture(rows, depth + 1))
+
+    def evaluated(self, frame: Frame) -> pd.Series:
+        """The query in each row. A row with a gap is in it only if it would be with any value."""
+        names = [name for name in frame.names if str(name) in self.rows]
+        table = pd.DataFrame({name: with_unknowns(frame[name]) for name in names}, frame.index)
+        evaluate = partial(
+            pd.DataFrame.eval, expr=self.rows, engine="python", local_dict=loaded(self.namespace)
+        )
+        try:
+            mask = evaluate(table)
+            # pandas' NA sees to that in a comparison, but not under `not in` or in ordered labels.
+            if not re.search("isna|isnull|notna|notnull|fillna", self.rows):
+                for name in table.columns[table.isna().any()] if is_mask(mask) else ():
+                    values = table[name].dropna().unique()
+                    named = [
+                        value
+                        for value in values[FILLED:]
+                        if str(value).removesuffix(".0") in self.rows
+                    ]
+                    for value in [*values[:FILLED], *named]:
+                        mask &= evaluate(table.fillna({name: value})) | table[name].notna()
+        except (NameError, SyntaxError, TypeError, ValueError) as error:
+            raise InputError(
+                f"Cannot evaluate {self.rows!r}: {error}. The columns are "
+                f"{listing(frame.names)}. For any other, pass a boolean mask."
+            ) from None
+        return mask
 
     @property
     def subject(self) -> str:

@@ -13,7 +13,7 @@ from ..blocks import Array
 from ..exceptions import InputError, check_choice, listing
 from . import columns as cols
 from .coder import ArrayCoder, Coder, FormulaCoder
-from .design import Design
+from .design import MAX_PARAMS, Design, check_size
 from .expression import Expression, Reading
 from .formula import QUOTING, R_SPELLINGS, factor_codes, parse_model, site_terms
 from .frame import Frame, kept_rows
@@ -214,7 +214,13 @@ def from_arrays(endog: Any, exog: Any, missing: str, freq_weights: Any, weights:
     dropped = _select(frame, gaps, given, missing)
     covariates = {name: kept_rows(column, frame.kept) for name, column in covariates.items()}
     design, sample = _array_design(covariates, labelled)
-    return _assemble(None, frame, responses, given, dropped, (design, sample, ArrayCoder(design)))
+    constants = {
+        position: float(np.asarray(column)[0])
+        for position, (name, column) in enumerate(covariates.items())
+        if name not in design.variables
+    }
+    coded = design, sample, ArrayCoder(design, constants)
+    return _assemble(None, frame, responses, given, dropped, coded)
 
 
 def _inputs(
@@ -246,8 +252,15 @@ def _response_name(code: str) -> str:
 
 
 def from_formula(
-    formula: str, frame: Frame, namespace: Namespace, missing: str, freq_weights: Any, weights: Any
+    formula: str,
+    frame: Frame,
+    namespace: Namespace,
+    missing: str,
+    freq_weights: Any,
+    weights: Any,
+    tilt_terms: int = 1,
 ) -> ModelData:
+    """`tilt_terms` are those for each column, which let a model too large be refused early."""
     left, right = parse_model(formula)
     given = _weight_columns(frame, freq_weights, weights)
     if not len(frame.index):
@@ -271,6 +284,12 @@ def from_formula(
     gaps |= {code: evaluated.missing for code, evaluated in coder.evaluated.items()}
     dropped = _select(frame, gaps, given, missing)
     coder.kept = frame.kept
+    if coder.least_width * tilt_terms > MAX_PARAMS:
+        y = next(iter(responses.values()))
+        if (
+            isinstance(y, Surv) or len(pd.unique(kept_rows(y, frame.kept))) > 2
+        ):  # else y is the tilt
+            check_size(coder.least_width * tilt_terms, "The model")
     return _assemble(formula, frame, responses, given, dropped, (*coder.design(), coder))
 
 

@@ -130,7 +130,8 @@ def _events(column: pd.Series) -> Array:
         raise InputError(
             "The events in Surv must be booleans, 0/1 or 1/2, not "
             f"{listing(sorted(codes, key=str))}. "
-            "Say which code is an observed value, as in Surv(time, status == 2)."
+            "Say which code is an observed value, as in Surv(time, status == 2). Competing risks "
+            "are not supported: that censors the other events, and so overstates a risk."
         )
     return as_floats(column, "The events in Surv") - (2 in codes)
 

@@ -15,7 +15,7 @@ from statsmodels.tools.numdiff import approx_fprime
 from .. import plots
 from ..blocks import Array, progress
 from ..data.over import Over
-from ..exceptions import InputError, check_alpha, check_choice
+from ..exceptions import InputError, check_alpha, check_choice, check_function
 from ..inference.distributions.distribution import FittedDistribution
 from ..inference.distributions.pooling import full_pooling
 from ..inference.estimates import bootstrap, effects, functionals
@@ -72,11 +72,11 @@ def _no_overlap(variable: Any) -> InputError:
 
 class ComparisonMethods(EstimateMethods):
     def _is_covariate(self, variable: Any) -> bool:
+        """Whether it is a column of numbers that the formula uses as such, and not as labels."""
         data = self._data
-        if variable not in data.columns or variable in data.design.levels:
-            return False
-        is_numeric = data.column(variable).dtype.kind in "iuf"
-        return is_numeric and variable not in data.design.site_columns
+        labelling = [*data.design.levels, *data.design.site_columns]
+        is_other = variable in data.columns and variable not in labelling
+        return is_other and data.column(variable).dtype.kind in "iuf"
 
     def _quartiles(self, variable: Any) -> list[Any]:
         """The lower and the upper, as values that occur; or else an indicator's two values."""
@@ -92,6 +92,10 @@ class ComparisonMethods(EstimateMethods):
         return [lower.item(), upper.item()]
 
     def _compared(self, variable: Any, values: Sequence[Any] | None) -> list[Any]:
+        if np.ndim(variable):
+            raise InputError(
+                f"Name one variable at a time, not {variable!r}. See by= for subgroups."
+            )
         if values is None and self._is_covariate(variable):
             levels = self._quartiles(variable)
         elif values is None:
@@ -354,6 +358,7 @@ class ComparisonMethods(EstimateMethods):
         >>> res.delta_method(lambda b: np.exp(b.iloc[1])).conf_int().shape
         (2,)
         """
+        check_function("function", function, "lambda b: np.exp(b.iloc[0])")
         if not self.df_model:
             raise InputError("This model has no parameters to transform.")
         fit = self._estimate
@@ -410,5 +415,6 @@ class ComparisonMethods(EstimateMethods):
         >>> bool(0.4 < boot.se.iloc[0] < 0.8)
         True
         """
+        check_function("statistic", statistic, "lambda res: res.quantile(None, 0.5)")
         analyse = partial(_resampled, type(self), self.model, self._options, statistic)
         return bootstrap.bootstrap(self._fit, statistic(self), analyse, n_resamples, rng, n_jobs)

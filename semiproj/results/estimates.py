@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ..blocks import Array, progress
 from ..data.design import short_name
-from ..exceptions import InputError, check_choice
+from ..exceptions import InputError, check_choice, check_function
 from ..inference.distributions.adaptive import Poolings
 from ..inference.distributions.distribution import FittedDistribution
 from ..inference.distributions.mixture import Mixture
@@ -288,6 +288,7 @@ class EstimateMethods(NamingMethods):
         0.05
         """
         l, function = self._or_alone(l, f, "f")
+        check_function("f", function, "np.log")
         return self._functional(l, pooling, partial(functionals.expectation, function=function))
 
     def var(

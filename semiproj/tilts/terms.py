@@ -230,3 +230,8 @@ def function_terms(function: Any, y: Array) -> Terms:
     if isinstance(value, pd.DataFrame):
         names = [str(column) for column in value.columns]
     return Terms.plain(names, lambda y: _as_terms(call(y), y.shape[1], name))
+
+
+def least_terms(tilt: Any) -> int:
+    """How many terms a tilt has at least, before it has seen the data."""
+    return len(FAMILIES[tilt].names) if isinstance(tilt, str) and tilt in FAMILIES else 1

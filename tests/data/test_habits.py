@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from semiproj import InputError, over
+from semiproj import DensityRatio, InputError, over
 from tests.helpers import fit
 
 
@@ -51,3 +51,43 @@ def test_a_column_is_new_rows(trial):
 def test_a_spelling_from_r_is_told_its_cure(trial, terms, cure):
     with pytest.raises(InputError, match=cure):
         fit(trial, f"y ~ {terms}")
+
+
+def test_a_design_with_a_constant_predicts_on_itself(data):
+    design = np.column_stack([np.ones(150), data.x])
+    res = DensityRatio(data.y.to_numpy(), design).fit()
+    assert_allclose(res.predict(design), res.predict())
+    assert_allclose(res.predict([1, 0.5]), res.predict([[0.5]]))
+
+
+@pytest.mark.parametrize("query", ["k not in ['a']", "k != 'a'", "~k.isin(['a'])", "not k == 'a'"])
+@pytest.mark.parametrize("dtype", [object, pd.CategoricalDtype(list("abc"), ordered=True)])
+def test_a_gap_is_outside_any_negation(data, query, dtype):
+    res = fit(data.assign(k=data.group.where(data.z < 1).astype(dtype)), "y ~ x")
+    known = (data.group != "a") & (data.z < 1)
+    assert res.mean(over(query)).value == pytest.approx(data.y[known].mean())
+    either = data.y[known | (data.x > 0)].mean()
+    assert res.mean(over(f"({query}) or x > 0")).value == pytest.approx(either)
+
+
+def test_a_factor_too_wide_for_the_tilt_is_refused_before_it_is_coded(monkeypatch):
+    monkeypatch.delattr("semiproj.data.coder.FormulaCoder.design")
+    with pytest.raises(InputError, match="2,998 or more"):
+        fit({"y": np.arange(3000.0), "s": np.arange(3000) % 1500}, "y ~ C(s)")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda res, _: res.effects(["group"]), "one variable"),
+        (lambda res, _: res.expect("a", 3), "must be a function"),
+        (lambda res, _: res.bootstrap(3), "must be a function"),
+        (lambda res, _: res.delta_method(3), "must be a function"),
+        (lambda _, data: fit(data, "y ~ x + offset(z)"), "no offsets"),
+        (lambda _, data: fit(data, "y ~ (x | school)"), "random slope"),
+        (lambda _, data: fit(data, "Surv(y, count - 1) ~ x"), "Competing risks"),
+    ],
+)
+def test_what_is_not_offered_is_refused_by_name(res, data, call, message):
+    with pytest.raises(InputError, match=message):
+        call(res, data)
