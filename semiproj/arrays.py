@@ -8,16 +8,26 @@ import numpy as np
 
 from .blocks import Array
 
+LEAST_LOG = -300  # of a probability. Subnormal numbers are slow
+
+
+def softmax(eta: Array, axis: int, out: Array) -> tuple[Array, Array, Array]:
+    """exp(eta) / sum exp(eta) into `out`. Also the maxima, and the sums of exp(eta - maximum).
+
+    `eta` is left shifted to a maximum of zero, unless it is `out` itself.
+    """
+    top = eta.max(axis, keepdims=True)
+    eta -= top
+    np.exp(np.maximum(eta, LEAST_LOG, out=out), out=out)
+    total = out.sum(axis, keepdims=True)
+    out *= np.reciprocal(total)
+    return out, top, total
+
 
 def normalise(eta: Array, axis: int) -> tuple[Array, Array]:
     """Turn log-weights into probabilities in place. Also return the logs of their totals."""
-    top = eta.max(axis, keepdims=True)
-    eta -= top
-    eta.clip(-300, 0, out=eta)  # subnormal numbers are slow
-    np.exp(eta, out=eta)
-    total = eta.sum(axis, keepdims=True)
-    eta *= np.reciprocal(total)
-    return eta, (top + np.log(total)).squeeze(axis)
+    probabilities, top, total = softmax(eta, axis, eta)
+    return probabilities, (top + np.log(total)).squeeze(axis)
 
 
 def pairs(first: Array, second: Array) -> Array:

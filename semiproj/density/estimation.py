@@ -141,7 +141,7 @@ class Densities:
 
     def _log_series(self, mixture: Mixture, pooling: str) -> Curve:
         problem = self.fit.problem
-        one_way = problem.saturated and self.fit.likelihood.log_linear and not problem.censored
+        one_way = self.fit.likelihood.is_multinomial
         single = len(problem.values) == 1
         is_corrected = _is_average(mixture) and pooling != "full"
         if one_way and single and len(mixture) == 1 and pooling != "none" and not is_corrected:

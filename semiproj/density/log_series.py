@@ -205,7 +205,7 @@ def fit_log_series(
     fitted = [member for member in fitted if member.log_odds > -np.inf]
     if not fitted:
         return []
-    weights = special.softmax([TEMPER * member.log_odds for member in fitted])
+    weights = normalise(TEMPER * np.array([member.log_odds for member in fitted]), 0)[0]
     kept = [j for j in np.argsort(-weights) if weights[j] > NEGLIGIBLE * weights.max()]
     members = [replace(fitted[j], weight=weights[j] / weights[kept].sum()) for j in kept]
     return [member.with_own_variances() for member in members] if remainder else members

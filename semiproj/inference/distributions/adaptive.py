@@ -182,16 +182,16 @@ class Poolings:
         return NoPooling(self.fit)
 
     @cached_property
-    def _regression(self) -> assembly.Regression:
-        return assembly.Regression(self.fit, self.tilt.design_terms)
+    def _parts(self) -> assembly.OneWay | assembly.Regression:
+        if not self.fit.problem.saturated:
+            return assembly.Regression(self.fit, self.tilt.design_terms)
+        terms = list(self.tilt.data.design.terms)
+        return assembly.OneWay(self.fit, terms[0] if len(terms) == 1 else "samples")
 
     @cached_property
     def _formula(self) -> Remainder:
         """The penalised model with the formula's terms alone."""
-        if self.fit.problem.saturated:
-            terms = list(self.tilt.data.design.terms)
-            return assembly.of_samples(self.fit, terms[0] if len(terms) == 1 else "samples")
-        return self._regression.as_typed()
+        return self._parts.as_typed()
 
     @cached_property
     @one_blas_thread()
@@ -199,9 +199,7 @@ class Poolings:
         has_parameters = self.fit.likelihood.n_slopes or self.fit.problem.sites
         if not has_parameters or not self._formula.layout.learnt:
             return self.full  # a known weight stays as given, and a saturated tilt misses nothing
-        fitted = replace(self._formula, design_effect=self.design_effect)
-        if not self.fit.problem.saturated:
-            fitted = self._regression.screened(fitted)
+        fitted = self._parts.screened(replace(self._formula, design_effect=self.design_effect))
         return PenalisedPooling("adaptive", assembly.with_ties(fitted))
 
     @cached_property

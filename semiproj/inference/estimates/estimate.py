@@ -61,10 +61,6 @@ def probability_limits(value: Array, influence: Influence, critical: Array) -> A
     return np.where((value > inside)[:, None], 1 - room[:, None] * [1, 0], limits)
 
 
-def logit(probability: Any) -> Any:
-    return np.log(probability) - np.log(1 - probability)
-
-
 def log_limits(value: Array, influence: Influence, critical: Array) -> Array:
     """Symmetric on the log scale."""
     with np.errstate(all="ignore"):
@@ -397,7 +393,7 @@ class Estimate:
         if method == "__call__" and not options:
             if ufunc in ARITHMETIC:
                 return _arithmetic(ufunc, *map(self._operand, inputs))
-            if ufunc in (np.log, np.exp, np.sqrt):
+            if ufunc in (np.log, np.exp, np.sqrt, special.logit):
                 return _transformed(ufunc, self)
             if ufunc is np.negative:
                 return -self
@@ -543,7 +539,9 @@ def join(parts: Sequence[Estimate]) -> Estimate:
         _texts=[text for part in parts for text in part._texts or [""] * len(part)],
         _apart=[each for part in parts for each in part._apart or [None] * len(part)],
     )
-    if joined._link is logit and not any(joined._texts):  # all at once, which is much the faster
+    if joined._link is special.logit and not any(
+        joined._texts
+    ):  # all at once, which is much the faster
         limits = partial(probability_limits, joined._values, joined._influence)
         joined = replace(joined, _limits=limits)
     return _derived(joined, _concatenated, list(parts))
@@ -612,9 +610,11 @@ def _arithmetic(operation: np.ufunc, first: Estimate, second: Estimate) -> Estim
         null = np.nan_to_num(null, posinf=0, neginf=0)
         on_log_scale = positive and np.log in (left._link, right._link)
         result = replace(result, _null=null, _link=np.log if on_log_scale else None)
-    elif symbol == "-" and right._link is logit and not left_varies and (a == 1).all():
+    elif symbol == "-" and right._link is special.logit and not left_varies and (a == 1).all():
         null = np.where(right._nulls > 0, 1 - right._nulls, 0)
-        result = replace(result, _null=null, _link=logit, _positive=True)  # still a probability
+        result = replace(
+            result, _null=null, _link=special.logit, _positive=True
+        )  # still a probability
 
     if result._link is np.log:
         result = replace(result, _limits=partial(log_limits, values, influence))
@@ -630,10 +630,12 @@ def _transformed(function: np.ufunc, estimate: Estimate) -> Estimate:
             np.log: 1 / estimate._values,
             np.exp: values,
             np.sqrt: 0.5 / values,
+            special.logit: 1 / (estimate._values * (1 - estimate._values)),
         }
         slope = slopes[function]
         null = np.nan_to_num(function(estimate._nulls), neginf=0)
-    symmetric = function is np.log and (estimate._limits is None or estimate._link is np.log)
+    is_link = function in (np.log, special.logit)
+    symmetric = is_link and (estimate._limits is None or estimate._link is function)
     on_log_scale = function is np.exp or (function is np.sqrt and estimate._link is np.log)
     result = Estimate(
         values,
@@ -642,7 +644,7 @@ def _transformed(function: np.ufunc, estimate: Estimate) -> Estimate:
         estimate._scalar,
         _limits=None if symmetric else partial(_monotone_limits, function, estimate),
         _null=null,
-        _positive=function is not np.log,
+        _positive=not is_link,
         _link=np.log if on_log_scale else None,
         _about=estimate._about,
     )

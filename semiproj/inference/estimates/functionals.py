@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from ...blocks import Array
 from ...exceptions import InputError
@@ -19,7 +20,7 @@ from ...likelihood.problem.problem import Problem, mid_distribution
 from ..distributions.distribution import FittedDistribution, applied, tabulated
 from ..distributions.marginal import Marginal, Ties, at_most, common_ground, marginal_of
 from ..variances.influence import Influence
-from .estimate import SIGNS, Estimate, join, log_limits, logit, probability_limits, unseen_mass
+from .estimate import SIGNS, Estimate, join, log_limits, probability_limits, unseen_mass
 
 NO_SPREAD = 1e-6  # a standard error, in usual distances from the mean, that is only rounding
 
@@ -46,7 +47,9 @@ def point(value: ArrayLike, name: str, probabilities: bool = False) -> float:
 def probability(value: Array, influence: Influence, labels: list[str], scalar: bool) -> Estimate:
     value = np.clip(value, 0, 1)
     limits = partial(probability_limits, value, influence)
-    return Estimate(value, influence, labels, scalar, _limits=limits, _positive=True, _link=logit)
+    return Estimate(
+        value, influence, labels, scalar, _limits=limits, _positive=True, _link=special.logit
+    )
 
 
 def bounded(estimate: Estimate) -> Estimate:

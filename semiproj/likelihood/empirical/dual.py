@@ -18,7 +18,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import linalg
 
-from ...arrays import distinct_pairs
+from ...arrays import distinct_pairs, normalise, softmax
 from ...blocks import CACHE, Array, Index, chunks, in_parallel, sum_in_parallel, sum_over_chunks
 from ..optimize.curvature import Curvature, DenseCurvature, RootCurvature, solve_symmetric
 from ..optimize.newton import Point, newton
@@ -31,19 +31,6 @@ from .kinds import DualLikelihood, LogLinear
 
 FEW_SAMPLES = 8  # up to here the Hessian is summed over pairs of samples
 MAX_WORK = 1e9  # operations spent on an exact Bartlett factor, and half those on a QR root
-
-
-def softmax(eta: Array, out: Array | None = None) -> tuple[Array, Array]:
-    """Probabilities down the last axis but one, and their total before scaling.
-
-    It shifts `eta` in place to a maximum of zero.
-    """
-    eta -= eta.max(-2, keepdims=True)
-    pi = np.maximum(eta, -300, out=out)  # subnormal numbers are slow
-    np.exp(pi, out=pi)
-    total = pi.sum(-2, keepdims=True)
-    pi *= np.reciprocal(total)
-    return pi, total[..., 0, :]
 
 
 def _residuals(pi: Array, sample: Array) -> Array:
@@ -112,7 +99,7 @@ class ExponentialDual(LogLinear, DualLikelihood):
 
     def probabilities(self, z: Array, atoms: Index) -> Array:
         """pi: samples x atoms."""
-        return softmax(self.theta(z) @ self.problem.terms[:, atoms])[0]
+        return normalise(self.theta(z) @ self.problem.terms[:, atoms], -2)[0]
 
     def _surviving_probabilities(self, z: Array, atoms: Index, floor: float) -> Array:
         """pi in the limit of a separated fit, where those below `floor` have vanished."""
@@ -142,7 +129,7 @@ class ExponentialDual(LogLinear, DualLikelihood):
             columns = math.prod(stack) * q.shape[1]
             eta, pi, residual = memory[: 3 * m * columns].reshape(3, *stack, m, -1)
 
-            denominator = softmax(np.matmul(theta, q, out=eta), pi)[1]
+            denominator = softmax(np.matmul(theta, q, out=eta), -2, pi)[2][..., 0, :]
             if self.floor:
                 pi[pi < self.floor] = 0
             value = value + np.vecdot(counts.reshape(*stack, -1), eta.reshape(*stack, -1))
@@ -228,9 +215,7 @@ class ExponentialDual(LogLinear, DualLikelihood):
 
         def fill(parts: Sequence[slice]) -> None:
             for part in parts:
-                eta = theta @ self.problem.terms[:, part]
-                logs[part] = eta.max(0)
-                logs[part] += np.log(softmax(eta)[1])
+                logs[part] = normalise(theta @ self.problem.terms[:, part], 0)[1]
 
         list(in_parallel(fill, chunks(len(logs), len(theta))))
         return logs

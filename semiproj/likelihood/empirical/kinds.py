@@ -23,6 +23,7 @@ class LogLinear(Likelihood):
         self.problem = problem
         self.n_slopes = problem.columns * (len(problem.terms) - 1)
         self.reach = problem.reach
+        self.is_multinomial = problem.saturated and not problem.censored
 
     @property
     def null_slopes(self) -> Array:

@@ -31,6 +31,7 @@ class Likelihood(ABC):
     n_slopes: int
     concave = False
     log_linear = False  # whether the log-weights are linear in the slopes
+    is_multinomial = False  # the paper's own case: exponential, saturated and uncensored
     reach: float = 1.0  # the largest change in a log-weight for a unit change in a slope
 
     @property

@@ -23,7 +23,7 @@ from . import screening
 from .covariates import DesignTerm, Effect, Factor, Interaction, Samples, effects_of
 from .layout import Part
 from .mixed import Variances
-from .remainder import Remainder
+from .remainder import Remainder, SampleRemainder
 from .shapes import ROUNDING, ZERO, Shapes, regression
 from .sites import (
     Sites,
@@ -65,32 +65,49 @@ MAX_BLOCK_CELLS = 2 * 10**7  # levels x their tied values x bins
 MAX_TIED = 500  # values with a bin of their own
 
 
-def of_samples(fit: Fit, name: str) -> Remainder:
-    """Of a saturated design. The paper's fit is its offset, so the priors are centred on that."""
-    problem = fit.problem
-    samples = Samples(problem, name)
-    nodes = Nodes.bins(problem, int(np.clip(1e6 / problem.samples, 64, 256)))
-    # Eight cosines serve up to 400 rows a sample, and more rows can show finer misfit.
-    wanted = 8 * np.sqrt(problem.nobs / problem.samples / 400)
-    cosines = int(np.clip(min(wanted, 3000 / problem.samples), 8, 48))
-    weights = nodes.weights / nodes.weights.sum()
-    ranks, h = nodes.ranks_and_terms(fit.problem)
-    shapes = Shapes.of(ranks, h, weights, cosines, ["shape"])
-    form = fit.likelihood.linear_form(fit.z)
-    parts = [
-        Part(samples, "tilt", np.where(form.own < 0, ZERO, shapes.first_further + form.own), np.inf)
-    ]
+class OneWay:
+    """The parts for a saturated design."""
 
-    # The prior is on what a sample's free terms leave of the shape.
-    own = form.own[problem.others[0]]
-    free = np.vstack([np.ones(len(nodes)), nodes.project(form.terms)[own[own >= 0]]])
-    left = shapes(ranks, h) - regression(shapes(ranks, h), free, weights) @ free
-    share = (left**2).sum(0) @ weights
-    if share > ROUNDING:
-        floor = SAMPLE_FLOOR * problem.samples / problem.nobs / share
-        functions = np.tile(shapes.positions("shape"), (problem.samples, 1))
-        parts.append(Part(samples, "shape", functions, 2 * floor, floor))
-    return Remainder.of(fit, nodes, shapes, parts)
+    def __init__(self, fit: Fit, name: str) -> None:
+        self.fit = fit
+        self.name = name
+
+    def as_typed(self) -> Remainder:
+        """Each sample's free tilt, and a shape whose prior is centred on the paper's fit."""
+        fit = self.fit
+        problem = fit.problem
+        samples = Samples(problem, self.name)
+        nodes = Nodes.bins(problem, int(np.clip(1e6 / problem.samples, 64, 256)))
+        # Eight cosines serve up to 400 rows a sample, and more rows can show finer misfit.
+        wanted = 8 * np.sqrt(problem.nobs / problem.samples / 400)
+        cosines = int(np.clip(min(wanted, 3000 / problem.samples), 8, 48))
+        weights = nodes.weights / nodes.weights.sum()
+        ranks, h = nodes.ranks_and_terms(fit.problem)
+        shapes = Shapes.of(ranks, h, weights, cosines, ["shape"])
+        form = fit.likelihood.linear_form(fit.z)
+        parts = [
+            Part(
+                samples,
+                "tilt",
+                np.where(form.own < 0, ZERO, shapes.first_further + form.own),
+                np.inf,
+            )
+        ]
+
+        # The prior is on what a sample's free terms leave of the shape.
+        own = form.own[problem.others[0]]
+        free = np.vstack([np.ones(len(nodes)), nodes.project(form.terms)[own[own >= 0]]])
+        left = shapes(ranks, h) - regression(shapes(ranks, h), free, weights) @ free
+        share = (left**2).sum(0) @ weights
+        if share > ROUNDING:
+            floor = SAMPLE_FLOOR * problem.samples / problem.nobs / share
+            functions = np.tile(shapes.positions("shape"), (problem.samples, 1))
+            parts.append(Part(samples, "shape", functions, 2 * floor, floor))
+        return SampleRemainder.of(fit, nodes, shapes, parts)
+
+    def screened(self, remainder: Remainder) -> Remainder:
+        """There are no curves or interactions to find."""
+        return remainder
 
 
 def _is_required(part: Part) -> bool:

@@ -24,6 +24,7 @@ from .shapes import Shapes
 
 COARSE_FUNCTIONS = 4
 COARSE_COLUMNS = 12
+POLISHING_STEPS = 40
 FAR = 200.0  # median distances from the median, which no sample of a usual shape reaches
 NEVER = -1e100  # a log-weight that no coefficient can make up for
 
@@ -75,30 +76,30 @@ class Remainder:
         ties = np.equal.outer(self.tied, y)
         return self.layout.terms(self.shapes.functions(ranks, h, free, ties))
 
+    def _at_nodes(self, free: Array) -> Terms:
+        """Without the baseline. `free` are the tilt's free terms there."""
+        problem = self.fit.problem
+        y = np.empty(len(self.nodes))
+        y[self.nodes.node_of] = problem.values[0]
+        return self._terms(*self.nodes.ranks_and_terms(problem), free, y)
+
+    def _table_terms(self) -> Terms:
+        """They start from the pooled distribution."""
+        terms = self._at_nodes(np.zeros((0, len(self.nodes))))
+        return replace(terms, baseline=len(self.nodes), offset=np.log(self.nodes.weights))
+
     @cached_property
     def model(self) -> NodeModel:
-        problem = self.fit.problem
-        nodes = self.nodes
-        ranks, h = nodes.ranks_and_terms(problem)
-        y = np.empty(len(nodes))
-        y[nodes.node_of] = problem.values[0]
-        if problem.saturated:
-            free = nodes.project(self.fit.likelihood.linear_form(self.fit.z).terms)
-            log_masses, loadings, functions = self.fit.on_bins(nodes)
-            offset = np.where(_out_of_reach(problem, nodes), NEVER, loadings @ functions)
-            terms = replace(self._terms(ranks, h, free, y), own_offset=offset)
-        else:
-            log_masses = np.log(nodes.weights)
-            terms = self._terms(ranks, h, h[:0], y)
-        terms = replace(terms, baseline=len(nodes), offset=log_masses)
-        return NodeModel(problem, nodes, terms, self.layout.code)
+        return NodeModel(self.fit.problem, self.nodes, self._table_terms(), self.layout.code)
+
+    def _free_terms(self, own_terms: Array) -> Array:
+        return own_terms[:0]
 
     def terms_at(self, y: Array, own_terms: Array) -> Terms:
         """The terms at any responses, without the baseline and the offset."""
         problem = self.fit.problem
         h = own_terms[: len(problem.terms) - 1]
-        free = own_terms if problem.saturated else h[:0]
-        return self._terms(problem.ranks_at(y), h, free, y[0])
+        return self._terms(problem.ranks_at(y), h, self._free_terms(own_terms), y[0])
 
     @cached_property
     def solution(self) -> PenalisedFit:
@@ -118,8 +119,9 @@ class Remainder:
         for part in self.layout.parts:
             start[len(nodes) + layout.positions[part]] = self.entries(part, z)
         variances = np.append(self.solution.variances, [part.typical for part in parts])
-        effect = self.design_effect
-        return Remainder(self.fit, nodes, self.shapes, layout, start, variances, effect, tied)
+        return replace(
+            self, nodes=nodes, layout=layout, start=start, variances=variances, tied=tied
+        )
 
     def weakened(self, floor: float) -> Remainder:
         """With no variance below `floor`."""
@@ -140,6 +142,25 @@ class Remainder:
         chosen = np.vstack([self.entries(part, numbers)[:, :COARSE_FUNCTIONS] for part in finest])
         return 1.0 * (numbers[:, None] == chosen[:COARSE_COLUMNS].ravel())
 
+    @one_blas_thread()
+    def polished(self) -> PenalisedFit:
+        """Converged to a thirtieth of a standard error."""
+        return self.solution.climbed(1e-3, POLISHING_STEPS)
+
+
+class SampleRemainder(Remainder):
+    """Of a saturated design. The paper's fit is its offset, and each sample's tilt stays free."""
+
+    def _table_terms(self) -> Terms:
+        fit, nodes = self.fit, self.nodes
+        terms = self._at_nodes(nodes.project(fit.likelihood.linear_form(fit.z).terms))
+        log_masses, loadings, functions = fit.on_bins(nodes)
+        tilts = np.where(_out_of_reach(fit.problem, nodes), NEVER, loadings @ functions)
+        return replace(terms, baseline=len(nodes), offset=log_masses, own_offset=tilts)
+
+    def _free_terms(self, own_terms: Array) -> Array:
+        return own_terms
+
     def _binning_loss(self) -> Array:
         """For each sample's free terms: the sum over its rows of h(y) - h(y's bin). Else zero."""
         problem = self.fit.problem
@@ -154,15 +175,13 @@ class Remainder:
 
     @one_blas_thread()
     def polished(self) -> PenalisedFit:
-        """Converged fully: in a saturated design, to each sample's exact means of h."""
+        """Converged fully, to each sample's exact means of h."""
         fit = self.solution
         problem = self.fit.problem
-        if not problem.saturated:
-            return fit.climbed(1e-3, 40)
-        if self.fit.likelihood.log_linear and not problem.censored:
+        if self.fit.likelihood.is_multinomial:
             lost = self._binning_loss()
             # If making it up would move a sample by over a standard error, its exact means may lie
             # beyond what the bins can reach, and there would be no maximum.
             if lost @ fit.curvature.ascent(lost) < problem.samples:
                 fit = fit.with_statistics(fit.table.statistics + lost)
-        return fit.climbed(1e-11, 40)
+        return fit.climbed(1e-11, POLISHING_STEPS)
