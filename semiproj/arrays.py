@@ -1,7 +1,5 @@
 """Small operations on arrays that several layers share."""
 
-from __future__ import annotations
-
 from functools import cache
 
 import numpy as np

@@ -3,8 +3,6 @@
 Pass ``basis=`` a name, one of these objects, or any `Basis` of your own.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 

@@ -1,23 +1,19 @@
 """Long computations in blocks: sized for the cache, spread over the cores, with a progress bar."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import joblib
 import numpy as np
 from threadpoolctl import LibController, ThreadpoolController
 from tqdm import tqdm
 
-Array: TypeAlias = np.ndarray
-Index: TypeAlias = slice | np.ndarray
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+type Array = np.ndarray
+type Index = slice | np.ndarray
 
 CACHE = 2**17  # numbers that a core's own cache holds
 BLOCK = 2 * CACHE  # in smaller blocks, threads mostly wait for the interpreter
@@ -71,7 +67,7 @@ _cores = cache(joblib.cpu_count)
 one_blas_thread = _BlasLimit().held
 
 
-def in_parallel(
+def in_parallel[Item, Result](
     work: Callable[[Sequence[Item]], Result],
     blocks: Sequence[Item],
     per_task: int = BLOCKS_PER_TASK,
@@ -89,7 +85,7 @@ def in_parallel(
         yield from progress(pool.map(work, runs), "block", total=len(runs))
 
 
-def sum_in_parallel(
+def sum_in_parallel[Item](
     work: Callable[[Sequence[Item]], Sequence[Array]], blocks: Sequence[Item]
 ) -> list[Array]:
     """The totals of the arrays that `work` returns for each run of blocks."""
@@ -113,7 +109,7 @@ def sum_over_chunks(
     return sum_in_parallel(work, chunks(length, height, least))
 
 
-def progress(
+def progress[Item](
     items: Iterable[Item], unit: str, *, operations: float = 0, total: int | None = None
 ) -> Iterable[Item]:
     """Show a bar: at once if `operations` says the work is slow, and else after two seconds."""

@@ -1,7 +1,5 @@
 """Several tilts or formulas on the same data, side by side."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The package's errors and warnings, and the argument checks that every layer shares."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from itertools import islice
 from numbers import Integral, Real

@@ -1,7 +1,5 @@
 """Older formats of saved results, converted to the contents that `storage.restore` builds from."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

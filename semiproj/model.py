@@ -1,7 +1,5 @@
 """`DensityRatio`: the model, as statsmodels knows models."""
 
-from __future__ import annotations
-
 import copy
 import warnings
 from collections.abc import Mapping

@@ -4,8 +4,6 @@ A saved file names one thing in this package, `restore`. Whatever changes here, 
 on loading: raise FORMAT, and convert the older states in `migrations`.
 """
 
-from __future__ import annotations
-
 import copyreg
 import pickle
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Tables of text. statsmodels lays them out; here every cell is escaped, so a label stays text."""
 
-from __future__ import annotations
-
 import csv
 import html
 import io

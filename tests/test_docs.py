@@ -63,4 +63,4 @@ def test_public_names_document_their_arguments_result_and_use(each):
         described = text.partition("Parameters\n")[2].partition("Returns\n")[0]
         heads = " ".join(line for line in described.splitlines() if line[:1].strip())
         assert set(signature.parameters) - {"self"} <= set(re.findall(r"\w+", heads))
-        assert "Returns\n" in text or signature.return_annotation == "None"
+        assert "Returns\n" in text or signature.return_annotation is None

@@ -4,8 +4,6 @@ Factors are evaluated on all the rows. patsy then codes only the distinct combin
 values, which gives the same design and spares it large data.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """One column, as people save it, turned into numbers or labels. No argument is modified."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import warnings

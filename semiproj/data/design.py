@@ -1,7 +1,5 @@
 """The samples: their labels and their rows of the design. It is plain data, formula or not."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property

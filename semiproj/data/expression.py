@@ -1,7 +1,5 @@
 """One factor of a formula, evaluated by patsy on the indexed columns, as statsmodels does it."""
 
-from __future__ import annotations
-
 import ast
 import builtins
 from collections import Counter

@@ -1,7 +1,5 @@
 """Reading formulas and hypotheses with patsy, and refusing those that do not mean what they say."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

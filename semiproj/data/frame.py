@@ -1,7 +1,5 @@
 """The user's table, and the one selection of its rows that every column and weight follows."""
 
-from __future__ import annotations
-
 import copy
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`ModelData`: the validated rows of a model, with their labels and their frozen design."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The caller's names that a formula uses, in a form that can go to a worker or a file."""
 
-from __future__ import annotations
-
 import importlib
 import re
 import sys
@@ -9,14 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import patsy
 import patsy.builtins
 
 from ..exceptions import InputError
 
-Namespace: TypeAlias = dict[str, Any]
+type Namespace = dict[str, Any]
 PATSY_NAMES = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
 
 
@@ -31,7 +29,7 @@ class ImportName:
         try:
             module = sys.modules.get(self.module) or importlib.import_module(self.module)
             return reduce(getattr, filter(None, self.name.split(".")), module)
-        except (ImportError, AttributeError):
+        except ImportError, AttributeError:
             raise InputError(
                 f"This needs the function {self.name!r} of the module {self.module!r}, which saved "
                 "results hold only by name. Define or import it as it was, and call again."

@@ -1,7 +1,5 @@
 """`over`: the name of an average over some of the data's rows."""
 
-from __future__ import annotations
-
 import copy
 import re
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """The two ways in: `ModelData` from arrays, or from a formula and a frame."""
 
-from __future__ import annotations
-
 import ast
 import re
 from typing import Any

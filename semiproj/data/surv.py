@@ -1,7 +1,5 @@
 """`Surv`: a response that is known only to lie in an interval, and the atoms that it implies."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -4,8 +4,6 @@ A survey's design is read from all the rows of the user's table. Those that `sub
 value leaves out were drawn all the same, so their units count.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any

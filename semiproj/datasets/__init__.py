@@ -1,7 +1,5 @@
 """Example data."""
 
-from __future__ import annotations
-
 from importlib import resources
 
 import pandas as pd

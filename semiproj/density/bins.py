@@ -1,7 +1,5 @@
 """The bins of the log-series. Each observation is an interval, so rounding needs no other rule."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 

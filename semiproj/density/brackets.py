@@ -1,7 +1,5 @@
 """The density of a bracketed response: each bracket's fitted mass, spread as `Known` spreads it."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

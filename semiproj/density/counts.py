@@ -4,8 +4,6 @@ In the paper's one-way layout it holds every sample's own counts. Any other dist
 table of one row from its fitted masses.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial

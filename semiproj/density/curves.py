@@ -1,7 +1,5 @@
 """What every method hands to `Density`: a curve, its point masses, and its heights' covariance."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """How fast the coefficients fall, and what the paper's Corollary 4.2 makes of it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

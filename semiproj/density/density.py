@@ -1,13 +1,12 @@
 """`Density`: an estimated distribution, made of a curve, point masses, or both."""
 
-from __future__ import annotations
-
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+lazy from matplotlib.axes import Axes
 
 from .. import plots
 from ..blocks import Array, chunks
@@ -18,9 +17,6 @@ from ..inference.parameters.resampling import Seed
 from ..inference.variances.influence import simultaneous_widening
 from .curves import Curve, cells, nearest_density
 from .support import Support
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 SLIVER = 0.02  # of a plot's axis
 

@@ -1,7 +1,5 @@
 """From the arguments of `density` and `mise` to their results: which masses, method and basis."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial

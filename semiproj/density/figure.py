@@ -1,20 +1,15 @@
 """All samples' densities in one figure, over their histograms."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from .. import plots
 from ..blocks import Array
 from .bins import between_cells
 from .density import Density
 from .support import Support
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MAX_OVERLAID = 5  # more samples get a panel each
 MAX_BANDS = 3  # the same, with bands or histograms

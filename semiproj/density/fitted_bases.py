@@ -1,7 +1,5 @@
 """Bases placed on the data: by name, on a set of points, or shaped by a pilot density."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any

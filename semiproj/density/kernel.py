@@ -1,7 +1,5 @@
 """The semiparametric kernel estimate: Gaussian kernels on the masses, reflected at any bounds."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from numbers import Real
@@ -39,7 +37,7 @@ class _Pairs:
 
 def _plug_in(masses: Masses, pairs: _Pairs, scale: float) -> float:
     """Two-stage direct plug-in, with the masses' effective number in the variance term."""
-    roughness = 105 / (32 * np.sqrt(np.pi) * scale**9)
+    roughness = float(105 / (32 * np.sqrt(np.pi) * scale**9))
     for order, peak in ((6, 30), (4, 6)):
         pilot = (peak / (ROOT_2PI * roughness * masses.size)) ** (1 / (order + 3))
         roughness = abs(pairs.mean(max(pilot, masses.support.step), order))

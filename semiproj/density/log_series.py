@@ -11,8 +11,6 @@ so they are averaged by their marginal likelihoods. The constants were chosen on
 tuning populations of tests/benchmarks/accuracy.py.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property

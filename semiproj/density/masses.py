@@ -1,7 +1,5 @@
 """One response under one fitted distribution, less its spikes: what a curve is fitted to."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial

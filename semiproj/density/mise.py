@@ -7,15 +7,14 @@ the tilt's squared bias and the truncation's. b_j is a coefficient of the defaul
 last term counts all the coefficients beyond k, and not just a table's.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import optimize
+lazy from matplotlib.axes import Axes
 
 from .. import plots
 from ..bases import Basis
@@ -26,9 +25,6 @@ from .decay import Decay, fit_decay
 from .fitted_bases import AUTO_BASES, basis_name
 from .masses import Masses
 from .projection import Series
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 NOTE = (
     "Each estimator is at its own best k. Decay is how the coefficients fall. The paper's "

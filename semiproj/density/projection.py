@@ -1,7 +1,5 @@
 """The paper's estimator, Eq. (4)/(5): its coefficients, their variances, and where to stop."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 

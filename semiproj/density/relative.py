@@ -7,8 +7,6 @@ likelihood factors into the pooled responses and the rows given those (Qin 1998,
 619-630), so the errors of f and of c are independent.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property, partial
 

@@ -1,7 +1,5 @@
 """The densities of many rows at once: the pooled curve times each row's ratio, as in `relative`."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ..blocks import Array

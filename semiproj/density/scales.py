@@ -1,7 +1,5 @@
 """Scales z(y) on which the samples look as nearly normal as they can."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

@@ -4,8 +4,6 @@ Each curve is compared with its own sample. A tie that it cannot carry becomes a
 sample that the joint model cannot carry is fitted alone.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial

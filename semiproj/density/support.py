@@ -1,7 +1,5 @@
 """The kind of response: discrete, rounded, spiked or bounded. It is the same for all samples."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -189,7 +187,7 @@ def _given(support: Any, values: Array, counts: Array) -> tuple[Array, bool]:
     is_set = isinstance(support, set | frozenset)
     try:
         numbers = np.array(sorted(support) if is_set else support, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         numbers = np.zeros(())
     interval = numbers.shape == (2,) and not (is_set or isinstance(support, range))
     valid = numbers[0] < numbers[1] if interval else numbers.size and np.isfinite(numbers).all()

@@ -1,6 +1,6 @@
 """All drawing. Each function takes numbers and an optional Axes, and returns the Axes.
 
-matplotlib is imported late, since it is slow to load.
+matplotlib is imported lazily, since it is slow to load.
 """
 
 # ruff: noqa: F401

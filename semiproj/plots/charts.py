@@ -1,12 +1,12 @@
 """Means or quantiles over a covariate, with their intervals and the data."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.lines import Line2D
 
 from ..blocks import Array
 from .style import (
@@ -20,9 +20,6 @@ from .style import (
     shade,
     tidy_grid,
 )
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MAX_CHART_CURVES = 6  # on one Axes, each with a band
 TALLEST_BAND = 0.3  # of the frame, on average. A taller one would hide the curves
@@ -110,8 +107,6 @@ def _dash_legend(names: Sequence[str]) -> list[Any]:
 
 def _key(label: str, **style: Any) -> Any:
     """An entry of a legend that holds for all colours."""
-    from matplotlib.lines import Line2D
-
     return Line2D([], [], color="grey", label=label, **style)
 
 

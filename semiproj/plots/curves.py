@@ -1,13 +1,12 @@
 """Curves of estimates: ROC, effects, survival, ranked sites and diagnostics."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.axes import Axes
 
 from ..blocks import Array
 from .style import (
@@ -21,9 +20,6 @@ from .style import (
     shade,
     style_of,
 )
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MAX_NAMED = 120  # sites on an axis
 OWN: dict[str, Any] = {"linewidth": 0.7, "linestyle": "--"}  # a curve from a sample's own rows

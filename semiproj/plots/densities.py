@@ -1,12 +1,13 @@
 """Densities and probabilities, over histograms, rugs or bars."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.ticker import MaxNLocator, ScalarFormatter
+lazy from matplotlib.transforms import ScaledTranslation
 
 from ..blocks import Array
 from .style import (
@@ -17,9 +18,6 @@ from .style import (
     plain_text,
     shade,
 )
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 SHOWN_SPIKE = 0.005  # the least mass that is drawn
 MAX_DOTS = 60  # probabilities; more run together, and are drawn as a line
@@ -36,8 +34,6 @@ def density(
     usual_height: float,
 ) -> Axes:
     """`spikes` gives the description and the mass of each point mass."""
-    from matplotlib.transforms import ScaledTranslation
-
     ax = axes(ax)
     style = curve_style(ax, {}, given)
     colour = style["color"]
@@ -102,8 +98,6 @@ def bars(ax: Axes, at: Array, heights: Array, width: float) -> None:
 
 
 def label_points(ax: Axes, points: Array, categories: Sequence[Any]) -> None:
-    from matplotlib.ticker import MaxNLocator, ScalarFormatter
-
     if categories:
         ax.set_xticks(np.arange(len(categories)) + 1, [plain_text(each) for each in categories])
     elif len(points) <= 12:

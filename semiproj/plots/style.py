@@ -1,17 +1,15 @@
 """Axes, panels, colours and labels, which all the plots share."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import matplotlib.pyplot as plt
+lazy from matplotlib import cbook, lines
+lazy from matplotlib.axes import Axes
 
 from ..blocks import Array
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -21,22 +19,16 @@ LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small"}
 
 
 def axes(ax: Axes | None) -> Axes:
-    import matplotlib.pyplot as plt
-
     return plt.subplots(layout="constrained")[1] if ax is None else ax
 
 
 def panels(count: int) -> list[Axes]:
-    import matplotlib.pyplot as plt
-
     size = (4.4 * count, 3.8)
     return list(plt.subplots(1, count, figsize=size, layout="constrained", squeeze=False)[1][0])
 
 
 def grid(count: int, sharey: bool = False) -> list[Axes]:
     """Panels that share their horizontal axis."""
-    import matplotlib.pyplot as plt
-
     columns = count if count < 4 else math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
     size = (2.8 * columns + 0.6, max(2 * rows + 0.9, 3.4))
@@ -81,8 +73,6 @@ def next_style(ax: Axes) -> dict[str, Any]:
 
 
 def curve_style(ax: Axes, defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    from matplotlib import cbook, lines
-
     style = next_style(ax) | defaults | cbook.normalize_kwargs(given, lines.Line2D)
     hidden = style["label"] is None or style["label"] == "_nolegend_"
     return style | {"gid": "curve", "label": None if hidden else plain_text(style["label"])}

@@ -1,11 +1,10 @@
 """The MISE against the truncation, and the coefficients behind it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
+lazy from matplotlib.axes import Axes
 
 from .style import (
     COLOURS,
@@ -14,9 +13,6 @@ from .style import (
     plain_text,
     style_of,
 )
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def _against_k(ax: Axes, last: int, floor: float) -> None:

@@ -4,8 +4,6 @@ Its methods are kept in one file for each kind. Their examples use ``res``, the 
 own example.
 """
 
-from __future__ import annotations
-
 from .curves import CurveMethods
 from .diagnostics import DiagnosticMethods
 from .predictions import PredictionMethods

@@ -1,7 +1,5 @@
 """The state of a fit, and its parameters."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property
 from typing import Any

@@ -1,16 +1,15 @@
 """The results' comparisons of levels, and functions of whole fits."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from statsmodels.tools.numdiff import approx_fprime
+lazy from matplotlib.axes import Axes
 
 from .. import plots
 from ..blocks import Array, progress
@@ -27,9 +26,6 @@ from ..likelihood.problem.sampling import Sampling
 from .base import FitResults
 from .estimates import EstimateMethods
 from .options import FitOptions
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def _resampled(

@@ -1,13 +1,12 @@
 """The results' plots of estimates: survival curves, curves over a covariate, and ranked sites."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.axes import Axes
 
 from .. import plots
 from ..blocks import Array, progress
@@ -20,9 +19,6 @@ from ..inference.estimates import functionals
 from ..inference.estimates.estimate import Estimate, join
 from ..likelihood.problem.problem import mid_shares
 from .estimates import EstimateMethods, Functional
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MAX_CURVES = 28
 MAX_LEVELS = 7  # of the factor in a partial plot, each with a colour
@@ -342,5 +338,5 @@ def _grid(x: Array) -> Array:
     if len(distinct) <= GRID_POINTS:
         return distinct
     by_rank = np.quantile(x, np.linspace(0.01, 0.99, GRID_POINTS))
-    spaced = np.geomspace if plots.axis_scale(x) == "log" else np.linspace
+    spaced: Any = np.geomspace if plots.axis_scale(x) == "log" else np.linspace
     return (by_rank + spaced(by_rank[0], by_rank[-1], GRID_POINTS)) / 2

@@ -1,11 +1,10 @@
 """The results' density estimates."""
 
-from __future__ import annotations
-
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from ..bases import Basis
 from ..blocks import progress
@@ -16,9 +15,6 @@ from ..density.mise import MiseCurve
 from ..density.support import infer_support
 from ..inference.distributions.empirical import own_sample
 from .naming import NamingMethods
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MAX_PANELS = 64
 

@@ -1,12 +1,11 @@
 """The results' plots of the fit against the data."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
+lazy from matplotlib.axes import Axes
 
 from .. import plots
 from ..blocks import Array
@@ -17,9 +16,6 @@ from ..inference.estimates.rows import RowTable, quantile_residuals
 from ..inference.parameters.resampling import Seed
 from ..likelihood.problem.problem import mid_shares
 from .estimates import EstimateMethods
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MAX_CURVES = 28
 MAX_POINTS = 400

@@ -1,7 +1,5 @@
 """`RowDistributions`: one fitted distribution for each of many rows, used as SciPy's are."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -54,7 +52,7 @@ class RowDistributions:
             return np.vectorize(lambda label: scores.get(label, np.nan), [float])(given)
         try:
             return np.asarray(y, float)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             labels = f", or among {listing(scores)}" if scores else ""
             raise InputError(f"The points must be numbers{labels}.") from None
 

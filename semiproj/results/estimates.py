@@ -1,7 +1,5 @@
 """The results' estimates of distributions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial

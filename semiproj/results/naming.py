@@ -1,7 +1,5 @@
 """From the user's names for distributions to mixtures of rows, and to their printed labels."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial

@@ -1,7 +1,5 @@
 """The options of `fit`, checked, and the maximum that they lead to."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

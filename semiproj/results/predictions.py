@@ -1,7 +1,5 @@
 """The results' predictions for many rows at once."""
 
-from __future__ import annotations
-
 import warnings
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """The results' copying, saving and loading. `semiproj.storage` defines what a pickle holds."""
 
-from __future__ import annotations
-
 import copy
 import pickle
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The results' summary: what the data show, and then theta."""
 
-from __future__ import annotations
-
 import contextlib
 from functools import cached_property
 from itertools import zip_longest

@@ -14,10 +14,8 @@ name             h(y), where the tilt is exp(alpha + b'h)
 ===============  ======================================================================
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from ..data.model_data import ModelData
 from ..data.namespace import Namespace
@@ -27,7 +25,7 @@ from .weight import Weight, WeightTilt
 
 __all__ = ["Weight"]
 
-TiltLike: TypeAlias = str | Callable[..., Any] | Weight
+type TiltLike = str | Callable[..., Any] | Weight
 
 
 def bind(tilt: TiltLike, data: ModelData, namespace: Namespace, **frozen: Any) -> Tilt:

@@ -4,8 +4,6 @@ It builds the likelihood, and leads from the likelihood's standardised slopes ba
 parameters. Everything is worked out on first use, so saved results open without the user's code.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any

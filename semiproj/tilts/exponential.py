@@ -1,7 +1,5 @@
 """The exponential tilt, w = exp(alpha + x'B h(y)), and the choice of its likelihood."""
 
-from __future__ import annotations
-
 import copy
 from dataclasses import replace
 from functools import cached_property

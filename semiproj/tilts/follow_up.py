@@ -1,7 +1,5 @@
 """How far the rows of each level were followed, or down to which limit they were detected."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ..blocks import Array

@@ -1,7 +1,5 @@
 """One sample's weight function: calling it, differentiating it, and diagnosing its faults."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from typing import Any

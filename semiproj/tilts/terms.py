@@ -1,7 +1,5 @@
 """The terms h(y) of an exponential tilt, from a name, a formula or a function."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -153,7 +151,7 @@ def _as_terms(value: Any, length: int, what: str) -> Array:
     """Terms x rows, from one column, a rows x terms array, or a list of columns."""
     try:
         terms = np.array(value, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         terms = np.zeros(())
     is_list_of_columns = isinstance(value, list | tuple) and terms.shape[1:] == (length,)
     if terms.ndim == 2 and len(terms) == length and not is_list_of_columns:

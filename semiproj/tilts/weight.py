@@ -1,11 +1,9 @@
 """The paper's general weight function w(y, theta), one for each sample but the reference."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +21,7 @@ from ..likelihood.problem.problem import Problem
 from .base import Tilt, TiltLabels, function_name, observations
 from .sample_weight import SampleWeight
 
-Function: TypeAlias = Callable[..., Any]
+type Function = Callable[..., Any]
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def scored(case, size, runs=4):
         logged = np.exp(random_intercepts(np.log(table))) if table.min() > 0 else plain
         own = np.quantile(table, LEVELS, axis=1).T
         methods = truth, estimate.value.reshape(truth.shape), own, plain, logged
-        totals += [sum(map(loss, sites, quantiles)) for quantiles in methods]
+        totals += [sum(map(loss, sites, quantiles, strict=False)) for quantiles in methods]
     regrets = totals[1:] - totals[0]
     names = ["semiproj", "own", "intercepts", "log intercepts"]
     return dict(zip(names, regrets / regrets[1:].min(), strict=True)) | {"covers": np.mean(covered)}

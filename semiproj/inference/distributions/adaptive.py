@@ -1,7 +1,5 @@
 """The default pooling, which is the penalised model's, and the choice among a fit's poolings."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property, partial
 

@@ -4,8 +4,6 @@ A cell starts at each bin of the model, and each own value is a cell by itself. 
 is followed step by step, at a cost that does not grow with the other samples.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from ...blocks import Array, Index

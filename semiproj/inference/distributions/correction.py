@@ -12,8 +12,6 @@ own rows are the target rows, m cancels and it is their own mean. `translation` 
 the correction is made, and `Influence` takes the larger of the model's variance and this one.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 

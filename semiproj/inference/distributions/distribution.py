@@ -4,13 +4,10 @@ Every estimate is built on `expect`. A distribution may be a mixture over rows o
 averages over covariates.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TypeAlias
 
 import numpy as np
 from scipy import special
@@ -24,7 +21,7 @@ from ..variances.influence import Influence
 from ..variances.linearisation import Linearisation, Parameters
 from .mixture import Mixture
 
-Features: TypeAlias = Callable[[Index], Array]  # atoms -> functions x atoms
+type Features = Callable[[Index], Array]  # atoms -> functions x atoms
 NEGLIGIBLE = 1e-6  # a mass
 MAX_TABULATED = 2**21  # numbers that are kept, and not worked out anew for each use
 

@@ -1,7 +1,5 @@
 """Each sample alone: its empirical distribution, or Kaplan and Meier's or Turnbull's estimate."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property, partial
 

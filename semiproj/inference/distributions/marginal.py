@@ -1,10 +1,7 @@
 """The CDF and quantiles of one quantity under a fitted distribution, with their influence."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,7 +11,7 @@ from ..variances.influence import Influence
 from .distribution import FittedDistribution, applied
 from .measured import Measured
 
-Ties: TypeAlias = str | Measured  # "step", "spread", or as a prediction spreads every value
+type Ties = str | Measured  # "step", "spread", or as a prediction spreads every value
 SLACK = 1e-11  # keeps rounding from skipping a step that the CDF just reaches
 
 

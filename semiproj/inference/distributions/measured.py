@@ -6,8 +6,6 @@ over a tail. There the response is linear in the normal score of its pooled rank
 the outermost data's slope. Toward a natural bound, the log of the distance to it is.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 

@@ -1,7 +1,5 @@
 """`Mixture`: the rows of the design that a distribution averages over, with their shares."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

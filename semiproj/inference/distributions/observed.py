@@ -5,8 +5,6 @@ the model's baseline has been fitted again to these rows alone. Without covariat
 and Meier's or Turnbull's estimate. With them it still holds when censoring depends on them.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property
 

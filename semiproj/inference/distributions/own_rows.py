@@ -4,8 +4,6 @@ An average is some target rows, perhaps with a factor's level set. Its *own rows
 them that really have that level. They are weighted so that their covariates are like the target's.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How far a sample's distribution leans on the others: fully, not at all, or as the data allow."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace

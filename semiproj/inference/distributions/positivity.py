@@ -5,8 +5,6 @@ The level lacks the lowest of them, as far as it is twenty times rarer there tha
 share that is left out grows by degrees with the evidence, so that no one row decides it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import cached_property
 

@@ -6,8 +6,6 @@ The middle row of each stands for it, and the shares are calibrated to all the r
 other columns. What is lost is a small part of a standard error.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

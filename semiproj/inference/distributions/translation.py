@@ -8,8 +8,6 @@ rows' mean and variance, which take their whole correction.
 All arrays run along *cells*, which are atoms or runs of them.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import optimize, special
 

@@ -1,7 +1,5 @@
 """The bootstrap of any statistic: what is drawn, and the distribution that results."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -149,7 +147,7 @@ def _resampled(
     for row in table:
         try:
             statistic, separated = analyse(*units.draw(rng))
-        except (InputError, np.linalg.LinAlgError):
+        except InputError, np.linalg.LinAlgError:
             row[-2:] = False, True
             continue
         values = as_series(statistic)

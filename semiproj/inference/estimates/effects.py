@@ -1,7 +1,5 @@
 """Comparisons of two fitted distributions, in the response's own units."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

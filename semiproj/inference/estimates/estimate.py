@@ -1,7 +1,5 @@
 """`Estimate`: quantities that keep their influence, so combinations have the right covariance."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -460,7 +458,7 @@ def _joint_test(contrasts: Estimate, right: Array, method: str) -> HypothesisTes
     correlation = contrasts._influence.covariance() / scale / scale[:, None]
     statistic, size = quadratic_form(contrasts._gaps(right) / scale, correlation, 1e-10)
     test = chi_square_test(statistic, size, method)
-    df = 1 / np.mean(1 / contrasts._influence.df)
+    df = float(1 / np.mean(1 / contrasts._influence.df))
     ratio = statistic / size
     most = contrasts._influence.fit.sampling.df
     if len(scale) > most:
@@ -589,7 +587,8 @@ def _arithmetic(operation: np.ufunc, first: Estimate, second: Estimate) -> Estim
     symbol = ARITHMETIC[operation]
     with np.errstate(all="ignore"):
         values = operation(a, b)
-        by_a, by_b = {"+": (1, 1), "-": (1, -1), "*": (b, a), "/": (1 / b, -a / b**2)}[symbol]
+        slopes: dict[str, Any] = {"+": (1, 1), "-": (1, -1), "*": (b, a), "/": (1 / b, -a / b**2)}
+    by_a, by_b = slopes[symbol]
     influence = left._influence.scale(by_a) + right._influence.scale(by_b)
     shown = str if symbol == "+" else _bracketed
     pairs = zip(left.labels, right.labels, strict=True)

@@ -3,8 +3,6 @@
 Every function takes the distribution and the name to show for it, and returns an `Estimate`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -28,7 +26,7 @@ NO_SPREAD = 1e-6  # a standard error, in usual distances from the mean, that is 
 def points(values: ArrayLike, name: str, probabilities: bool = False) -> Array:
     try:
         array = np.array(values, float).ravel()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         array = np.array([np.nan])
     if not array.size or np.isnan(array).any():
         raise InputError(f"{name} must be one or more numbers, none of them missing.")
@@ -262,7 +260,7 @@ def _quantile_limits(
     levels = q[:, None] + (critical * errors)[:, None] * SIGNS
     marginal = marginal_of(distribution, response, ties)
     limits = marginal.bounds(levels)
-    for j, side in np.argwhere((levels <= 0) | (levels >= 1)):
+    for j, side in np.argwhere((levels <= 0) | (levels >= 1)).tolist():
         limits[j, side] = _crossing(marginal, q[j], side, critical[j])
     low, high = distribution.limits
     limits = np.where(limits < low, [-np.inf, low], np.where(limits > high, [high, np.inf], limits))

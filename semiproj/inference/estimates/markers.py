@@ -1,7 +1,5 @@
 """The best combination of several markers, scored on rows that had no part in choosing it."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 

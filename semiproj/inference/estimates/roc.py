@@ -1,17 +1,16 @@
 """The ROC curve of two fitted distributions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from operator import attrgetter, methodcaller
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
+lazy from matplotlib.axes import Axes
 
 from ... import plots
 from ...blocks import Array
@@ -21,9 +20,6 @@ from ..variances.influence import Influence, covariance_root
 from ..variances.linearisation import Linearisation
 from .estimate import SIGNS, Estimate, probability_limits
 from .functionals import bounded, point, points, probability
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 Pair = tuple[FittedDistribution, FittedDistribution]
 CUTOFFS = 80  # among which Youden's is simulated

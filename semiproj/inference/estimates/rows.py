@@ -5,8 +5,6 @@ is its CDF over the runs, at the pooled weight below y; and its quantile is a po
 level. Arguments are points x rows.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 

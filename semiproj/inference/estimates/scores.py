@@ -5,8 +5,6 @@ also twice the pinball loss averaged over all levels. It is in the response's un
 on average for the true distribution.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from ...blocks import Array, chunks

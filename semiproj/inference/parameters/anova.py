@@ -1,7 +1,5 @@
 """Tests by term of the design, by pair of samples, and of one model within another."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations

@@ -1,7 +1,5 @@
 """The coefficients and their Wald statistics. They need no data, and use standardised slopes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

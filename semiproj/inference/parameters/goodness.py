@@ -1,7 +1,5 @@
 """Is the tilt right? A score test against a richer tilt, two tests of distance, and residuals."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import partial
 

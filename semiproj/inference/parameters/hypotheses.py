@@ -1,7 +1,5 @@
 """Likelihood ratio and score tests of linear hypotheses. Each is a refit under a restriction."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

@@ -1,7 +1,5 @@
 """The one type that every test returns, and the adjustment of a family of them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

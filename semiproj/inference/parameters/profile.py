@@ -1,7 +1,5 @@
 """Profile intervals: the values of a linear function of the slopes that the likelihood allows."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import optimize
 

@@ -1,10 +1,8 @@
 """One engine for permutations and bootstraps. A seed's result does not depend on the workers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import joblib
 import numpy as np
@@ -17,8 +15,8 @@ from ...likelihood.optimize.solver import solve
 from ...likelihood.problem.problem import Rows
 from .hypothesis_test import HypothesisTest
 
-Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
-Task: TypeAlias = Callable[[np.random.Generator, int], Array]  # gives a row for each replicate
+type Seed = int | np.random.Generator | np.random.SeedSequence | None
+type Task = Callable[[np.random.Generator, int], Array]  # gives a row for each replicate
 MAX_RESAMPLES = 10**7
 MAX_REPEATED_ROWS = 10**8
 BATCHES_AT_ONCE = 8  # for each worker, between two updates of the progress bar
@@ -91,7 +89,7 @@ def refit(
             relabelled = Rows(labels, rows.atom, first=rows.first, entry=rows.entry)
             own = likelihood.on(likelihood.problem.with_rows(relabelled))
             found = solve(own, starts=[start])
-        except (InputError, np.linalg.LinAlgError):
+        except InputError, np.linalg.LinAlgError:
             yield None
             continue
         separated = bool(found.recession.size)

@@ -1,7 +1,5 @@
 """How much random sites differ, and whether they do."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 

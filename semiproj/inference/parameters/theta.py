@@ -1,7 +1,5 @@
 """The paper's theta for each sample, and what separation leaves of it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Wald tests in the shapes that statsmodels gives them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any

@@ -11,8 +11,6 @@ An average over random sites has a fourth: they are a sample of sites, which add
 variance times the square of their part of D.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property

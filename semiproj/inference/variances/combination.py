@@ -1,7 +1,5 @@
 """Linear combinations of linearised quantities, which is what arithmetic on estimates makes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property

@@ -4,8 +4,6 @@ A mean that its own rows corrected has two variances: the model's, and the sum o
 rows' residuals, which holds whatever the model got wrong. The larger counts.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 

@@ -1,11 +1,8 @@
 """How some quantities move with the rows: directly, through parameters, and by covariates."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeAlias
 
 from ...blocks import Array, Index
 from ...likelihood.problem.problem import Rows
@@ -13,7 +10,7 @@ from ...likelihood.problem.small_sample import Correction
 from ...likelihood.remainder.sites import SiteGroup
 from .residuals import Residuals
 
-RowValues: TypeAlias = Callable[[Rows], Array]  # quantities x rows
+type RowValues = Callable[[Rows], Array]  # quantities x rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,5 @@
 """The influence of each observation on a corrected mean, whatever the model got wrong."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

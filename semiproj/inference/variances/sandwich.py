@@ -1,7 +1,5 @@
 """The sum of squares of the rows' influences, with what a fit asks to be done to them first."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

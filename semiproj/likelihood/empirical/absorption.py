@@ -9,8 +9,6 @@ So the same likelihood is a table in which each level is a block. Its parameters
 function of B, which carries the gradient and the Hessian back.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

@@ -5,8 +5,6 @@ exponential family, 12 epsilon = 3 rho13 + 2 rho23 - 3 rho4, in the two invarian
 kurtosis of the standardised score.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import linalg
 

@@ -1,7 +1,5 @@
 """Censored responses: a row's likelihood is its sample's mass on the atoms that it allows."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

@@ -8,8 +8,6 @@ where pi_k(t), the softmax of theta_k'q(t), is the chance that a value t comes f
 nuisance parameters are the constants of all samples but the anchor.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -320,8 +318,8 @@ class ExponentialDual(LogLinear, DualLikelihood):
             return super().solve_replicates(sample, atom, start)
         cells = problem.samples * problem.atoms
         cell = np.arange(count)[:, None] * cells + sample * problem.atoms + atom
-        counts = np.bincount(cell.ravel(), np.ones(cell.size), count * cells)
-        counts = counts.reshape(count, problem.samples, problem.atoms)
+        flat = np.bincount(cell.ravel(), np.ones(cell.size), count * cells)
+        counts = flat.reshape(count, problem.samples, problem.atoms)
 
         # The first step shares one curvature among all the replicates.
         pi = self.probabilities(start, slice(None))

@@ -1,7 +1,5 @@
 """Firth's penalty: half the log-determinant of the information. It keeps every estimate finite."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The two families of the paper's likelihoods: log-linear ones, and duals."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from functools import cached_property
 

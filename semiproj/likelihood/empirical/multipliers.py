@@ -4,8 +4,6 @@ With a free constant in w, the nuisance parameters are those constants. Without 
 Lagrange multipliers of the paper's Eq. (3), and the likelihood is a saddle in (lambda, theta).
 """
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import NamedTuple, Protocol
 

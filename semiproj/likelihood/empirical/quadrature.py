@@ -5,11 +5,10 @@ responses only through the sum of a smooth function of them, so their own Gauss 
 can stand in for them. Its weights are positive, so the problem stays concave.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy import special
@@ -146,7 +145,7 @@ class Quadrature(TableLikelihood):
         if len(problem.values) > 1 or problem.atoms <= max(32, CACHE // 2 // problem.samples):
             return cls(problem, [])
         cuts = np.linspace(0, problem.atoms, 5).astype(int)
-        quarters = list(map(slice, cuts[:-1], cuts[1:]))
+        quarters = [slice(*ends) for ends in pairwise(cuts)]
 
         def covering(parts: Sequence[slice]) -> list[Panel]:
             return [panel for atoms in parts for panel in panels(problem, atoms)]

@@ -4,8 +4,6 @@ The nuisance block is large but structured, so it is eliminated first. What rema
 information of the profile likelihood.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol

@@ -1,7 +1,5 @@
 """`Fit`: a likelihood at its maximum, with the way its variances are to be found."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 

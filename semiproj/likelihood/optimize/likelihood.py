@@ -1,7 +1,5 @@
 """What the solver and the tests ask of a likelihood, with the defaults that most can use."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Damped Newton iteration, for a single problem or a stack of replicates."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

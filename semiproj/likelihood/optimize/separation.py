@@ -4,8 +4,6 @@ Newton's method reaches that limit at a finite point, where the probabilities th
 all but vanished. The directions are then the null space of the information in those that remain.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import linalg
 

@@ -1,7 +1,5 @@
 """`solve`: the fit, and every refit behind a test, an interval or a resample."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Problems on bins of a single response, so narrow that smooth functions are unaffected."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

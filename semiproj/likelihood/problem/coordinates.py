@@ -1,7 +1,5 @@
 """Centred, orthonormal coordinates, in which units, origin and outliers cannot matter."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

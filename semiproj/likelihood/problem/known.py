@@ -4,8 +4,6 @@ Every estimate asks this one object. A CDF is known up to its own limits, and at
 ends. Inside an interval it is interpolated, and its confidence limits allow for any position there.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property

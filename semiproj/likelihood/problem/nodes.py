@@ -5,8 +5,6 @@ Either way a function on the atoms is *projected* to the nodes, and one on the n
 sum to one, and have the nodes' weights as their integrals.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -5,8 +5,6 @@ bin. Atoms run along the last axis of every array. They are sorted and distinct 
 covariates or censoring, and need not be otherwise.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any

@@ -14,8 +14,6 @@ Let t_i be the influence of row i times its weight. Every sandwich in the packag
 A unit with no row in use has the total zero. So a subgroup is a domain of the whole design.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -7,8 +7,6 @@ one sample they are n / (n - 1) and n - 1, and with G equal clusters G / (G - 1)
 equal clusters against seventeen have 2.76 degrees of freedom.
 """
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any, NamedTuple
 

@@ -7,8 +7,6 @@ Curves, interactions and a level's own ties then enter where the residuals call 
 The constants were chosen on the tuning sets of tests/benchmarks.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property

@@ -4,8 +4,6 @@ An *effect* maps rows of the standardised design to a few columns. They are cent
 variance of about one, so that one prior suits every covariate, whatever its units or its coding.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache

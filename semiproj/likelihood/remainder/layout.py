@@ -4,8 +4,6 @@ A *part* is one effect by one set of functions, such as the curve of age by the 
 coefficients share one variance. A `Layout` lays its parts out as the `Terms` of a table.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -66,7 +64,7 @@ class Layout:
     def _columns_of(self) -> dict[Effect, Array]:
         effects = list(dict.fromkeys(part.effect for part in self._dense))
         ends = np.cumsum([0] + [effect.width for effect in effects])
-        return dict(zip(effects, map(np.arange, ends[:-1], ends[1:]), strict=True))
+        return dict(zip(effects, map(np.arange, ends[:-1], ends[1:], strict=True), strict=True))
 
     def code(self, rows: Array) -> Columns:
         """From rows of the standardised design."""

@@ -9,8 +9,6 @@ M = [Z X y]'W[Z X y] plus one on the diagonal of Z's part, the profiled REML dev
     log det(M without y) + (n - p) log(what the other columns of M leave of y's entry)
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -4,8 +4,6 @@ The baseline has a free mass for each bin of the response, so a fitted distribut
 the observed values. `assembly` decides which parts the model has. This file fits them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial

@@ -4,8 +4,6 @@ Fitting every curve and interaction would cost the square of their number, and m
 to nothing. A score costs one pass for all of them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

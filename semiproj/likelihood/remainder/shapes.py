@@ -12,8 +12,6 @@ A last set, the *tilt*, is what those leave of the standardised h. It is not sca
 where little is left, that is only the noise of the ranks.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -8,12 +8,10 @@ variances, the sites' coefficients are penalised nuisance parameters, so every t
 does without them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,7 +39,7 @@ COSINES = 4
 MAX_COLUMNS = 1000  # sites beside the largest term's. Those are blocks; these cost their square
 
 # For each random term, the variance of each set of functions that it acts on.
-SiteVariances: TypeAlias = list[dict[str, float]]
+type SiteVariances = list[dict[str, float]]
 
 
 class Sites(Factor):

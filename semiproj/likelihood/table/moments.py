@@ -5,8 +5,6 @@ the row's distribution, and its Hessian is their covariance. Rows are taken in c
 linear in their number and memory does not grow with it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from itertools import combinations_with_replacement, pairwise
 from typing import NamedTuple

@@ -5,8 +5,6 @@ marginal likelihood, by the Fellner-Schall iteration (Wood and Fasiolo 2017, Bio
 1071-1081): sigma^2 is the group's sum of squares over its effective degrees of freedom.
 """
 
-from __future__ import annotations
-
 import contextlib
 from dataclasses import dataclass, replace
 from functools import cached_property

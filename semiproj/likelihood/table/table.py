@@ -7,8 +7,6 @@ the observed information (Louis 1982). Under delayed entry, a row's own normalis
 the nodes where it could have been seen.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -73,7 +71,9 @@ class Table:
         nodes = slice(self.terms.baseline)
         safeguard = self._baseline_safeguard(complete.gradient[nodes], score[nodes])
         complete.shared[nodes, nodes] += safeguard
-        observed = Moments(*map(np.subtract, complete, *missing)) if missing else complete
+        observed = (
+            Moments(*map(np.subtract, complete, *missing, strict=True)) if missing else complete
+        )
         return Evaluation(z, observed._replace(value=value, gradient=score), complete)
 
 
@@ -163,7 +163,7 @@ class NodeModel:
         if len(versions) == 1:
             return self.terms.log_weights(z, self.code(rows))
         each = (self.terms.log_weights(z, self.code(version)) for version in versions)
-        return np.log(sum(normalise(eta, 0)[0] for eta in each))
+        return np.log(reduce(np.add, (normalise(eta, 0)[0] for eta in each)))
 
     def by_rows(self, z: Array, rows: Array, read: Callable[[Array], Array]) -> Array:
         """Apply `read` to the log-weights of each chunk of rows, and join along the last axis."""

@@ -8,8 +8,6 @@ coefficients of its own. The vector z holds the baseline, each term's Gamma by r
 level's coefficients. The first two are the *shared* parameters.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -68,7 +66,7 @@ class Terms:
         """Where each term's coefficients lie in z."""
         sizes = [len(term.columns) * len(term.functions) for term in self.shared]
         ends = np.cumsum([self.baseline, *sizes])
-        return list(map(slice, ends[:-1], ends[1:]))
+        return list(map(slice, ends[:-1], ends[1:], strict=True))
 
     @cached_property
     def index(self) -> Term:
