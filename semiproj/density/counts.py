@@ -28,6 +28,12 @@ def _no_terms(y: Array) -> Array:
     return np.zeros((0, len(y)))
 
 
+def _continued(smooth: interpolate.PPoly, centre: Array, whitening: Array, y: Array) -> Array:
+    """The whitened terms. Beyond the data they go on in straight lines."""
+    inside = y.clip(smooth.x[0], smooth.x[-1])
+    return whitening @ (smooth(inside) + smooth(inside, 1) * (y - inside) - centre)
+
+
 def tilt_terms(fit: Fit, support: Support) -> Callable[[Array], Array]:
     """h at any response, interpolated from the atoms, so that the user's code is not needed."""
     problem = fit.problem
@@ -44,12 +50,12 @@ def tilt_terms(fit: Fit, support: Support) -> Callable[[Array], Array]:
 
     # Orthonormal over the bulk of the data, so that one prior variance suits them all.
     percentiles = support.quantile(np.linspace(0.01, 0.99, 99))
-    bulk = interpolate.make_interp_spline(knots, terms.T, k=1)(percentiles)
+    smooth = interpolate.CubicSpline(knots, terms, axis=1)
+    bulk = smooth(percentiles).T
     _, lengths, directions = np.linalg.svd(bulk - bulk.mean(0), full_matrices=False)
     varying = lengths > 1e-8 * lengths[0]
     whitening = directions[varying] * (np.sqrt(len(bulk)) / lengths[varying, None])
-    terms = whitening @ (terms - bulk.mean(0)[:, None])
-    return interpolate.make_interp_spline(knots, terms, k=1, axis=1)
+    return partial(_continued, smooth, bulk.mean(0)[:, None], whitening)
 
 
 @dataclass(frozen=True, eq=False)

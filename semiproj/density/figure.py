@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 lazy from matplotlib.axes import Axes
+lazy from matplotlib.ticker import FixedLocator
 
 from .. import plots
 from ..blocks import Array
@@ -17,7 +18,8 @@ CROP_MARGIN = 0.12  # of the data's range
 MAX_BARS = 60  # the same, in bars
 MAX_CONTRAST = 8  # and so do curves whose heights differ by more than this
 MIN_HISTOGRAM = 25  # fewer rows get a rug
-Observed = tuple[Array, Array, float]  # a sample's own values, their masses, and its size
+MAX_RUG = 200  # rows, whose marks can still be told apart
+type Observed = tuple[Array, Array, float]  # a sample's own values, their masses, and its size
 
 
 def _histogram_edges(support: Support, grid: Array, size: float, log: bool) -> Array:
@@ -56,11 +58,14 @@ def _draw_curves(
     # The bins are as wide as a usual sample would have them on its own.
     stretch = np.ptp(np.log(grid) if log else grid) / (np.median(widths) + 1e-300)
     size = np.median([own[2] for own in observed if own is not None] or [0]) * stretch**3
+    # One sample's histogram among rugs would be taken for everybody's.
+    sizes = [own[2] for own in observed if own is not None] or [0]
+    all_rugs = min(sizes) < MIN_HISTOGRAM and max(sizes) <= MAX_RUG
     for density, own in zip(densities, observed, strict=True):
         if own is not None and density._cells[0].any():
             values, masses, count = own
             smooth = ~np.isin(values, density.atoms.index)
-            if count * masses[smooth].sum() < MIN_HISTOGRAM:
+            if all_rugs or count * masses[smooth].sum() < MIN_HISTOGRAM:
                 plots.rug(ax, values[smooth])
             else:
                 edges = _histogram_edges(density._support, grid, size, log)
@@ -70,12 +75,27 @@ def _draw_curves(
     plots.show_histograms(ax)
 
 
+def _points(densities: Sequence[Density]) -> Array:
+    """At which to draw discrete distributions. All panels get the same, and so the same style."""
+    support = densities[0]._support
+    points = np.unique(np.concatenate([each._grid() for each in densities if each.discrete]))
+    if len(points) <= MAX_BARS / 2:
+        return points
+    low, high = _bulk(densities, False)
+    margin = CROP_MARGIN * (high - low)
+    possible = points if support.points is None else support.points
+    return possible[(possible >= low - margin) & (possible <= high + margin)]
+
+
 def _draw_bars(
-    ax: Axes, densities: Sequence[Density], observed: Sequence[Observed | None], band: str | None
+    ax: Axes,
+    densities: Sequence[Density],
+    observed: Sequence[Observed | None],
+    band: str | None,
+    points: Array,
 ) -> None:
     """Each sample's observed shares as bars side by side, with the fitted ones as points."""
     first = densities[0]
-    points = np.unique(np.concatenate([density._grid() for density in densities]))
     few = len(points) <= 12
     places = points
     categories = first._categories
@@ -104,21 +124,37 @@ def _draw_bars(
     plots.label_points(ax, places, categories)
 
 
+def _bulk(densities: Sequence[Density], log: bool) -> tuple[float, float]:
+    """The range of nearly all the data, with the point masses and the middle of every sample."""
+    support = densities[0]._support
+    shown = np.quantile(
+        support.values, [0.005, 0.995], weights=support.counts, method="inverted_cdf"
+    ).tolist()
+    for density in densities:
+        shown += density.atoms.index[density.atoms > plots.SHOWN_SPIKE].tolist() * (
+            not density.discrete
+        )
+        shown += density.ppf([0.04, 0.96]).tolist()
+    shown = [at for at in shown if at > (0 if log else -np.inf)]
+    return min(shown), max(shown)
+
+
 def _crop(ax: Axes, densities: Sequence[Density], log: bool) -> None:
     """To the data, and a margin. A long thin tail of one sample would crowd all into a corner."""
-    support = densities[0]._support
-    if support.discrete and len(support.values) <= MAX_BARS / 2:
-        return
     forward, back = (np.log, np.exp) if log else (np.positive, np.positive)
-    spikes = [
-        at for each in densities for at, mass in each.atoms.items() if mass > plots.SHOWN_SPIKE
-    ]
-    shown = [*support.quantile([0.004, 0.996]), *(at for at in spikes if at > 0 or not log)]
-    shown += [end for each in densities for end in each.ppf([0.04, 0.96]) if end > 0 or not log]
-    low, high = forward([np.nanmin(shown), np.nanmax(shown)])
-    if high > low:
+    low, high = forward(_bulk(densities, log))
+    if high > low and not densities[0].discrete:
         margin = CROP_MARGIN * (high - low)
         ax.set_xlim(*back([low - margin, high + margin]).clip(*ax.get_xlim()))
+
+
+def _beyond_axis(ax: Axes, observed: Sequence[Observed | None]) -> str:
+    """For a title: the greatest of the samples' own values, if it is not drawn."""
+    greatest = max(
+        (own[0].max() for own in observed if own is not None and own[0].size), default=-np.inf
+    )
+    is_place = isinstance(ax.xaxis.get_major_locator(), FixedLocator)  # the axis numbers categories
+    return f"The data go on to {greatest:.4g}" * bool(greatest > ax.get_xlim()[1] and not is_place)
 
 
 def _contrast(densities: Sequence[Density], log: bool) -> float:
@@ -161,11 +197,12 @@ def plot_densities(
     for panel, group in zip(axes, groups, strict=True):
         own = [observed[index] if len(group) <= MAX_OVERLAID else None for index in group]
         if all(densities[index].discrete for index in group):
-            _draw_bars(panel, [densities[index] for index in group], own, band)
+            _draw_bars(panel, [densities[index] for index in group], own, band, _points(densities))
         else:
             _draw_curves(panel, [densities[index] for index in group], own, band, log)
     if ax is None:
         _crop(axes[0], densities, log)
+        title = title or _beyond_axis(axes[0], observed)
     if len(axes) > 1:
         plots.tidy_grid(axes, title)
     elif title:

@@ -46,7 +46,7 @@ class Support:
     @property
     def has_curve(self) -> bool:
         """Whether two or more values are left beside the spikes."""
-        return np.isin(self.values, self.spikes, invert=True).sum() > 1
+        return bool(np.isin(self.values, self.spikes, invert=True).sum() > 1)
 
     @property
     def coarse_step(self) -> float:
@@ -137,12 +137,14 @@ def _exact_zeros(values: Array, counts: Array) -> Array:
     """Whether each value is a zero that the rounding of small positive values cannot explain.
 
     Half a rounding cell rounds to zero. The density there is taken from the next few values.
+    Zeros also stand apart from values so skewed that only a log scale suits them.
     """
     is_exact = np.zeros(len(values), bool)
     if len(values) > NEARBY and values[0] == 0 and counts[0] > 1:
         cell = np.quantile(np.diff(values), 0.1, method="lower")
         density = np.max(counts[1 : NEARBY + 1].cumsum() / values[1 : NEARBY + 1])
-        is_exact[0] = special.pdtrc(counts[0] - 1, density * cell / 2) < 0.01
+        median, high = np.interp([0.5, 0.98], mid_shares(counts[1:]), values[1:])
+        is_exact[0] = special.pdtrc(counts[0] - 1, density * cell / 2) < 0.01 or high > 20 * median
     return is_exact
 
 

@@ -23,7 +23,7 @@ from .style import (
 
 MAX_CHART_CURVES = 6  # on one Axes, each with a band
 TALLEST_BAND = 0.3  # of the frame, on average. A taller one would hide the curves
-MARKS = {"+": "censored", "^": "above the frame", "v": "below the frame"}
+MARKS = {"+": "censored", "D": "beyond the frame"}
 
 
 class ChartGroup(NamedTuple):
@@ -54,6 +54,18 @@ def _shown_range(ax: Axes, groups: Collection[ChartGroup]) -> tuple[float, float
     return bottom, top
 
 
+def _covariate_range(ax: Axes, groups: Collection[ChartGroup]) -> tuple[float, float]:
+    """Of the curves, and of the rows that lie near them."""
+    scale = ax.xaxis.get_transform()
+    drawn = np.concatenate([table.index for group in groups for table in group.curves.values()])
+    low, high = scale.transform([drawn.min(), drawn.max()])
+    span = high - low or 1.0
+    rows = scale.transform(np.concatenate([drawn, *(group.x for group in groups)]))
+    rows = rows.clip(low - 0.3 * span, high + 0.3 * span)
+    left, right = scale.inverted().transform([rows.min() - span / 25, rows.max() + span / 25])
+    return left, right
+
+
 def _band_height(ax: Axes, table: pd.DataFrame) -> float:
     """On average along the curve, as a share of the frame."""
     limits = ax.get_ylim()
@@ -78,14 +90,16 @@ def _chart_group(ax: Axes, group: ChartGroup, number: int, as_bands: bool) -> No
     colour = COLOURS[number]
     faint = np.clip(10 / np.sqrt(len(group.x) + 1), 0.15, 0.6)
     low, high = ax.get_ylim()
-    marks = np.select([group.y > high, group.y < low, group.censored], ["^", "v", "+"], ".")
-    for mark in sorted(set(marks.tolist()) | {"."}, key=".+^v".index):
-        x, y = group.x[marks == mark], group.y[marks == mark].clip(low, high)
+    left, right = ax.get_xlim()
+    is_outside = (group.y > high) | (group.y < low) | (group.x < left) | (group.x > right)
+    marks = np.select([is_outside, group.censored], ["D", "+"], ".")
+    for mark in sorted(set(marks.tolist()) | {"."}, key=".+D".index):
+        x, y = group.x[marks == mark].clip(left, right), group.y[marks == mark].clip(low, high)
         ax.plot(x, y, mark, color=colour, ms=5, alpha=faint, mew=0.8 * (mark == "+"), clip_on=False)
     dashes = _dashes(len(group.curves))
     for position, table in enumerate(group.curves.values()):
         ax.plot(table.estimate, color=colour, linestyle=dashes[position])
-        table = table.clip(*ax.get_ylim())
+        table = table.clip(*ax.get_ylim()).where(table.estimate.notna(), axis=0)
         if as_bands and len(table) > 1:
             shade(ax, table.index, table.lower, table.upper, colour)
             continue
@@ -120,6 +134,7 @@ def chart(ax: Axes | None, groups: Mapping[str, ChartGroup], x: str, y: str, tit
         frames[0].set_xscale(axis_scale(np.concatenate([each.x for each in groups.values()])))
         frames[0].set_yscale(axis_scale(np.concatenate([each.y for each in groups.values()])))
     frames[0].set_ylim(_shown_range(frames[0], groups.values()))
+    frames[0].set_xlim(_covariate_range(frames[0], groups.values()))
     as_bands = max(_band_height(frames[0], table) for table in tables) <= TALLEST_BAND
 
     for number, (frame, (label, group)) in enumerate(zip(frames, groups.items(), strict=True)):

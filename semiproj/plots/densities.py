@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 lazy from matplotlib.axes import Axes
 lazy from matplotlib.ticker import MaxNLocator, ScalarFormatter
-lazy from matplotlib.transforms import ScaledTranslation
 
 from ..blocks import Array
 from .style import (
@@ -62,13 +61,20 @@ def density(
     for at, (_, mass) in spikes.items():
         # A probability has no height on a density's axis, so it is drawn as a share of that axis.
         if at > 0 or not log:
-            arrow = {"marker": "^", "markevery": [1], "clip_on": False, "color": colour}
-            # Arrows at one value stand side by side.
+            arrow: dict[str, Any] = {
+                "marker": "^",
+                "markevery": [1],
+                "clip_on": False,
+                "color": colour,
+            }
+            # At one value, the shorter arrow lies in front, and the earlier has the larger head.
             earlier = sum(line.get_gid() == f"spike {at}" for line in ax.lines)
-            points = 6 * ((earlier + 1) // 2) * (-1) ** earlier
-            beside = ScaledTranslation(points / 72, 0, ax.figure.dpi_scale_trans)
-            line = ax.plot([at, at], [0, mass], transform=ax.get_xaxis_transform(), **arrow)[0]
-            line.set(transform=ax.get_xaxis_transform() + beside, gid=f"spike {at}")
+            arrow |= {
+                "gid": f"spike {at}",
+                "zorder": 3 - mass,
+                "markersize": max(9 - 2 * earlier, 4),
+            }
+            ax.plot([at, at], [0, mass], transform=ax.get_xaxis_transform(), **arrow)
     return finish(ax, name, f"density of log10({name})" if log else "density")
 
 

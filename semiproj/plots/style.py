@@ -15,7 +15,7 @@ from ..blocks import Array
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", ":", "-.")
 MAX_INSIDE = 8  # entries of a legend; more go beside the plot
-LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small"}
+LEGEND: dict[str, Any] = {"edgecolor": "none", "framealpha": 0.75, "fontsize": "small"}
 
 
 def axes(ax: Axes | None) -> Axes:

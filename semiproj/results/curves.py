@@ -246,6 +246,8 @@ class CurveMethods(EstimateMethods):
             if band is None:
                 table[["lower", "upper"]] = np.nan
             curves = {name: table.iloc[j :: len(names)] for j, name in enumerate(names)}
+            if table.estimate.isna().mean() > 0.5:
+                label = f"{label} (mostly beyond the follow-up)".strip()
             shown = np.flatnonzero(members)[::step]
             groups[label] = plots.ChartGroup(curves, x[shown], y[shown], is_censored[shown])
         title = "Fitted mean" if quantiles is None else f"Fitted {names[0]} quantile"

@@ -364,14 +364,10 @@ class SummaryMethods(TestMethods, ComparisonMethods):
                 continue
             of_mean = two_sided_pvalue(own[0].estimate / own[0].error, own[0].df)
             if pvalue < 0.01 and of_mean > 0.05:
-                is_factor = name in self._data.design.levels
+                see = "effects" if name in self._data.design.levels else "plot_partial"
                 notes.append(
-                    f"{name} matters, but not through that difference: its test is also of the "
-                    + (
-                        f"spread. See effects({name!r})."
-                        if is_factor
-                        else f"spread, and of its whole range. See plot_partial({name!r})."
-                    )
+                    f"The test of {name} is of the whole distribution, and finds an effect that "
+                    f"this one difference of means leaves in doubt. See {see}({name!r})."
                 )
             elif of_mean < 0.01 and pvalue > 0.05:
                 notes.append(

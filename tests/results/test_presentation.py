@@ -209,11 +209,11 @@ def test_a_chart_shows_censored_rows_and_those_beyond_its_frame(data):
     data.loc[0, "y"] = 100
     ax = fit(data, "Surv(y, z < 1) ~ x").plot_partial("x")
     drawn = {line.get_marker(): len(line.get_xdata()) for line in ax.lines}
-    assert (drawn["+"], drawn["^"]) == ((data.z[1:] >= 1).sum(), 1)
+    assert (drawn["+"], drawn["D"]) == ((data.z[1:] >= 1).sum(), 1)
 
 
 def test_the_summary_reconciles_a_terms_test_with_its_difference(data):
     data["y"] += data.x**2 + 3 * data.z * (data.sex == "m")
     data["y"] -= data.groupby("sex").y.transform("mean")
     text = " ".join(str(fit(data, "y ~ C(sex) + x").summary()).split())
-    assert "sex matters, but not through that difference" in text and "alpha" not in text
+    assert "The test of sex is of the whole distribution" in text and "alpha" not in text

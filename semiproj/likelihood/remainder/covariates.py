@@ -48,7 +48,8 @@ class Effect(ABC):
 def level_keys(coding: Array) -> tuple[Array, Array, Array]:
     """A random direction that tells a factor's levels apart; where each lies; each row's level."""
     direction = separating_direction(coding.shape[1])
-    return direction, *np.unique((coding * direction).sum(1), return_inverse=True)
+    keys, level = np.unique((coding * direction).sum(1), return_inverse=True)
+    return direction, keys, level
 
 
 class Factor(Effect):
