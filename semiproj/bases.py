@@ -35,7 +35,8 @@ class Basis(Protocol):
     """
 
     @property
-    def support(self) -> tuple[float, float]: ...
+    def support(self) -> tuple[float, float]:
+        """The interval on which the functions are orthonormal."""
 
     def __call__(self, y: np.ndarray, k: int) -> np.ndarray: ...
 
@@ -54,6 +55,7 @@ class _OnInterval:
 
     @property
     def support(self) -> tuple[float, float]:
+        """The interval on which the functions are orthonormal."""
         return self.low, self.high
 
     def _on_unit(self, u: np.ndarray, k: int) -> np.ndarray:
@@ -188,6 +190,7 @@ class Hermite:
 
     @property
     def support(self) -> tuple[float, float]:
+        """The interval on which the functions are orthonormal."""
         return -np.inf, np.inf
 
     def span(self, k: int) -> tuple[float, float]:
@@ -245,6 +248,7 @@ class Laguerre:
 
     @property
     def support(self) -> tuple[float, float]:
+        """The interval on which the functions are orthonormal."""
         return self.low, np.inf
 
     def span(self, k: int) -> tuple[float, float]:

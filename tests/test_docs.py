@@ -64,3 +64,19 @@ def test_public_names_document_their_arguments_result_and_use(each):
         heads = " ".join(line for line in described.splitlines() if line[:1].strip())
         assert set(signature.parameters) - {"self"} <= set(re.findall(r"\w+", heads))
         assert "Returns\n" in text or signature.return_annotation is None
+
+
+def test_every_public_attribute_is_described():
+    for kind in filter(inspect.isclass, public_objects()):
+        for name, member in inspect.getmembers_static(kind):
+            function = getattr(member, "fget", getattr(member, "func", None))
+            if name[0] != "_" and getattr(function, "__module__", "").startswith("semiproj"):
+                listed = re.search(rf"^(\w+, )*{name}\b.* :", inspect.getdoc(kind), re.MULTILINE)
+                assert member.__doc__ or listed, f"{kind.__name__}.{name}"
+
+
+def test_the_interface_names_everything_public():
+    page = (ROOT / "vignettes" / "interface.rst").read_text(encoding="utf-8")
+    modules = [semiproj, semiproj.bases, semiproj.tilts, semiproj.datasets]
+    names = {name for module in modules for name in module.__all__}
+    assert names <= set(re.findall(r"\w+", page))

@@ -22,27 +22,10 @@ class DensityRatioResults(CurveMethods, DiagnosticMethods, PredictionMethods, Sa
 
     Attributes
     ----------
-    params, bse, tvalues, pvalues : Series
-        The coefficients B. Those that separation leaves without an estimate are NaN. By default in
-        a design that is not saturated, tests and intervals use the larger of ``bse`` and a
-        sandwich error.
-    theta : DataFrame
-        The paper's theta: alpha and the slopes, for each sample but the reference.
-    multipliers : Series
-        The Lagrange multipliers of the paper's Eq. (3): the samples' shares, if w has a free
-        constant.
-    masses : DataFrame
-        The mass that the paper's estimate of each sample's distribution puts on each row.
-    samples : list
-    reference : label
-    sizes : Series
-    llf, llnull, llr, aic, bic : float
-        Of the unpenalised maximum. ``llr`` is raw; the criteria are NaN under sampling weights.
-        With random sites ``llr`` holds their variances fixed, and the others are NaN.
-    llr_pvalue : float
-        The p-value of `test_homogeneity`: Bartlett-corrected, or robust if the covariance is.
     nobs, df_model, df_resid : int
+        The observations, the coefficients, and their difference.
     converged, separated : bool
+        How the fit ended.
 
     Examples
     --------

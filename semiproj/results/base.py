@@ -102,6 +102,7 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
 
     @cached_property
     def mle_retvals(self) -> dict[str, Any]:
+        """Whether the fit converged, and after how many Newton steps."""
         solution = self._estimate.solution
         return {"converged": solution.converged, "iterations": solution.iterations}
 
@@ -113,14 +114,17 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
 
     @cached_property
     def params(self) -> pd.Series:
+        """The coefficients B. One that separation leaves without an estimate is NaN."""
         return pd.Series(self._coefficients.values, self._names, copy=False)
 
     @cached_property
     def bse(self) -> pd.Series:
+        """The standard errors of `params`, by the covariance type."""
         return pd.Series(self._coefficients.errors, self._names, copy=False)
 
     @property
     def tvalues(self) -> pd.Series:
+        """`params` over the errors that tests use, which a sandwich may make larger than `bse`."""
         return self.params / self._tested.errors
 
     @property
@@ -132,22 +136,27 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
 
     @property
     def pvalues(self) -> pd.Series:
+        """Two-sided, for `tvalues`."""
         return pd.Series(two_sided_pvalue(self.tvalues.to_numpy(), self._df), self._names)
 
     @property
     def normalized_cov_params(self) -> pd.DataFrame:
+        """The same as `cov_params`, since there is no scale."""
         return self.cov_params()
 
     @property
     def samples(self) -> list[Any]:
+        """The labels of the samples, which are the distinct rows of the design."""
         return list(self._data.design.labels)
 
     @property
     def reference(self) -> Any:
+        """The label of the sample whose tilt is one."""
         return self._data.design.label(self._data.design.reference)
 
     @property
     def sizes(self) -> pd.Series:
+        """The observations in each sample."""
         return pd.Series(self._data.sizes.round().astype(int), self._data.design.index, name="size")
 
     @cached_property
@@ -156,6 +165,7 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
 
     @property
     def theta(self) -> pd.DataFrame:
+        """The paper's theta: alpha and the slopes, for each sample but the reference."""
         design = self._data.design
         labels = self._tilt.labels
         columns = ["alpha", *labels.terms] if labels.has_alpha else labels.terms
@@ -167,11 +177,13 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
 
     @property
     def multipliers(self) -> pd.Series:
+        """Lambda in the paper's Eq. (3): the samples' shares, if w has a free constant."""
         design = self._data.design
         return pd.Series(self._multipliers, design.index[design.others], name="lambda", copy=True)
 
     @property
     def masses(self) -> pd.DataFrame:
+        """Rows x samples: the paper's estimate of each sample's distribution."""
         problem = self._fit.problem
         rows = problem.rows
         if len(rows) * problem.samples > MAX_MASSES:
@@ -192,14 +204,17 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
 
     @cached_property
     def llr(self) -> float:
+        """Twice `llf` less `llnull`, uncorrected. With random sites, at their chosen variances."""
         return self._fit.llr
 
     @cached_property
     def llnull(self) -> float:
+        """The log-likelihood if all samples are alike. It is NaN with random sites."""
         return np.nan if self._data.design.sites else self._fit.likelihood.null_loglike
 
     @property
     def llf(self) -> float:
+        """The unpenalised maximum of the log-likelihood. It is NaN with random sites."""
         return self.llnull + self.llr / 2
 
     @cached_property
@@ -208,14 +223,17 @@ class FitResults(LikelihoodModelResults, ResultsWrapper):
 
     @property
     def llr_pvalue(self) -> float:
+        """The p-value of `test_homogeneity`: Bartlett-corrected, or robust if the covariance is."""
         return self._homogeneity.pvalue
 
     @property
     def aic(self) -> float:
+        """Akaike's criterion. It ignores clusters, and is NaN with sampling weights or sites."""
         return np.nan if "sampling" in self._data.weighting else 2 * (self.df_model - self.llf)
 
     @property
     def bic(self) -> float:
+        """Schwarz's criterion, under the same conditions as `aic`."""
         return float(self.aic + self.df_model * (np.log(self.nobs) - 2))
 
     def _equations(self, hypothesis: Any) -> tuple[Array, Array]:
