@@ -25,6 +25,7 @@ from .frame import kept_rows
 from .namespace import Namespace
 
 Columns = Mapping[Any, pd.Series]
+ALIAS_TOLERANCE = 1e-7  # how far a new row may depart from the dependence among the data's columns
 
 
 class Coder(Protocol):
@@ -66,10 +67,10 @@ class ArrayCoder:
         codes, labels = pd.factorize(columns[self.names[0]])
         rows = np.full((len(labels) + 1, len(design.columns)), np.nan)
         for row, label in zip(rows, labels.tolist(), strict=False):
-            if design.position(label) is None:
+            if (sample := design.position(label)) is None:
                 raise InputError(design.no_such(label))
-            row[:] = design.matrix[design.position(label)]
-        return rows[codes]
+            row[:] = design.matrix[sample]
+        return rows[codes]  # a gap has the code -1, and so the last row
 
     def code_with(self, values: Mapping[Any, Any], samples: Index) -> Array:
         matrix = self.design.matrix[samples].copy()
@@ -90,11 +91,6 @@ class Factor:
     def keys(self) -> list[Array]:
         return [self.values] if self.levels is not None else list(self.values.T)
 
-    @property
-    def holds_constant(self) -> bool:
-        is_basis = self.levels is None and self.values.shape[1] > 1
-        return is_basis and np.allclose(self.values.sum(1), 1)
-
     def take(self, rows: Array) -> Factor:
         return Factor(self.values.take(rows, axis=0), self.levels, self.contrast)
 
@@ -114,28 +110,28 @@ class Factor:
 
 
 def _factor(expression: Expression, evaluated: Evaluated, kept: Array) -> Factor:
+    """A factor in the rows that are kept, as numbers unless it is text or stands in C(...)."""
     code = expression.code
+    what = f"The term {code!r}"
     data = kept_rows(evaluated.data, kept)
     if data.ndim == 2:
-        return Factor(np.column_stack([cols.numbers(c, f"The term {code!r}") for c in data.T]))
+        return Factor(np.column_stack([cols.numbers(column, what) for column in data.T]))
     data = cols.plain(data)
     if data.dtype.kind == "f" and not expression.reading.is_bare:
-        data = pd.Series(cols.restore_decimals(cols.numbers(data, f"The term {code!r}")))
-    if evaluated.coding is not None:
-        return _categorical(data, evaluated.coding, code)
-    if data.dtype.kind in "if":
-        return Factor(cols.numbers(data, f"The term {code!r}")[:, None])
-    holds_dates = data.dtype.kind in "mM" or hasattr(data.iloc[0], "strftime")
-    if holds_dates and not isinstance(data.dtype, pd.CategoricalDtype):
-        raise InputError(
-            f"{code!r} holds dates or durations. For a trend, convert it to numbers, as "
-            f"(dates - dates.min()).dt.days does; for one sample a date, write C({code})."
-        )
-    cols.refuse_numerals(data, code)
-    return _categorical(data, Categorical(data), code)
+        data = pd.Series(cols.restore_decimals(cols.numbers(data, what)))
+    coding = evaluated.coding
+    if coding is None:
+        if data.dtype.kind in "if":
+            return Factor(cols.numbers(data, what)[:, None])
+        holds_dates = data.dtype.kind in "mM" or hasattr(data.iloc[0], "strftime")
+        if holds_dates and not isinstance(data.dtype, pd.CategoricalDtype):
+            raise InputError(
+                f"{code!r} holds dates or durations. For a trend, convert it to numbers, as "
+                f"(dates - dates.min()).dt.days does; for one sample a date, write C({code})."
+            )
+        cols.refuse_numerals(data, code)
+        coding = Categorical(data)
 
-
-def _categorical(data: pd.Series, coding: Categorical, code: str) -> Factor:
     codes, levels = cols.labels(data, code)
     if coding.levels is not None:
         ordered = [level for level in coding.levels if level in levels]
@@ -144,17 +140,6 @@ def _categorical(data: pd.Series, coding: Categorical, code: str) -> Factor:
         codes = np.array([ordered.index(level) for level in levels])[codes]
         levels = ordered
     return Factor(codes, levels, coding.contrast)
-
-
-def _check_reference(factor: Factor, code: str) -> None:
-    """patsy would read a number that is no level as a position."""
-    for option in ("reference", "omit"):
-        named = getattr(factor.contrast, option, None)
-        if named is not None and factor.levels is not None and named not in factor.levels:
-            raise InputError(
-                f"{code!r} names the level {named!r}, which the rows in use do not have. "
-                f"Their levels are {listing(factor.levels)}."
-            )
 
 
 def _spelled(name: str, factors: Mapping[str, Factor]) -> str:
@@ -222,9 +207,16 @@ class FormulaCoder:
 
     @cached_property
     def _info(self) -> patsy.DesignInfo:
+        """patsy's coding of the terms. One row is enough for it, since the levels are known."""
         factors = self._samples[2]
         for code, factor in factors.items():
-            _check_reference(factor, code)
+            for option in ("reference", "omit"):  # patsy would take an unknown one for a position
+                named = getattr(factor.contrast, option, None)
+                if named is not None and factor.levels is not None and named not in factor.levels:
+                    raise InputError(
+                        f"{code!r} names the level {named!r}, which the rows in use do not have. "
+                        f"Their levels are {listing(factor.levels)}."
+                    )
         values = {code: factor.take(np.arange(1)).for_patsy() for code, factor in factors.items()}
         terms = [patsy.Term([patsy.LookupFactor(f.code) for f in t.factors]) for t in self._terms]
         with reported("Cannot code the design"):
@@ -251,10 +243,8 @@ class FormulaCoder:
         """Rows x random terms: each row's site among the data's, or -1 for a new one."""
         columns = []
         for codes in self._sites.values():
-            known, wanted = (
-                pd.MultiIndex.from_arrays([each[code].values for code in codes])
-                for each in (self._samples[2], factors)
-            )
+            known = pd.MultiIndex.from_arrays([self._samples[2][code].values for code in codes])
+            wanted = pd.MultiIndex.from_arrays([factors[code].values for code in codes])
             columns.append(known.unique().sort_values().get_indexer(wanted))
         return np.transpose(columns)
 
@@ -324,7 +314,8 @@ class FormulaCoder:
         described = zip(names, term_of, categorical, strict=True)
         cells = [name for name, term, is_cell in described if is_cell and len(terms[term]) > 1]
         # A basis that holds the constant, as cr() does, repeats the intercept.
-        full = {code for code, factor in factors.items() if factor.holds_constant}
+        bases = {code: each.values for code, each in factors.items() if len(each.keys) > 1}
+        full = {code for code, basis in bases.items() if np.allclose(basis.sum(1), 1)}
         cells += [name for name, term in zip(names, term_of, strict=True) if full & {*terms[term]}]
         whole = self._matrix(factors)
         kept = independent_columns(whole[:, 1:], names, droppable=cells)
@@ -389,24 +380,26 @@ class FormulaCoder:
         places = {level: position for position, level in enumerate(own.levels)}
         positions = np.array([places.get(label, -1) for label in labels.tolist()])
         unknown = labels[positions < 0].tolist()
-        if code in self._random:  # any label names a new site, unless it misspells a known one
-            known = {cols.spelling(level): level for level in own.levels} if unknown else {}
-            for label in (label for label in unknown if cols.spelling(label) in known):
-                raise InputError(
-                    f"{code!r} has no level {label!r}, but has {known[cols.spelling(label)]!r}. "
-                    "Give a known site's label the type and spelling that it has in the data, or "
-                    "a new site a label that is unlike any."
-                )
-        elif unknown:
+        if unknown and code not in self._random:
             raise InputError(
                 f"{code!r} has no level {listing(unknown)}; it has {listing(own.levels)}."
+            )
+        # Any other label names a new site, unless it misspells a known one.
+        known = {cols.spelling(level): level for level in own.levels} if unknown else {}
+        if misspelt := [label for label in unknown if cols.spelling(label) in known]:
+            meant = known[cols.spelling(misspelt[0])]
+            raise InputError(
+                f"{code!r} has no level {misspelt[0]!r}, but has {meant!r}. "
+                "Give a known site's label the type and spelling that it has in the data, or "
+                "a new site a label that is unlike any."
             )
         return Factor(positions[codes], own.levels, own.contrast)
 
     def _design_rows(self, factors: Mapping[str, Factor]) -> Array:
+        """Rows x the columns of `Design.rows`."""
         _, used, aliases = self._coding
         whole = self._matrix(factors)
-        if not np.allclose(whole[:, used] @ aliases, whole[:, ~used], atol=1e-7):
+        if not np.allclose(whole[:, used] @ aliases, whole[:, ~used], atol=ALIAS_TOLERANCE):
             raise InputError(
                 "That cell has no data, and the interaction leaves it free. "
                 "Join the factors with +."
@@ -421,9 +414,7 @@ class FormulaCoder:
         complete = ~np.any([each.missing for each in evaluated.values()], axis=0)
         rows = np.full((length, self._coding[0].rows.shape[1]), np.nan)
         if complete.any():
-            factors = {
-                code: self._recoded(code, each, complete) for code, each in evaluated.items()
-            }
+            factors = {c: self._recoded(c, each, complete) for c, each in evaluated.items()}
             rows[complete] = self._design_rows(factors)
         return rows
 
@@ -453,6 +444,7 @@ class FormulaCoder:
 
 
 def _same(first: Any, second: Any) -> bool:
+    """Whether two evaluations of a factor differ by no more than rounding."""
     first = np.asarray(first)
     second = np.asarray(second)
     if first.dtype.kind in "biuf" and second.dtype.kind in "biuf":

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -14,6 +14,8 @@ from ..blocks import Array
 from ..exceptions import InputError, listing
 
 WIDEST = {"b": bool, "i": np.int64, "u": np.int64, "f": np.float64}
+DECIMALS = 6  # the most that are restored, in values of at most as many digits before the point
+OFF_GRID = 1e-8  # the share of the last decimal's unit that is put down to binary error
 # A number as it is typed or exported: 1.5, "1,5", "1 200", "<0.5", "12%", "$3".
 NUMERAL = re.compile(r"\s*[<>≤≥=$€£]*\s*[-+−]?(\d[\d\s.,']*|[.,]\d+)([eE][-+]?\d+)?\s*%?\s*")
 
@@ -57,7 +59,7 @@ def _widened(values: Array, dtype: Any) -> Array:
     """Single precision holds 3.7 as 3.70000005. If all values are such decimals, restore them."""
     if dtype.kind == "f" and dtype.itemsize < 8:
         narrow = values.astype(f"f{dtype.itemsize}")
-        for decimals in range(8):
+        for decimals in range(8):  # single precision has about seven digits
             rounded = values.round(decimals)
             if np.array_equal(rounded.astype(narrow.dtype), narrow, equal_nan=True):
                 return rounded
@@ -123,15 +125,15 @@ def refuse_numerals(column: pd.Series, name: Any) -> None:
 
 def restore_decimals(values: Array) -> Array:
     """Undo the binary error in sums of rounded values, so that 0.3 - 0.2 ties with 0.2 - 0.1."""
-    probe = values[:: len(values) // 64 + 1]
-    if not np.abs(probe).max() < 1e6:
+    probe = values[:: len(values) // 64 + 1]  # a few values rule out most grids cheaply
+    if not np.abs(probe).max() < 10**DECIMALS:
         return values
-    digits = np.arange(7)
+    digits = np.arange(DECIMALS + 1)
     steps = probe * 10.0 ** digits[:, None]
-    on_grid = (np.abs(steps - steps.round()) < 1e-8).all(1)
+    on_grid = (np.abs(steps - steps.round()) < OFF_GRID).all(1)
     for decimals in digits[on_grid]:
-        rounded = values.round(decimals) + 0.0
-        if (np.abs(values - rounded) < 1e-8 * 10.0**-decimals).all():
+        rounded = values.round(decimals) + 0.0  # the sum turns -0.0 into 0.0
+        if (np.abs(values - rounded) < OFF_GRID * 10.0**-decimals).all():
             spread_survives = np.count_nonzero(rounded) > np.count_nonzero(values) / 2
             return rounded if spread_survives and np.ptp(rounded) else values
     return values
@@ -147,7 +149,7 @@ def factorize(values: Any) -> tuple[Array, Any]:
         levels, codes = np.unique(np.asarray(values), return_inverse=True)
         return codes, levels
     elif dtype == np.int64 and 0 <= values.min() <= values.max() < max(len(values), 4096):
-        codes = np.array(values, np.intp)
+        codes = np.array(values, np.intp)  # small integers are their own codes, with no sort
         levels = np.arange(int(values.max()) + 1)
     else:
         codes, levels = pd.factorize(values, sort=True)
@@ -163,7 +165,8 @@ def labels(values: Any, name: str) -> tuple[Array, list[Any]]:
     levels = index.tolist()
     if not any(isinstance(level, str) for level in levels):
         return codes, levels
-    if twins := _alike(levels, lambda text: "".join(text.split())):
+    texts = [str(int(x) if isinstance(x, float) and x.is_integer() else x) for x in levels]
+    if twins := _first_twins(levels, ["".join(text.split()) for text in texts]):
         raise InputError(
             f"{name!r} has the labels {listing(twins)}, which differ only in white space or in "
             "type. Make them one, with .astype(str).str.strip(), or give them distinct names."
@@ -173,7 +176,7 @@ def labels(values: Any, name: str) -> tuple[Array, list[Any]]:
             f"{name!r} has the label {listing(codes_for_missing)}, which looks like a missing "
             "value. Set it to NaN, or give it a name."
         )
-    if twins := _alike(levels, str.casefold):
+    if twins := _first_twins(levels, [text.casefold() for text in texts]):
         message = f"{name!r} has the labels {listing(twins)}, which differ only in case."
         warnings.warn(f"{message} They are kept apart.", stacklevel=2)
     return codes, levels
@@ -188,12 +191,10 @@ def spelling(label: Any) -> Any:
     return text
 
 
-def _alike(levels: Sequence[Any], spelling: Callable[[str], str]) -> list[Any]:
-    """The first two labels that have the same spelling."""
+def _first_twins(levels: list[Any], keys: list[str]) -> list[Any]:
+    """The first two levels that share a key, if any do."""
     seen: dict[str, Any] = {}
-    for level in levels:
-        whole = isinstance(level, float) and level.is_integer()
-        key = spelling(str(int(level) if whole else level))
+    for level, key in zip(levels, keys, strict=True):
         if key in seen:
             return [seen[key], level]
         seen[key] = level

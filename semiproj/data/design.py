@@ -249,4 +249,5 @@ class Design:
         return ", ".join(captions)
 
     def no_such(self, label: Any) -> str:
-        return f"There is no sample {label!r}. The labels are {listing(self._labels(slice(13)))}."
+        first = self._labels(slice(13))  # one more than `listing` shows, so that it adds "..."
+        return f"There is no sample {label!r}. The labels are {listing(first)}."

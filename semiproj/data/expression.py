@@ -179,7 +179,8 @@ def _on_observations(transform: Any, freq: Array | None) -> Any:
             knots = getattr(self, "_all_knots", None) if transform is PATSY_NAMES["bs"] else None
             result = _continued(lambda x: np.array(evaluate(x, *args), float), filled, knots)
             result[gaps] = np.nan
-            return pd.Series(result, first.index) if _is_column(first, result) else result
+            is_column = isinstance(first, pd.Series) and result.ndim == 1
+            return pd.Series(result, first.index) if is_column else result
 
     return patsy.stateful_transform(Transform)
 
@@ -189,15 +190,11 @@ def _continued(basis: Callable[[Array], Array], x: Array, knots: Array | None) -
     if knots is None:
         return basis(x)
     low, high = knots.min(), knots.max()
-    step = 1e-6 * (high - low)
+    step = 1e-6 * (high - low)  # of the finite differences that give the slopes at the ends
     ends = basis(np.array([low, low + step, high - step, high]))
     slopes = (ends[1::2] - ends[::2]) / step
     beyond = np.column_stack([np.minimum(x - low, 0), np.maximum(x - high, 0)])
     return basis(x.clip(low, high)) + beyond @ slopes
-
-
-def _is_column(first: Any, result: Array) -> bool:
-    return isinstance(first, pd.Series) and result.ndim == 1
 
 
 class Expression:

@@ -170,14 +170,12 @@ class ModelData:
         frame = Frame(rows)
         if not (names and frame.length):
             return np.zeros((frame.length, self.design.rows.shape[1]))
-        if absent := [
-            name for name in names if name not in [*frame.names, *self.design.site_columns]
-        ]:
+        available = [*frame.names, *self.design.site_columns]
+        if absent := [name for name in names if name not in available]:
             raise InputError(f"The new rows need a value for {listing(absent)}.")
         new_site = pd.Series([object()] * frame.length)
-        return self._coder.code(
-            {n: plain(frame[n]) if n in frame.names else new_site for n in names}
-        )
+        columns = {name: plain(frame[name]) if name in frame.names else new_site for name in names}
+        return self._coder.code(columns)
 
     def design_rows(self, l: Any, samples: Index = slice(None)) -> Array:
         """The rows of the design that a label, a tuple or a dict stands for.
@@ -202,6 +200,7 @@ class ModelData:
         return self._coder.code_with(given, in_coder)
 
     def _labelled_row(self, l: Any) -> Array:
+        """1 x columns: the row of a sample's label, or of a new value for every variable."""
         design = self.design
         sample = 0 if l is None and len(design) == 1 else design.position(l)
         if sample is not None:

@@ -17,6 +17,7 @@ from .frame import Frame
 from .namespace import Namespace, capture, loaded
 
 FILLED = 10  # values that are tried in a gap, besides those that the query names
+ABOUT_GAPS = re.compile("isna|isnull|notna|notnull|fillna")  # such a query treats them itself
 
 
 def is_mask(values: Any) -> bool:
@@ -51,17 +52,15 @@ class Over:
         )
         try:
             mask = evaluate(table)
-            # pandas' NA sees to that in a comparison, but not under `not in` or in ordered labels.
-            if not re.search("isna|isnull|notna|notnull|fillna", self.rows):
-                for name in table.columns[table.isna().any()] if is_mask(mask) else ():
-                    values = table[name].dropna().unique()
-                    named = [
-                        value
-                        for value in values[FILLED:]
-                        if str(value).removesuffix(".0") in self.rows
-                    ]
-                    for value in [*values[:FILLED], *named]:
-                        mask &= evaluate(table.fillna({name: value})) | table[name].notna()
+            if ABOUT_GAPS.search(self.rows) or not is_mask(mask):
+                return mask
+            # pandas' NA sees to gaps in a comparison, but not under `not in` or in ordered labels.
+            for name in table.columns[table.isna().any()]:
+                is_known = table[name].notna()
+                for position, value in enumerate(table[name].dropna().unique()):
+                    if position < FILLED or str(value).removesuffix(".0") in self.rows:
+                        filled = table.fillna({name: value})
+                        mask &= evaluate(filled) | is_known
         except (NameError, SyntaxError, TypeError, ValueError) as error:
             raise InputError(
                 f"Cannot evaluate {self.rows!r}: {error}. The columns are "

@@ -55,6 +55,7 @@ def _select(frame: Frame, gaps: dict[Any, Array], weights: dict[str, Array], mis
 
 
 def _ordered_categories(column: Any) -> list[Any] | None:
+    """Those to be scored 1, 2, ... Increasing numbers are their own scores, and give None."""
     dtype = getattr(column, "dtype", None)
     if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
         labels = dtype.categories
@@ -101,6 +102,7 @@ def _assemble(
     dropped: int,
     coded: tuple[Design, Array, Coder],
 ) -> ModelData:
+    """Keep the rows in use of the responses and weights. `coded` has only those rows already."""
     design, sample, coder = coded
     kept = frame.kept
     freq = kept_rows(weights["freq_weights"], kept) if "freq_weights" in weights else None
@@ -152,6 +154,7 @@ def _assemble(
 
 
 def _named_columns(values: Any, stem: str) -> dict[str, Any]:
+    """The columns of endog or exog. Those without a name are called `stem`, or stem1, stem2, ..."""
     if isinstance(values, Surv):
         return {values.name: values}
     if np.ma.is_masked(values):
@@ -244,11 +247,6 @@ def _inputs(
     return columns, names
 
 
-def _response_name(code: str) -> str:
-    quoted = re.fullmatch(r"Q\(('[^']*'|\"[^\"]*\")\)", code)
-    return ast.literal_eval(quoted[1]) if quoted else code
-
-
 def from_formula(
     formula: str,
     frame: Frame,
@@ -262,7 +260,7 @@ def from_formula(
     left, right = parse_model(formula)
     given = _weight_columns(frame, freq_weights, weights)
     if not len(frame.index):
-        _select(frame, {}, given, missing)
+        _select(frame, {}, given, missing)  # which says that no rows are left
     freq = np.nan_to_num(given["freq_weights"]) if "freq_weights" in given else None
 
     columns, names = _inputs(left, frame, namespace)
@@ -273,8 +271,10 @@ def from_formula(
         evaluated = expression.evaluate(columns, frame.index)
         if evaluated.coding is not None:
             raise InputError(f"The response {code!r} must be numbers, or an ordered categorical.")
-        responses[_response_name(code)] = evaluated.data
-        gaps[_response_name(code)] = evaluated.missing
+        quoted = re.fullmatch(r"Q\(('[^']*'|\"[^\"]*\")\)", code)
+        name = ast.literal_eval(quoted[1]) if quoted else code
+        responses[name] = evaluated.data
+        gaps[name] = evaluated.missing
 
     groupings = [code for codes in site_terms(formula).values() for code in codes]
     columns, names = _inputs(factor_codes(right) + groupings, frame, namespace)
@@ -284,9 +284,8 @@ def from_formula(
     coder.kept = frame.kept
     if coder.least_width * tilt_terms > MAX_PARAMS:
         y = next(iter(responses.values()))
-        if (
-            isinstance(y, Surv) or len(pd.unique(kept_rows(y, frame.kept))) > 2
-        ):  # else y is the tilt
+        is_binary = not isinstance(y, Surv) and len(pd.unique(kept_rows(y, frame.kept))) <= 2
+        if not is_binary:  # a binary y is itself the tilt, which so has one term
             check_size(coder.least_width * tilt_terms, "The model")
     return _assemble(formula, frame, responses, given, dropped, (*coder.design(), coder))
 

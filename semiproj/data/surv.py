@@ -50,7 +50,18 @@ class Surv:
         if len(columns) == 3 and isinstance(columns[2], str):
             type = str(columns.pop())
         check_choice("The type of Surv", type, ("right", "left", "interval2"))
-        self.index = _shared_index(columns, most=3 if type == "right" else 2)
+        most = 3 if type == "right" else 2
+        shapes = {np.shape(column) for column in columns}
+        if not 2 <= len(columns) <= most or len(shapes) > 1 or np.ndim(time) != 1:
+            raise InputError(
+                "Surv takes two columns of the same length, or for right-censored times with "
+                "delayed entry three: Surv(entry, exit, event)."
+            )
+        indexes = [column.index for column in columns if isinstance(column, pd.Series)]
+        if not all(index.equals(indexes[0]) for index in indexes):
+            raise InputError("The columns of Surv have different indexes. Align them first.")
+
+        self.index: pd.Index | None = indexes[0] if indexes else None
         self.name = str(getattr(columns[-2], "name", None) or "y")
         self.entry = None
         values = _times(columns[-2], "The time in Surv")
@@ -59,7 +70,13 @@ class Surv:
         else:
             self.bounds = _one_sided(values, _events(as_series(columns[-1])), type)
         if len(columns) == 3:
-            self.entry = _entries(_times(time, "The entry in Surv"), values)
+            self.entry = _times(time, "The entry in Surv")
+            if (late := self.entry > values).any():
+                rows = some_rows(late, np.c_[self.entry, values])
+                raise InputError(
+                    f"The entry in Surv comes after the exit in {rows}. "
+                    "Write Surv(entry, exit, event), and correct or drop those rows."
+                )
             self.bounds[:, ~(self.entry < values)] = np.nan
 
     def __len__(self) -> int:
@@ -67,19 +84,6 @@ class Surv:
 
     def __repr__(self) -> str:
         return f"<Surv: {len(self):,} rows, {(self.bounds[0] < self.bounds[1]).sum():,} censored>"
-
-
-def _shared_index(columns: list[Any], most: int) -> pd.Index | None:
-    shapes = {np.shape(column) for column in columns}
-    if not 2 <= len(columns) <= most or len(shapes) > 1 or np.ndim(columns[0]) != 1:
-        raise InputError(
-            "Surv takes two columns of the same length, or for right-censored times with delayed "
-            "entry three: Surv(entry, exit, event)."
-        )
-    indexes = [column.index for column in columns if isinstance(column, pd.Series)]
-    if not all(index.equals(indexes[0]) for index in indexes):
-        raise InputError("The columns of Surv have different indexes. Align them first.")
-    return indexes[0] if indexes else None
 
 
 def _times(column: Any, what: str) -> Array:
@@ -90,17 +94,8 @@ def _times(column: Any, what: str) -> Array:
     return values
 
 
-def _entries(entry: Array, exits: Array) -> Array:
-    late = entry > exits
-    if late.any():
-        raise InputError(
-            f"The entry in Surv comes after the exit in {some_rows(late, np.c_[entry, exits])}. "
-            "Write Surv(entry, exit, event), and correct or drop those rows."
-        )
-    return entry
-
-
 def _one_sided(values: Array, observed: Array, side: str) -> Array:
+    """2 x rows: the bounds, with an infinite one on this side of each censored value."""
     if np.isinf(values).any():
         raise InputError(
             f"The time in Surv is infinite in {some_rows(np.isinf(values), values)}. Give the "
@@ -135,6 +130,7 @@ def _events(column: pd.Series) -> Array:
 
 
 def _intervals(low: Array, high: Array) -> Array:
+    """2 x rows: the bounds. A missing end is open, and a row that is open at both is missing."""
     lower = np.where(np.isnan(low), -np.inf, low)
     upper = np.where(np.isnan(high), np.inf, high)
     bounds = np.array([lower, upper])

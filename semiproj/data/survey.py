@@ -25,13 +25,16 @@ SCALES = (
     "Fay's method, 4 / R for successive differences and 1 / (R - 1) for a bootstrap."
 )
 CALIBRATION = 0.05  # how far reweighting each replicate may move a row's mean weight
+SAME_RATE = 0.05  # sampling fractions within this share of the largest need no weights
+ROUNDING = 1e-9  # a relative size that counts as zero
 
 
 def read_sampling(data: ModelData, cov_type: str | None, cov_kwds: Any) -> Sampling:
     keys = set(cov_kwds) if isinstance(cov_kwds, Mapping) else set()
     if cov_type == "survey":
         return _survey(data, {key: cov_kwds[key] for key in keys if cov_kwds[key] is not None})
-    if keys != {"groups"} if cov_type == "cluster" else cov_kwds:
+    is_valid = keys == {"groups"} if cov_type == "cluster" else not cov_kwds
+    if not is_valid:
         raise InputError(
             "cov_type='cluster' and cov_kwds={'groups': column} go together, and take nothing "
             "else. For strata or replicate weights, pass cov_type='survey'."
@@ -75,14 +78,15 @@ def _coded(frame: Frame, values: Any, key: str, in_use: Array) -> tuple[Array, l
 
 
 def _stratified(data: ModelData, strata: Any, groups: Any, fpc: Any) -> Sampling:
+    """Count each stratum's units in the whole table, and keep the strata that have rows in use."""
     frame, in_use = data.table.whole()
     stratum, names = np.zeros(frame.length, int), ["all"]
     if strata is not None:
         stratum, names = _coded(frame, strata, "strata", in_use)
-    label = (
-        np.arange(frame.length) if groups is None else _coded(frame, groups, "groups", in_use)[0]
-    )
-    if groups is None and len(np.unique(in_use)) < len(in_use):
+    label = np.arange(frame.length)
+    if groups is not None:
+        label = _coded(frame, groups, "groups", in_use)[0]
+    elif len(np.unique(in_use)) < len(in_use):
         raise InputError(
             "subset repeats some rows, which a survey's design cannot. Name each once."
         )
@@ -107,7 +111,7 @@ def _stratified(data: ModelData, strata: Any, groups: Any, fpc: Any) -> Sampling
         )
     if (fraction == 1).all():
         raise InputError("This fpc says that every unit was drawn, which leaves no sampling error.")
-    if data.weight is None and np.ptp(fraction) > CALIBRATION * fraction.max():
+    if data.weight is None and np.ptp(fraction) > SAME_RATE * fraction.max():
         raise InputError(
             "The strata were sampled at different rates, so the rows need sampling weights. Pass "
             "weights= to the model: each stratum's population over the units drawn from it."
@@ -154,9 +158,8 @@ def _replicate_weights(frame: Frame, replicates: Any) -> Array:
         )
     weights = np.empty((np.count_nonzero(frame.kept), len(columns)), order="F")
     for number, column in enumerate(columns):
-        weights[:, number] = as_floats(frame.aligned(column, "replicates"), "replicates")[
-            frame.kept
-        ]
+        aligned = frame.aligned(column, "replicates")
+        weights[:, number] = as_floats(aligned, "replicates")[frame.kept]
         if gaps := np.count_nonzero(~np.isfinite(weights[:, number])):
             raise InputError(
                 f"Replicate {number + 1} has no weight in {gaps:,} rows. A row that a replicate "
@@ -183,20 +186,20 @@ def _replicated(data: ModelData, replicates: Any, scale: Any) -> Sampling:
 
     # The weights' scale does not matter, so the replicates are brought to that of the rows' own.
     own = np.ones(len(weights)) if data.weight is None else data.weight
-    deviations = weights
+    deviations = weights  # in place: a replicate's weight over the row's own, less one
     deviations /= (own * weights.mean() / own.mean())[:, None]
     deviations -= 1
     means = own * (1 + deviations.mean(1))
     gap = np.abs(means - own).mean()
     noise = np.mean(own * deviations.std(1)) / np.sqrt(count)  # a bootstrap's replicates are random
-    are_factors = 2 * np.abs(means - 1).mean() < gap - 1e-9
+    are_factors = 2 * np.abs(means - 1).mean() < gap - ROUNDING
     if are_factors or not gap < 2 * noise + CALIBRATION:
         raise InputError(
             "The replicates do not average to the model's weights. Pass the full sample's weights "
             "as weights=, and give the replicates as whole weights, not as factors on those."
         )
-    rank = np.linalg.matrix_rank(deviations.T @ deviations, hermitian=True, rtol=1e-9)
-    if not rank or np.abs(deviations).max() < 1e-9:
+    rank = np.linalg.matrix_rank(deviations.T @ deviations, hermitian=True, rtol=ROUNDING)
+    if not rank or np.abs(deviations).max() < ROUNDING:
         raise InputError("The replicates all equal the weights, so they show no variance.")
     found = Replicates(deviations, scales * np.ones(count), int(min(rank, count - 1)))
     return Sampling(_shown_units(deviations), replicates=found)
@@ -208,6 +211,7 @@ def design_facts(sampling: Sampling) -> str:
         return f"{len(sampling.replicates.scale)} replicates, {sampling.df} df"
     if (strata := sampling.strata) is None:
         return ""
-    counts = [f"{len(strata.drawn):,} strata"] * (len(strata.drawn) > 1)
-    counts.append(f"{strata.drawn.sum():,} units")
-    return ", ".join(counts + ["fpc"] * bool(strata.fraction.any()))
+    facts = f"{strata.drawn.sum():,} units"
+    if len(strata.drawn) > 1:
+        facts = f"{len(strata.drawn):,} strata, {facts}"
+    return f"{facts}, fpc" if strata.fraction.any() else facts
