@@ -19,7 +19,8 @@ from ...tilts.base import Tilt
 from . import hypotheses
 from .hypothesis_test import HypothesisTest, adjusted, chi_square_test, no_test, table_of
 
-MAX_PAIRS = 20_000
+MAX_PAIRS = 20_000  # each takes a refit
+NESTING_TOLERANCE = 1e-6  # by which a smaller model's terms or likelihood may exceed a larger's
 
 
 @one_blas_thread()
@@ -122,24 +123,15 @@ def _in_terms_of(large: Array, small: Array) -> Array:
     """The weights of the rows of `large`, but its constant, that make up each row of `small`."""
     level = 1 / np.linalg.norm(large, axis=0)
     weights = np.linalg.lstsq((large * level).T, (small * level).T)[0]
-    if not np.allclose(weights.T @ large * level, small * level, atol=1e-6):
+    if not np.allclose(weights.T @ large * level, small * level, atol=NESTING_TOLERANCE):
         raise InputError(
             "The models are not nested: call this on the larger one, or compare their aic."
         )
     return weights[1:]
 
 
-def _as_restriction(large: Fit, small: Fit) -> Restriction:
-    """Express one exponential model of the same rows as a restriction of another."""
-    design = np.column_stack([np.ones(large.problem.samples), large.problem.design])
-    columns = _in_terms_of(design[large.rows.sample].T, small.problem.design[small.rows.sample].T)
-    large_terms = large.problem.terms[:, large.rows.atom]
-    small_terms = small.problem.terms[1:, small.rows.atom]
-    terms = _in_terms_of(large_terms, small_terms)
-    return Restriction(np.zeros(len(large.slopes)), np.kron(columns, terms))
-
-
 def compare_nested(large: Fit, small: Fit) -> HypothesisTest:
+    """Of two fits to the same rows. Only for exponential tilts can the nesting be verified."""
     for fit in (large, small):
         if fit.problem.sites:
             raise InputError(
@@ -153,8 +145,15 @@ def compare_nested(large: Fit, small: Fit) -> HypothesisTest:
             "Call compare_lr_test on the model with more parameters, and pass it the smaller one."
         )
     if large.likelihood.log_linear and small.likelihood.log_linear:
-        return hypotheses.lr_test(large, _as_restriction(large, small))
-    if large.llr < small.llr - 1e-6:
+        # The smaller model is a restriction of the larger one's columns and of its terms.
+        design = np.column_stack([np.ones(large.problem.samples), large.problem.design])
+        small_design = small.problem.design[small.rows.sample]
+        columns = _in_terms_of(design[large.rows.sample].T, small_design.T)
+        large_terms = large.problem.terms[:, large.rows.atom]
+        terms = _in_terms_of(large_terms, small.problem.terms[1:, small.rows.atom])
+        null = Restriction(np.zeros(len(large.slopes)), np.kron(columns, terms))
+        return hypotheses.lr_test(large, null)
+    if large.llr < small.llr - NESTING_TOLERANCE:
         raise InputError(
             "The models are not nested: the smaller one has the higher likelihood. "
             "Compare their aic."

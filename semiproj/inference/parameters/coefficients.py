@@ -13,20 +13,24 @@ from ...likelihood.optimize.separation import determined
 from ...tilts.base import Tilt
 from ..distributions.pooling import full_pooling
 
+NORMAL_DF = 1e9  # with more degrees of freedom, t is taken for the normal and F for chi-square
+IMPLIED = 1e-13  # an equation of unit length is implied by others if it lies this near their span
+CONTRADICTION = 1e-9  # of the largest right side: by more, an implied equation contradicts them
+
 
 def critical_value(alpha: float, df: Any = np.inf) -> Any:
     """Two-sided, from Student's t."""
     check_alpha(alpha)
-    return -np.where(df > 1e9, special.ndtri(alpha / 2), special.stdtrit(df, alpha / 2))[()]
+    return -np.where(df > NORMAL_DF, special.ndtri(alpha / 2), special.stdtrit(df, alpha / 2))[()]
 
 
 def two_sided_pvalue(statistic: Any, df: Any = np.inf) -> Any:
     tail = -np.abs(statistic)
-    return 2 * np.where(df > 1e9, special.ndtr(tail), special.stdtr(df, tail))[()]
+    return 2 * np.where(df > NORMAL_DF, special.ndtr(tail), special.stdtr(df, tail))[()]
 
 
 def independent_equations(matrix: Array, right: Array) -> tuple[Array, Array]:
-    """Drop the equations that the others imply."""
+    """Of `matrix @ params = right`, those that the others do not imply, scaled to unit length."""
     norms = np.linalg.norm(matrix, axis=1)
     if not (np.isfinite(matrix).all() and np.isfinite(right).all() and norms.any()):
         raise InputError("The hypothesis must be finite and involve at least one coefficient.")
@@ -34,10 +38,11 @@ def independent_equations(matrix: Array, right: Array) -> tuple[Array, Array]:
     matrix = matrix / norms[:, None]
     right = right / norms
     triangle, order = linalg.qr(matrix.T, mode="r", pivoting=True)
-    kept = np.sort(order[: np.count_nonzero(np.abs(triangle.diagonal()) > 1e-13)])
+    rank = np.count_nonzero(np.abs(triangle.diagonal()) > IMPLIED)
+    kept = np.sort(order[:rank])
     if len(kept) < len(right):
         implied = np.linalg.lstsq(matrix[kept].T, matrix.T)[0].T @ right[kept]
-        if not np.allclose(implied, right, rtol=0, atol=1e-9 * np.abs(right).max()):
+        if not np.allclose(implied, right, rtol=0, atol=CONTRADICTION * np.abs(right).max()):
             raise InputError("The equations of the hypothesis contradict each other.")
     return matrix[kept], right[kept]
 

@@ -23,9 +23,14 @@ from .resampling import Seed
 
 NAME = "Score test of fit"
 MAX_CELLS = 2 * 10**7  # samples x observations, in a test of distance
+LEAST_GAP_VARIANCE = 1e-8  # a direction of the gaps in means with less has no degree of freedom
+BANDWIDTH = 4  # of the L2 distance's kernel, in bins
+MARGIN = 4 * BANDWIDTH  # the empty bins at each end, which are as many as SciPy's kernel reaches
+WIDEST_GAP = 10 * BANDWIDTH  # no two kernels meet across it, so wider gaps are closed up to it
 
 
 def _test_of_added_terms(fit: Fit, richer: Likelihood) -> HypothesisTest:
+    """The score test that the slopes are zero on the terms that `richer` has after the fit's."""
     columns = fit.problem.columns
     is_added = np.arange(richer.n_slopes // columns) >= len(fit.slopes) // columns
     added = np.tile(is_added, columns)
@@ -65,8 +70,8 @@ def _test_of_own_means(fit: Fit, features: Array) -> HypothesisTest:
         covariance = (Influence.stack(own_parts) - pooled).covariance()
     else:  # the fitted mean is efficient, so it is uncorrelated with the gap
         covariance = linalg.block_diag(*spreads) - pooled.covariance()
-    test = chi_square_test(*quadratic_form(np.concatenate(gaps), covariance, 1e-8), NAME)
-    return allowing_for_survey(fit, test)
+    statistic, df = quadratic_form(np.concatenate(gaps), covariance, LEAST_GAP_VARIANCE)
+    return allowing_for_survey(fit, chi_square_test(statistic, df, NAME))
 
 
 def score_test_of_fit(fit: Fit) -> HypothesisTest:
@@ -95,7 +100,7 @@ class _Distance:
     """Between each sample's fitted and own distribution, averaged with the samples' sizes."""
 
     cell: Array  # of each atom: its rank among the distinct values, or its bin
-    bandwidth: float | None = None  # for "l2", in bins
+    is_smoothed: bool = False  # as for "l2"
 
     @classmethod
     def of(cls, fit: Fit, method: str, response: int) -> _Distance:
@@ -108,22 +113,22 @@ class _Distance:
         spread = np.sqrt(np.cov(values, aweights=problem.totals, ddof=0))
         robust_spread = min(spread, np.ptp(quartiles) / 1.34) or spread
         silverman = 0.9 * robust_spread * problem.sizes.mean() ** -0.2
-        # Gaps too wide for two kernels to meet are closed up.
-        gaps = np.minimum(np.diff(distinct, prepend=distinct[0]) / (silverman / 4), 40)
-        return cls(gaps.cumsum().round().astype(int)[rank] + 16, bandwidth=4.0)
+        gaps = np.diff(distinct, prepend=distinct[0]) / (silverman / BANDWIDTH)
+        bins = np.minimum(gaps, WIDEST_GAP).cumsum().round().astype(int)
+        return cls(MARGIN + bins[rank], is_smoothed=True)
 
     def __call__(self, likelihood: Likelihood, z: Array, rows: Rows) -> float:
         samples = likelihood.problem.samples
-        cells = int(self.cell.max()) + 17
+        cells = int(self.cell.max()) + 1 + MARGIN
         sizes = np.bincount(rows.sample, minlength=samples)
         counts = np.bincount(rows.sample * cells + self.cell[rows.atom], minlength=samples * cells)
         gap = -counts.reshape(samples, cells) / sizes[:, None]
         for row, masses in zip(gap, _masses(likelihood, z), strict=True):
             row += np.bincount(self.cell, masses, cells)
-        if self.bandwidth is None:
+        if not self.is_smoothed:
             return sizes @ np.abs(gap.cumsum(1)).max(1) / np.sqrt(sizes.sum())
-        smoothed = ndimage.gaussian_filter1d(gap, self.bandwidth, mode="constant")
-        return sizes @ (smoothed**2).sum(1) * self.bandwidth
+        smoothed = ndimage.gaussian_filter1d(gap, BANDWIDTH, mode="constant")
+        return sizes @ (smoothed**2).sum(1) * BANDWIDTH
 
 
 def _masses(likelihood: Likelihood, z: Array) -> Array:
@@ -150,7 +155,7 @@ def _shrunk(fit: Fit) -> Fit:
 def _simulated(
     fit: Fit, rows: Rows, distance: _Distance, rng: np.random.Generator, count: int
 ) -> Array:
-    """Redraw each observation's label from the fitted model, given the pooled values."""
+    """Draws x (distance, whether separated), with labels drawn from the fit given the values."""
     chances = (_masses(fit.likelihood, fit.z) * fit.problem.sizes[:, None]).cumsum(0)
     draws = rng.random((count, len(rows))) * chances[-1, rows.atom]
     sample = np.zeros(draws.shape, int)

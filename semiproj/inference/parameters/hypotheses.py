@@ -19,6 +19,7 @@ from ..variances.sandwich import sandwich
 from .coefficients import hotelling
 from .hypothesis_test import HypothesisTest, chi_square_test, no_test, quadratic_form, too_few_units
 
+LEAST_SCORE_VARIANCE = 1e-13  # a scaled direction with less has no degree of freedom
 GUARDED = ", scaled down to the robust score test"
 NO_TERMS = "the formula has no terms with coefficients"
 UNSETTLED = "the restricted fit did not converge"
@@ -76,7 +77,7 @@ def score_test_at(fit: Fit, tested: Array, name: str = "Score test") -> Hypothes
         # A small sample's own rows often understate the variance of a skewed score.
         covariances.append(_modelled_sandwich(fit, scores, tested.shape[1]))
     score = point.gradient @ directions
-    statistic, df = min(quadratic_form(score, covariance, 1e-13) for covariance in covariances)
+    statistic, df = min(quadratic_form(score, each, LEAST_SCORE_VARIANCE) for each in covariances)
     test = chi_square_test(statistic, df, f"Robust {name.lower()}" if fit.robust else name)
     return allowing_for_survey(fit, test)
 
@@ -85,7 +86,7 @@ def _referred_to_f(test: HypothesisTest, ratio: float, df: float, is_said: bool)
     """With the p-value of F, and the correction under which chi-square gives the same."""
     pvalue = float(special.fdtrc(test.df, df, ratio))
     correction = test.statistic / max(special.chdtri(test.df, pvalue), 1e-300)
-    method = test.method + f", referred to F with {df:.0f} df" * is_said
+    method = f"{test.method}, referred to F with {df:.0f} df" if is_said else test.method
     return replace(test, pvalue=pvalue, correction=max(correction, 1.0), method=method)
 
 
@@ -94,7 +95,8 @@ def allowing_for_survey(fit: Fit, test: HypothesisTest) -> HypothesisTest:
     if not (fit.sampling.is_survey and test.pvalue > 0 and 0 < test.df <= fit.sampling.df):
         return test
     df = fit.sampling.df
-    return _referred_to_f(test, *hotelling(test.statistic, int(test.df), df, int(df) + 1), True)
+    ratio, df = hotelling(test.statistic, int(test.df), df, int(df) + 1)
+    return _referred_to_f(test, ratio, df, is_said=True)
 
 
 def _span(fit: Fit, restriction: Restriction | None) -> Array:
@@ -104,6 +106,7 @@ def _span(fit: Fit, restriction: Restriction | None) -> Array:
 def _score_test(
     fit: Fit, null: Restriction, within: Restriction | None, solution: Solution
 ) -> HypothesisTest:
+    """Of `null` within a larger model, by default the whole. `solution` is the null's maximum."""
     if not fit.likelihood.regular_at(solution.point.z):
         return no_test(IRREGULAR)
     if not solution.converged:
@@ -132,6 +135,7 @@ def score_test(fit: Fit, null: Restriction, within: Restriction | None = None) -
 def _lr_test(
     fit: Fit, null: Restriction, within: Restriction | None, small: Solution, corrected: bool
 ) -> HypothesisTest:
+    """As `_score_test`, with the null's maximum in `small`. The correction is Bartlett's."""
     large = fit.solution if within is None else fit.restricted(within)
     if not fit.likelihood.regular_at(small.point.z):
         return no_test(IRREGULAR)

@@ -8,6 +8,11 @@ from ...likelihood.optimize.fit import Fit
 from ...likelihood.optimize.separation import determined
 from ...likelihood.optimize.solver import Restriction
 
+NEWTON_STEPS = 12
+SETTLED = 1e-6  # the squared length of a last step, in standard errors
+ASTRAY = 20  # Newton gives up this many squared critical values below the level
+DOUBLINGS = 50  # of the bracket, after which the limit is infinite
+
 
 def _limit_by_newton(fit: Fit, row: Array, critical: float) -> float | None:
     """Venzon and Moolgavkar's iteration, which moves along the profile and to its level at once.
@@ -17,22 +22,23 @@ def _limit_by_newton(fit: Fit, row: Array, critical: float) -> float | None:
     point = fit.solution.point
     level = point.value - critical**2 / 2
     function = np.pad(row, (fit.likelihood.n_nuisance, 0))
-    for _ in range(12):
+    for _ in range(NEWTON_STEPS):
         right = np.column_stack([point.gradient, function])
         to_maximum, along = point.curvature.solve(right, fit.solution.free).T
         # The quadratic approximation has its maximum this far above the level.
         room = point.value + point.gradient @ to_maximum / 2 - level
         distance = np.sqrt(2 * max(room, 0) / abs(function @ along))
         step = to_maximum + np.copysign(distance, critical) * along
-        if room > 0 and step @ point.curvature.times(step[:, None])[:, 0] < 1e-6:
+        if room > 0 and step @ point.curvature.times(step[:, None])[:, 0] < SETTLED:
             return float(function @ (point.z + step))
         point = fit.likelihood.evaluate(point.z + step)
-        if not point.value > level - 20 * critical**2:
+        if not point.value > level - ASTRAY * critical**2:
             break
     return None
 
 
 def _limit_by_bisection(fit: Fit, row: Array, critical: float) -> float:
+    """Where the root of the likelihood ratio reaches `critical`, whose sign gives the side."""
     estimate = row @ fit.slopes
     error = np.sqrt(row @ fit.solution.covariance @ row)
 
@@ -43,7 +49,7 @@ def _limit_by_bisection(fit: Fit, row: Array, critical: float) -> float:
 
     inside = 0.0
     outside = critical
-    for _ in range(50):
+    for _ in range(DOUBLINGS):
         if excess(outside) > 0:
             return estimate + error * optimize.brentq(excess, inside, outside, xtol=1e-9)
         inside = outside

@@ -19,6 +19,7 @@ type Seed = int | np.random.Generator | np.random.SeedSequence | None
 type Task = Callable[[np.random.Generator, int], Array]  # gives a row for each replicate
 MAX_RESAMPLES = 10**7
 MAX_REPEATED_ROWS = 10**8
+MAX_BATCH = 250  # replicates that are refitted together, if they stay near the cache
 BATCHES_AT_ONCE = 8  # for each worker, between two updates of the progress bar
 
 
@@ -66,7 +67,7 @@ def refit_cost(fit: Fit) -> float:
 
 def batch_size(fit: Fit) -> int:
     width = len(fit.z) + len(fit.problem.terms)
-    return int(np.clip(8 * CACHE // (width * max(fit.problem.nobs, width)), 1, 250))
+    return int(np.clip(8 * CACHE // (width * max(fit.problem.nobs, width)), 1, MAX_BATCH))
 
 
 class Refit(NamedTuple):

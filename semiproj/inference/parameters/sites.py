@@ -7,33 +7,43 @@ from ...blocks import Array, one_blas_thread
 from ...likelihood.optimize.fit import Fit
 from ...likelihood.problem.problem import Problem
 from ...likelihood.remainder.mixed import variance_components
-from ...likelihood.remainder.sites import SiteGroup, SiteLikelihood, site_groups
+from ...likelihood.remainder.sites import SiteLikelihood, site_groups
 from ...likelihood.table.penalty import PenalisedFit
 
-ABSENT = 1e-10  # a variance
+ABSENT = 1e-10  # the prior variance that takes a term out of the fit
 PROBED = {"location": 0.1, "spread": 0.02, "shape": 0.01}  # the variances that the test looks for
 
 
-def _pvalue(selected: PenalisedFit, groups: list[SiteGroup], count: int) -> float:
-    """The score test of one term, with each coefficient weighted by a variance fixed beforehand.
+@one_blas_thread()
+def site_pvalue(fit: Fit, term: int) -> float:
+    """Of the score test that one term's sites are alike. Sampling weights leave it undefined.
 
+    Each coefficient is weighted by a variance fixed beforehand.
     With s the score and I the information of a fit without the term, and P that precision,
     s'(I + P)^-1 s is a sum of chi-squares weighted by the effective degrees of freedom. It is
     referred to the one chi-square that has the same mean and variance.
     """
+    if not fit.exchangeable:
+        return np.nan
+    likelihood = fit.likelihood
+    assert isinstance(likelihood, SiteLikelihood)
+    selected = likelihood.selected
     table, prior = selected.table, selected.prior
+    groups = [group for group in site_groups(likelihood.layout, selected) if group.term == term]
     positions = np.concatenate([group.positions for group in groups])
     is_own = np.isin(range(len(prior.typical)), prior.group[positions])
     z = selected.z.copy()
     z[positions] = 0
     variances = np.where(is_own, ABSENT, selected.variances)
-    without = PenalisedFit.at(table, prior, variances.copy(), table.evaluate(z)).climbed(1e-3, 50)
+    start = PenalisedFit.at(table, prior, variances.copy(), table.evaluate(z))
+    without = start.climbed(tolerance=1e-3, maxiter=50)
     if not without.converged:
         return np.nan
     variances[is_own] = [PROBED[group.name] for group in groups]
     probe = PenalisedFit.at(table, prior, variances, without.curvature.evaluation)
     weights = probe.curvature.degrees[positions]
-    scale = weights @ weights / weights.sum() * count / (count - 1)  # their mean is not free
+    count = int(fit.problem.site_of_rows[term].max()) + 1
+    scale = weights @ weights / weights.sum() * count / (count - 1)  # the sites' mean is not free
     return float(special.chdtrc(weights.sum() / scale, probe.decrement / scale))
 
 
@@ -49,13 +59,3 @@ def site_deviations(problem: Problem, response: int) -> Array:
     y = np.where(rows.exact | (rows.start > 0), y, values[rows.atom])
     found = variance_components(problem, problem.fixed(problem.design).T, y)
     return np.sqrt(np.append(found.of_terms, found.residual))
-
-
-@one_blas_thread()
-def site_pvalue(fit: Fit, term: int) -> float:
-    """Of the test that one term's sites are alike. Sampling weights leave it undefined."""
-    likelihood = fit.likelihood
-    assert isinstance(likelihood, SiteLikelihood)
-    groups = [g for g in site_groups(likelihood.layout, likelihood.selected) if g.term == term]
-    count = int(fit.problem.site_of_rows[term].max()) + 1
-    return _pvalue(likelihood.selected, groups, count) if fit.exchangeable else np.nan

@@ -14,9 +14,9 @@ from ..distributions.pooling import SmoothPooling, full_pooling
 from ..variances.influence import Influence
 
 MAX_NAMED = 1000  # samples that a message about separation sorts into sets
-DRIFT_TOLERANCE = 1e-6
+DRIFT_TOLERANCE = 1e-6  # rows whose drifts under separation differ by less keep a finite ratio
 NEAR, FAR = 0.2, 1.0  # as `Design.overshoot` measures it
-RARE = 0.05  # a share of the rows
+RARE = 0.05  # an extreme response that more than this share of the rows hold is a true bound
 
 
 def _contrasts(fit: Fit, tilt: Tilt) -> Array:
@@ -42,6 +42,7 @@ def theta(fit: Fit, tilt: Tilt) -> Array:
 
 
 def _of_alphas(pooling: SmoothPooling, tilt: Tilt) -> Influence:
+    """Of each other sample's alpha: its constant, less its log normaliser over the reference's."""
     design = tilt.data.design
     fit = pooling.fit
     normalisers = Influence.stack([pooling.log_normaliser(row)[1] for row in fit.problem.design])

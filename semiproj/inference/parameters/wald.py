@@ -95,6 +95,7 @@ def wald_test_terms(
     combine: Sequence[str],
     scalar: bool,
 ) -> TermTests:
+    """For each term, that its coefficients equal those in `null`; otherwise as in statsmodels."""
     axes = np.eye(len(labels.params))
     term_of = np.array(labels.term_of)
     blocks = {term: axes[term_of == term] for term in dict.fromkeys(labels.term_of)}
