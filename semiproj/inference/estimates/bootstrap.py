@@ -16,6 +16,8 @@ from .estimate import Estimate
 
 # From the rows of a resample and their units, to its statistic and whether it is separated.
 Analysis = Callable[[Array, Array], tuple[Any, bool]]
+LEAST_UNITS = 10  # smaller strata would understate the variance, unless the design fixes them
+MAX_BATCH = 25  # resamples on one random stream
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,7 @@ class Units:
         home = np.zeros(unit.max() + 1, int)
         home[unit] = sample
         nested = (home[unit] == sample).all()
-        # Unless the design fixes them, strata of a few units would understate the variance.
-        large = np.bincount(home, minlength=problem.samples).min() >= 10
+        large = np.bincount(home, minlength=problem.samples).min() >= LEAST_UNITS
         stratum = sample if nested and (problem.saturated or large) else np.zeros_like(sample)
         order = np.lexsort((unit, stratum))
         starts = np.flatnonzero(np.diff(unit[order], prepend=-1))
@@ -171,7 +172,7 @@ def bootstrap(
         )
     value = as_series(statistic)
     task = partial(_resampled, analyse, Units.of(fit), value.index)
-    batch = int(np.clip(4 * CACHE // fit.problem.nobs, 1, 25))
+    batch = int(np.clip(4 * CACHE // fit.problem.nobs, 1, MAX_BATCH))
     table = replicate(task, n_resamples, batch, rng, n_jobs, 5e5 + refit_cost(fit))
     separated, failed = table[:, -2:].sum(0)
     replicates = pd.DataFrame(table[:, :-2], columns=value.index)

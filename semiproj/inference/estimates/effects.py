@@ -15,14 +15,6 @@ from . import functionals
 from .estimate import Estimate, join
 from .roc import superiority
 
-COLUMNS = ["estimate", "se", "lower", "upper", "pvalue"]
-
-
-def rows_of(estimate: Estimate, alpha: float) -> np.ndarray:
-    """Estimates x `COLUMNS`."""
-    limits = estimate.conf_int(alpha).reshape(-1, 2)
-    return np.column_stack([estimate._values, estimate._errors, limits, estimate._pvalues()])
-
 
 @dataclass(frozen=True)
 class Measures:
@@ -43,9 +35,9 @@ class Measures:
             means = [functionals.mean(each, "", columns, self.upto) for each in distributions]
             return "restricted mean", means
         low, high = _common_limits(distributions)
-        name = (
-            "mean" + f" from {low:.6g}" * (low > -np.inf) + f" up to {high:.6g}" * (high < np.inf)
-        )
+        name = f"mean from {low:.6g}" if low > -np.inf else "mean"
+        if high < np.inf:
+            name += f" up to {high:.6g}"
         return name, functionals.means_within(distributions, self.response, low, high)
 
     def others(self, distribution: FittedDistribution) -> dict[str, Estimate]:
@@ -65,20 +57,19 @@ def _common_limits(distributions: Sequence[FittedDistribution]) -> tuple[float, 
     return max(lows), min(highs)
 
 
-def _moments(distribution: FittedDistribution, response: int) -> tuple[float, float, float]:
-    """The second and fourth central moments, and the effective number of rows."""
-    y = distribution.fit.problem.values[response]
-    masses = distribution.masses
-    squares = (y - y @ masses) ** 2
-    return squares @ masses, squares**2 @ masses, distribution.correction().df + 1
-
-
 def _sd_ratio(sds: list[Estimate], pair: list[FittedDistribution], response: int) -> Estimate:
     """Each deviation is at least as uncertain as the pair's joint kurtosis makes it (Bonett 2006).
 
     A sample that happens to lack the tail has too small a deviation, and too small an error too.
     """
-    second, fourth, sizes = np.transpose([_moments(each, response) for each in pair])
+    y = pair[0].fit.problem.values[response]
+    second, fourth, sizes = np.empty((3, 2))  # central moments, and the effective numbers of rows
+    for side, distribution in enumerate(pair):
+        masses = distribution.masses
+        squares = (y - y @ masses) ** 2
+        second[side] = squares @ masses
+        fourth[side] = squares**2 @ masses
+        sizes[side] = distribution.correction().df + 1
     shares = sizes / sizes.sum()
     with np.errstate(all="ignore"):
         joint = shares @ fourth / (shares @ second) ** 2
@@ -90,31 +81,21 @@ def _sd_ratio(sds: list[Estimate], pair: list[FittedDistribution], response: int
     return first / base
 
 
-def _superiority(pair: list[FittedDistribution], response: int) -> Estimate:
-    marker = pair[0].fit.problem.distinct[response]
-    distinct, rank, unresolved = common_ground(pair[0], pair[1], marker)
-    level, base = (Marginal(each, distinct, rank) for each in pair)
-    return superiority(level, base, unresolved)
-
-
-def _ends_first(first: FittedDistribution, second: FittedDistribution, horizon: float) -> Estimate:
-    """The chance that a draw from `first` ends by the horizon, and before one from `second`."""
-    marginals = [Marginal.of(each, 0) for each in (first, second)]
-    is_early = marginals[0].values <= horizon
-    outlived = is_early * (1 - marginals[1].mid_distribution())
-    value, of_first = first.expect(tabulated(outlived))
-    ended = np.where(is_early, marginals[0].mid_distribution(), first.masses @ is_early)
-    influence = of_first + second.expect(tabulated(ended))[1]
-    return Estimate(value, influence, [""], True)
-
-
 def _hazard_ratio(pair: list[FittedDistribution], horizon: float) -> Estimate:
     """The average one: the integral of S0 dF1 over that of S1 dF0, up to the horizon.
 
     It is the ratio itself if the hazards are proportional, and censoring has no part in it.
     """
-    level, base = pair
-    return _ratio(_ends_first(level, base, horizon), _ends_first(base, level, horizon))
+    chances = []  # that a draw from `first` ends by the horizon, and before one from `second`
+    for first, second in (pair, pair[::-1]):
+        own, other = Marginal.of(first, 0), Marginal.of(second, 0)
+        is_early = own.values <= horizon
+        outlived = is_early * (1 - other.mid_distribution())
+        value, of_first = first.expect(tabulated(outlived))
+        ended = np.where(is_early, own.mid_distribution(), first.masses @ is_early)
+        influence = of_first + second.expect(tabulated(ended))[1]
+        chances.append(Estimate(value, influence, [""], True))
+    return _ratio(*chances)
 
 
 class Compared(NamedTuple):
@@ -157,7 +138,12 @@ def _comparisons(
         horizon = high if measures.upto is None else measures.upto
         ratios = (_hazard_ratio(pair, horizon) for pair in pairs.values())
         found["average hazard ratio"] = [Compared(ratio) for ratio in ratios]
-    found["superiority"] = [Compared(_superiority(pair, response)) for pair in pairs.values()]
+    found["superiority"] = []
+    for level, base in pairs.values():
+        marker = level.fit.problem.distinct[response]
+        distinct, rank, unresolved = common_ground(level, base, marker)
+        case, control = Marginal(level, distinct, rank), Marginal(base, distinct, rank)
+        found["superiority"].append(Compared(superiority(case, control, unresolved)))
     return found
 
 
@@ -177,11 +163,14 @@ def effects(
     alpha: float,
 ) -> dict[Any, pd.DataFrame]:
     """A table of measures for each pair, which holds a level's distribution and its base's."""
-    columns = [*COLUMNS, *["pvalue_adjusted"] * (adjust is not None), "value", "reference"]
+    tests = ["pvalue"] if adjust is None else ["pvalue", "pvalue_adjusted"]
+    columns = ["estimate", "se", "lower", "upper", *tests, "value", "reference"]
     blocks = {}
     for measure, compared in _comparisons(pairs, measures).items():
         estimates, values, references = zip(*compared, strict=True)
-        rows = rows_of(join(estimates), alpha)
+        joined = join(estimates)
+        limits = joined.conf_int(alpha)
+        rows = np.column_stack([joined._values, joined._errors, limits, joined._pvalues()])
         if adjust is not None:  # the family is one measure's comparisons
             rows = np.column_stack([rows, adjusted(rows[:, -1], adjust)])
         blocks[measure] = np.column_stack([rows, values, references])

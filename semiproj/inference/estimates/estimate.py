@@ -14,6 +14,7 @@ from scipy import sparse, special
 from ...blocks import Array
 from ...exceptions import InputError
 from ..parameters.coefficients import (
+    NORMAL_DF,
     critical_value,
     hotelling,
     independent_equations,
@@ -33,11 +34,14 @@ Limits = Callable[[Array], Array]  # from each quantity's critical value to quan
 SIGNS = np.array([-1, 1])
 ARITHMETIC: dict[np.ufunc, str] = {np.add: "+", np.subtract: "-", np.multiply: "*", np.divide: "/"}
 MAX_PAIRED = 200
+MAX_IN_BAND = 400  # a simultaneous band's width comes from this many estimates, evenly spaced
+EDGE = 1e-9  # a probability this near zero or one is taken to be there
+LEAST_EIGENVALUE = 1e-10  # of a correlation matrix, in a direction that has a degree of freedom
 
 
 def unseen_mass(influence: Influence, critical: Array) -> Array:
     """Wilson's upper limit for a count of none."""
-    df = np.minimum(influence.df, 1e9)
+    df = np.minimum(influence.df, NORMAL_DF)
     z = special.ndtri(special.stdtr(df, -critical))  # no variance is estimated, so t does not apply
     return 1 - 1 / (1 + z**2 * influence.largest_mass)
 
@@ -47,12 +51,13 @@ def probability_limits(value: Array, influence: Influence, critical: Array) -> A
 
     Near those ends the logit's limits run off to the other end, so they are held within Wilson's.
     """
-    inside = np.clip(value, 1e-9, 1 - 1e-9)
-    ends = np.clip(value[:, None] + influence.slack * SIGNS, 1e-9, 1 - 1e-9)
+    inside = np.clip(value, EDGE, 1 - EDGE)
+    ends = np.clip(value[:, None] + influence.slack * SIGNS, EDGE, 1 - EDGE)
     margins = (critical * influence.errors)[:, None]
     limits = special.expit(special.logit(ends) + margins / (ends * (1 - ends)) * SIGNS)
     room = np.maximum(unseen_mass(influence, critical), influence.slack.max(1))
-    limits = limits.clip(*(ends + (2 * margins + room[:, None]) * SIGNS).T[:, :, None])
+    widest = ends + (2 * margins + room[:, None]) * SIGNS
+    limits = limits.clip(widest[:, :1], widest[:, 1:])
     if influence.is_corrected:  # rows that show no event cannot rule one out
         limits = limits.clip(np.outer(room, [0, 1]), 1 - np.outer(room, [1, 0]))
     limits = np.where((value < inside)[:, None], room[:, None] * [0, 1], limits)
@@ -121,7 +126,7 @@ class Estimate:
 
     @property
     def df(self) -> Any:
-        return self._shaped(np.where(self._influence.df > 1e9, np.inf, self._influence.df))
+        return self._shaped(np.where(self._influence.df > NORMAL_DF, np.inf, self._influence.df))
 
     @cached_property
     def _errors(self) -> Array:
@@ -212,7 +217,7 @@ class Estimate:
         """
         critical = critical_value(alpha, self._influence.df)
         if simultaneous:
-            some = self[:: len(self) // 400 + 1]
+            some = self[:: len(self) // MAX_IN_BAND + 1]
             widening = simultaneous_widening(some.cov().to_numpy(), alpha)
             each_alpha = two_sided_pvalue(widening * critical_value(alpha))
             critical = critical_value(float(each_alpha), self._influence.df)
@@ -366,8 +371,9 @@ class Estimate:
 
     def __rmatmul__(self, matrix: ArrayLike) -> Estimate:
         rows = sparse.csr_array(self._contrasts(matrix))  # its zeros leave out what does not exist
-        for used in np.split(rows.indices, rows.indptr[1:-1]) if any(self._apart) else ():
-            _refuse_if_apart([self._apart[j] for j in used])
+        if any(self._apart):
+            for used in np.split(rows.indices, rows.indptr[1:-1]):
+                _refuse_if_apart([self._apart[j] for j in used])
         labels = [f"c{j}" for j in range(rows.shape[0])]
         influence = self._influence.map(rows)
         result = Estimate(rows @ self._values, influence, labels, _scalar=np.ndim(matrix) == 1)
@@ -452,11 +458,12 @@ class Estimate:
 
 
 def _joint_test(contrasts: Estimate, right: Array, method: str) -> HypothesisTest:
+    """Wald's test that the contrasts equal `right`, against F with their harmonic mean df."""
     scale = contrasts._errors
     if not (scale > 0).all():
         return no_test("an estimate does not exist, or has no variance")
     correlation = contrasts._influence.covariance() / scale / scale[:, None]
-    statistic, size = quadratic_form(contrasts._gaps(right) / scale, correlation, 1e-10)
+    statistic, size = quadratic_form(contrasts._gaps(right) / scale, correlation, LEAST_EIGENVALUE)
     test = chi_square_test(statistic, size, method)
     df = float(1 / np.mean(1 / contrasts._influence.df))
     ratio = statistic / size
@@ -465,7 +472,7 @@ def _joint_test(contrasts: Estimate, right: Array, method: str) -> HypothesisTes
         return too_few_units(most, len(scale))
     if np.isfinite(most):
         ratio, df = hotelling(statistic, size, df, int(most) + 1)
-    if df > 1e9:
+    if df > NORMAL_DF:
         return test
     return replace(test, pvalue=float(special.fdtrc(size, df, ratio)))
 
@@ -537,9 +544,7 @@ def join(parts: Sequence[Estimate]) -> Estimate:
         _texts=[text for part in parts for text in part._texts or [""] * len(part)],
         _apart=[each for part in parts for each in part._apart or [None] * len(part)],
     )
-    if joined._link is special.logit and not any(
-        joined._texts
-    ):  # all at once, which is much the faster
+    if joined._link is special.logit and not any(joined._texts):  # all at once is much faster
         limits = partial(probability_limits, joined._values, joined._influence)
         joined = replace(joined, _limits=limits)
     return _derived(joined, _concatenated, list(parts))
@@ -547,11 +552,6 @@ def join(parts: Sequence[Estimate]) -> Estimate:
 
 def _bracketed(label: str) -> str:
     return f"({label})" if any(f" {sign} " in label for sign in "+-*/") else label
-
-
-def _null_or_constant(estimate: Estimate) -> Array:
-    """What an operand would be if there were no effect. A constant stays as it is."""
-    return estimate._nulls if estimate._influence.parts else estimate._values
 
 
 def _in_common(first: pd.DataFrame | None, second: pd.DataFrame | None) -> pd.DataFrame | None:
@@ -565,7 +565,8 @@ def _in_common(first: pd.DataFrame | None, second: pd.DataFrame | None) -> pd.Da
 def _refuse_if_apart(averages: Sequence[Any]) -> None:
     """Two levels that are averaged over different rows differ by their covariates too."""
     levels = dict.fromkeys(filter(None, averages))
-    if len(levels) > len(dict(list(levels))):
+    variables = {variable for variable, _ in levels}
+    if len(levels) > len(variables):
         variable = next(iter(levels))[0]
         raise InputError(
             f"The levels of {variable!r} have no covariates that all of them share, so each is "
@@ -575,6 +576,7 @@ def _refuse_if_apart(averages: Sequence[Any]) -> None:
 
 
 def _arithmetic(operation: np.ufunc, first: Estimate, second: Estimate) -> Estimate:
+    """The delta method for + - * /, with the null, link and limits that suit the result."""
     size = max(len(first), len(second))
     if {len(first), len(second)} - {1, size}:
         raise InputError(f"Cannot pair {len(first)} estimates with {len(second)}.")
@@ -604,16 +606,14 @@ def _arithmetic(operation: np.ufunc, first: Estimate, second: Estimate) -> Estim
     if symbol == "/" and left_varies and right_varies:
         result = replace(result, _null=1.0, _link=np.log if positive else None)
     elif symbol in "*/":  # a change of units moves the null with the value
-        with np.errstate(all="ignore"):
-            null = operation(_null_or_constant(left), _null_or_constant(right))
+        with np.errstate(all="ignore"):  # under no effect, a constant stays as it is
+            null = operation(left._nulls if left_varies else a, right._nulls if right_varies else b)
         null = np.nan_to_num(null, posinf=0, neginf=0)
         on_log_scale = positive and np.log in (left._link, right._link)
         result = replace(result, _null=null, _link=np.log if on_log_scale else None)
     elif symbol == "-" and right._link is special.logit and not left_varies and (a == 1).all():
-        null = np.where(right._nulls > 0, 1 - right._nulls, 0)
-        result = replace(
-            result, _null=null, _link=special.logit, _positive=True
-        )  # still a probability
+        null = np.where(right._nulls > 0, 1 - right._nulls, 0)  # 1 - p is still a probability
+        result = replace(result, _null=null, _link=special.logit, _positive=True)
 
     if result._link is np.log:
         result = replace(result, _limits=partial(log_limits, values, influence))
@@ -623,6 +623,7 @@ def _arithmetic(operation: np.ufunc, first: Estimate, second: Estimate) -> Estim
 
 
 def _transformed(function: np.ufunc, estimate: Estimate) -> Estimate:
+    """The delta method for log, exp, sqrt and logit. Limits are mapped, unless now symmetric."""
     with np.errstate(all="ignore"):
         values = function(estimate._values)
         slopes: dict[np.ufunc, Array] = {

@@ -87,9 +87,8 @@ def _mean_limits(value: Array, influence: Influence, table: Array, critical: Arr
         return limits
     binary = ((table == ends[:, :1]) | (table == ends[:, 1:])).all(1)
     if binary.any():
-        shares = probability_limits(
-            (value - ends[:, 0]) / width, influence.scale(1 / width), critical
-        )
+        share = (value - ends[:, 0]) / width
+        shares = probability_limits(share, influence.scale(1 / width), critical)
         limits = np.where(binary[:, None], ends[:, :1] + width[:, None] * shares, limits)
     alike = _is_rounding(influence.errors, value, table)
     if alike.any():
@@ -179,9 +178,8 @@ def means_within(
     distributions: Sequence[FittedDistribution], response: int, low: float, high: float
 ) -> list[Estimate]:
     """Of the response held within limits, which must lie within each distribution's own."""
-    held = _Function(
-        distributions[0].fit.problem, lambda values: values[[response]].clip(low, high)
-    )
+    problem = distributions[0].fit.problem
+    held = _Function(problem, lambda values: values[[response]].clip(low, high))
     return [held.means(each, [""]) for each in distributions]
 
 
@@ -240,7 +238,8 @@ def cdf(
 
 def _crossing(marginal: Marginal, q: float, side: int, critical: float) -> float:
     """Where the CDF's own band leaves the level q, below or above the quantile; if it ever does."""
-    y = marginal.quantile(side + (q - side) * np.geomspace(0.7, 1e-3, 16))
+    tails = np.geomspace(0.7, 1e-3, 16)  # the shares of the mass beyond q that are tried
+    y = marginal.quantile(side + (q - side) * tails)
     # The least value is a lower limit if the CDF just below it is surely short of q.
     at = y if side else np.nextafter(y, -np.inf)
     band = probability_limits(marginal.cdf(at), marginal.cdf_influence(at), np.array(critical))
@@ -263,17 +262,9 @@ def _quantile_limits(
     for j, side in np.argwhere((levels <= 0) | (levels >= 1)).tolist():
         limits[j, side] = _crossing(marginal, q[j], side, critical[j])
     low, high = distribution.limits
-    limits = np.where(limits < low, [-np.inf, low], np.where(limits > high, [high, np.inf], limits))
+    capped = np.where(limits > high, [high, np.inf], limits)
+    limits = np.where(limits < low, [-np.inf, low], capped)
     return np.where(np.isnan(levels), SIGNS * np.inf, limits)
-
-
-def _censored_text(value: float, low: float, high: float) -> str:
-    """The bound to show for a value beyond a censoring limit. Other values have no text."""
-    if value < low:
-        return f"< {low:.6g}"
-    if value > high:
-        return f"> {high:.6g}"
-    return ""
 
 
 def quantile(
@@ -289,7 +280,8 @@ def quantile(
     value = marginal.quantile(levels)
     influence, errors = marginal.quantile_influence(levels)
     low, high = distribution.limits
-    texts = [_censored_text(each, low, high) for each in value]
+    # Beyond a censoring limit, the bound is shown in place of the value.
+    texts = np.select([value < low, value > high], [f"< {low:.6g}", f"> {high:.6g}"], "").tolist()
     if categories and ties == "step":
         texts = [str(categories[round(v) - 1]) for v in value]
     estimate = Estimate(
@@ -316,11 +308,6 @@ def quantile_value(
     return np.where((value < low) | (value > high), np.nan, value)
 
 
-def _with_log_limits(estimate: Estimate, labels: list[str]) -> Estimate:
-    limits = partial(log_limits, estimate._values, estimate._influence)
-    return replace(estimate, labels=labels, _limits=limits, _null=0.0, _link=np.log)
-
-
 def variance(distribution: FittedDistribution, name: str, response: int) -> Estimate:
     y = _response(distribution, response, "The variance")
     centre = distribution.fit.problem.centres[response] @ distribution.masses
@@ -328,10 +315,10 @@ def variance(distribution: FittedDistribution, name: str, response: int) -> Esti
     estimate = squares.means(distribution, [""])
     # Where the rows are all alike, nothing shows how far the variance is from zero.
     if _is_rounding(np.sqrt(estimate._values / len(y)), np.array([centre]), y[None])[0]:
-        estimate = replace(
-            estimate, _values=np.zeros(1), _influence=estimate._influence.scale(np.nan)
-        )
-    return _with_log_limits(estimate, [f"var({name})"])
+        unknown = estimate._influence.scale(np.nan)
+        estimate = replace(estimate, _values=np.zeros(1), _influence=unknown)
+    limits = partial(log_limits, estimate._values, estimate._influence)
+    return replace(estimate, labels=[f"var({name})"], _limits=limits, _null=0.0, _link=np.log)
 
 
 def standard_deviation(distribution: FittedDistribution, name: str, response: int) -> Estimate:

@@ -6,6 +6,8 @@ from scipy import special
 from ...blocks import Array
 from ...likelihood.optimize.fit import Fit
 
+MAX_LEVERAGE = 0.9  # the step grows as 1 / (1 - leverage)
+
 
 def left_out_marker(fit: Fit, case: Array, control: Array) -> Array:
     """At each atom: the log density ratio of two rows of the design, fitted without its row.
@@ -24,7 +26,7 @@ def left_out_marker(fit: Fit, case: Array, control: Array) -> Array:
 
     # In a logistic regression, a row's leverage is its pull times the chance of its own label.
     chance = special.expit(np.sign(pull) * marker[rows.atom])
-    pull /= 1 - np.minimum(np.abs(pull) * chance, 0.9)
+    pull /= 1 - np.minimum(np.abs(pull) * chance, MAX_LEVERAGE)
     return marker - np.bincount(rows.atom, pull * rows.weights) / problem.totals
 
 

@@ -18,11 +18,13 @@ from ..distributions.distribution import FittedDistribution, tabulated
 from ..distributions.marginal import Marginal, common_ground
 from ..variances.influence import Influence, covariance_root
 from ..variances.linearisation import Linearisation
-from .estimate import SIGNS, Estimate, probability_limits
+from .estimate import EDGE, SIGNS, Estimate, probability_limits
 from .functionals import bounded, point, points, probability
 
 Pair = tuple[FittedDistribution, FittedDistribution]
 CUTOFFS = 80  # among which Youden's is simulated
+RIVAL_ERRORS = 4  # chance could have made best a cut-off whose index is within this many errors
+DRAWS = 4000  # of that simulation
 
 
 def superiority(case: Marginal, control: Marginal, unresolved: Array) -> Estimate:
@@ -96,28 +98,20 @@ class Roc:
         return np.full(size, np.nan) if self._empirical is None else get(self._empirical)._values
 
     def _finished(self, estimate: Estimate, get: Callable[[Roc], Estimate]) -> Estimate:
+        """With its pooling, and the figure that `get` reads from the empirical curve."""
         own = partial(self._own_values, get, len(estimate))
         return replace(estimate, pooling=self._pooling, _own=own)
 
     @cached_property
     def auc(self) -> Estimate:
-        return self._finished(
-            superiority(self._case, self._control, self._unresolved), attrgetter("auc")
-        )
+        estimate = superiority(self._case, self._control, self._unresolved)
+        return self._finished(estimate, attrgetter("auc"))
 
     @cached_property
     def curve(self) -> pd.DataFrame:
         cutoffs = pd.Index(self._sign * np.append(-np.inf, self._control.distinct), name="cutoff")
         columns = {"sensitivity": 1 - self._case.heights, "specificity": self._control.heights}
         return pd.DataFrame(columns, cutoffs)
-
-    def _slope(self, cutoff: Array) -> Array:
-        """Of the curve: the density ratio, which carries a cut-off's error into the sensitivity."""
-        position = self._case.distinct.searchsorted(cutoff)
-        case, control = (
-            np.bincount(self._case.rank, each.smooth_masses) for each in self._smooth()
-        )
-        return case[position] / np.maximum(control[position], 1e-150)
 
     def sensitivity(self, specificity: ArrayLike) -> Estimate:
         """The sensitivity at the first cut-off that reaches each specificity.
@@ -138,7 +132,11 @@ class Roc:
         """
         levels = points(specificity, "specificity", probabilities=True)
         cutoff = self._control.quantile(levels)
-        of_cutoff = self._control.cdf_influence(cutoff).scale(self._slope(cutoff))
+        # The curve's slope is the density ratio. It carries a cut-off's error into the sensitivity.
+        position = self._case.distinct.searchsorted(cutoff)
+        masses = [np.bincount(self._case.rank, each.smooth_masses) for each in self._smooth()]
+        slope = masses[0][position] / np.maximum(masses[1][position], 1e-150)
+        of_cutoff = self._control.cdf_influence(cutoff).scale(slope)
         influence = of_cutoff - self._case.cdf_influence(cutoff)
         in_doubt = (np.diff(self._case.heights) * self._unresolved)[self._control._position(levels)]
         influence = influence.with_slack(np.outer(in_doubt, [0, 1]))
@@ -203,28 +201,23 @@ class Roc:
         excess = np.maximum(case.mid_distribution() - at_cutoff, 0)
         influence = of_cases - control.distribution.expect(tabulated(excess))[1]
         in_doubt = np.diff(case.heights) * self._unresolved
-        influence = influence.with_slack(
-            ([beaten - below, up_to - beaten] @ in_doubt)[None].clip(0)
-        )
+        slack = [beaten - below, up_to - beaten] @ in_doubt
+        influence = influence.with_slack(slack[None].clip(0))
         width = 1 - least
         share = probability(value / width, influence.scale(1 / width), [""], True)
         estimate = Estimate(value, influence, [f"partial AUC({least:g})"], True, _positive=True)
         estimate = replace(estimate, _limits=partial(_scaled, share, width), _null=width**2 / 2)
         return self._finished(bounded(estimate), methodcaller("partial_auc", specificity))
 
-    def _rival_cutoffs(self, index: Array, error: float) -> Array:
-        """Positions of the cut-offs that chance could have made the best, the best included."""
-        close = np.flatnonzero(~(index < index.max() - 4 * error - 1e-9))
-        chosen = close[np.linspace(0, len(close) - 1, CUTOFFS).round().astype(int)]
-        return np.union1d(chosen, index.argmax())
-
-    def _simulated_youden(self, positions: Array) -> Array:
+    def _simulated_youden(self, index: Array, error: float) -> Array:
         """Draws x (cut-off, sensitivity, specificity): the best point of the curve plus noise."""
-        cutoffs = self._case.distinct[positions]
+        rivals = np.flatnonzero(~(index < index.max() - RIVAL_ERRORS * error - 1e-9))
+        chosen = rivals[np.linspace(0, len(rivals) - 1, CUTOFFS).round().astype(int)]
+        cutoffs = self._case.distinct[np.union1d(chosen, index.argmax())]
         marginals = self._case, self._control
         influence = Influence.stack([each.cdf_influence(cutoffs) for each in marginals])
         root = covariance_root(np.nan_to_num(influence.covariance()))
-        noise = np.random.default_rng(0).standard_normal((4000, root.shape[1])) @ root.T
+        noise = np.random.default_rng(0).standard_normal((DRAWS, root.shape[1])) @ root.T
         cdfs = np.concatenate([each.cdf(cutoffs) for each in marginals])
         missed, cleared = np.hsplit(cdfs + noise, 2)
         best = (cleared - missed).argmax(1)
@@ -250,7 +243,7 @@ class Roc:
         if hidden.max() > index.max() + of_index.errors[0]:  # the best may lie beyond a limit
             return Estimate(np.full(4, np.nan), of_index[np.zeros(4, int)], labels)
         # Moving the cut-off trades sensitivity for specificity, and leaves the index as it is.
-        draws = self._simulated_youden(self._rival_cutoffs(index, of_index.errors[0]))
+        draws = self._simulated_youden(index, of_index.errors[0])
         trade = (draws[:, 1] - draws[:, 2]) / 2
         by_choice = np.array([draws[:, 0], trade, -trade, 0 * trade])
         choice = Linearisation(4, noise=covariance_root(np.cov(by_choice) + 1e-300 * np.eye(4)))
@@ -301,7 +294,7 @@ class Roc:
         """
         control = self._control
         levels = np.unique(control.cdf(control.quantile(np.linspace(0.005, 0.995, 100))))
-        levels = levels.clip(1e-9, 1 - 1e-9)
+        levels = levels.clip(EDGE, 1 - EDGE)
         limits = self.sensitivity(levels).conf_int(alpha)
         band = pd.DataFrame(limits, 1 - levels, ["lower", "upper"])
         observed = None if self._empirical is None else self._empirical.curve

@@ -83,11 +83,13 @@ class RowTable:
         return found
 
     def _levels(self, probabilities: Array, row: Array, weights: Array) -> Array:
+        """A `Reader`: each row's CDF where the pooled weight below is `weights`."""
         run = self._edges[1:-1].searchsorted(weights, "right")
         above = (self._edges[run + 1] - weights) / np.diff(self._edges)[run]
         return (probabilities.cumsum(1)[row, run] - above * probabilities[row, run]).clip(0, 1)
 
     def _weights(self, probabilities: Array, row: Array, levels: Array) -> Array:
+        """A `Reader`, and the inverse of `_levels`."""
         count, runs = probabilities.shape
         heights = probabilities.cumsum(1)
         # Each row's CDF is raised by twice its number, so that one search serves them all.

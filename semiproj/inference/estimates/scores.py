@@ -15,7 +15,7 @@ LEVELS = np.arange(1, 200) / 200
 PINBALL_LEVELS = slice(9, None, 10)  # of those: 5%, 10%, ..., 95%
 INTERVALS = {"50%": 49, "90%": 9, "95%": 4}  # the position there of each one's lower end
 TIMES = 100  # at which a censored response is scored
-FOLLOWED = 0.9  # the share of the rows that have left by the default horizon
+FOLLOWED = 0.9  # the share who have left by the default horizon; later, weights would be huge
 MAX_EVENTS = 2000  # that concordance compares with all other rows
 
 
@@ -75,11 +75,6 @@ class CensoredScorer(Scorer):
         self._step = (horizon - start) / TIMES
         self.times = start + self._step * (np.arange(TIMES) + 0.5)
 
-    @staticmethod
-    def default_horizon(y: Array, weights: Array, limit: float) -> float:
-        """Later, the few rows left would have huge weights. `limit` ends the fit's follow-up."""
-        return min(float(np.quantile(y, FOLLOWED, weights=weights, method="inverted_cdf")), limit)
-
     def forecast(self, rows: RowTable) -> Array:
         return rows.cdf(np.broadcast_to(self.times[:, None], (TIMES, len(rows.place))))
 
@@ -132,7 +127,8 @@ def scorer_of(
         raise InputError("Scores are for responses that are seen or right-censored, and no others.")
     if is_event.all() and not is_censored and upto is None:
         return Scorer(low, weights)
-    horizon = CensoredScorer.default_horizon(low, weights, limit) if upto is None else upto
-    if not min(0, low.min()) < horizon <= min(limit, low.max()):
+    if upto is None:
+        upto = min(float(np.quantile(low, FOLLOWED, weights=weights, method="inverted_cdf")), limit)
+    if not min(0, low.min()) < upto <= min(limit, low.max()):
         raise InputError(f"upto must lie within the follow-up, to {min(limit, low.max()):.6g}.")
-    return CensoredScorer(low, is_event, weights, horizon)
+    return CensoredScorer(low, is_event, weights, upto)
