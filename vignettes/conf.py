@@ -30,7 +30,7 @@ myst_enable_extensions = ["dollarmath"]
 
 
 def link_pages(app, doctree):
-    """Pages link to each other's files, so that they can be read in a clone. Here those are pages."""
+    """Pages link to files, so that they can be read in a clone. Here those become pages."""
     for image in doctree.findall(nodes.image):
         image["uri"] = image["uri"].removeprefix("vignettes/")
     for link in list(doctree.findall(nodes.reference)):

@@ -65,9 +65,7 @@ class Frame:
     def whole(self) -> tuple[Frame, Array]:
         """The table as it was before `subset`, and the positions in it of the rows in use."""
         in_use = np.flatnonzero(self.kept) if self._selected is None else self._selected[self.kept]
-        whole = Frame(self.data, self._own_index)
-        whole.kept = self.mask_of(self.kept)
-        return whole, in_use
+        return Frame(self.data, self._own_index), in_use
 
     def _select(self, column: pd.Series) -> pd.Series:
         selected = column if self._selected is None else column.iloc[self._selected]

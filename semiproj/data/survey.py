@@ -150,7 +150,7 @@ def _replicate_weights(frame: Frame, replicates: Any) -> Array:
     elif np.ndim(replicates) == 2:
         columns = list(np.transpose(replicates))
     else:
-        columns = [frame[name] for name in replicates] if np.ndim(replicates) == 1 else []
+        columns = list(replicates) if np.ndim(replicates) == 1 else []
     if len(columns) < 2:
         raise InputError(
             "replicates must be two or more columns of weights: a list of their names, a frame "

@@ -53,6 +53,10 @@ COST = 0.01  # in log-odds, of each coefficient that screening adds
 EXPECTED_ODDS = 5.0
 MAX_COLUMNS = 12  # of a factor, beyond which its levels are blocks
 MAX_ADDED = 400  # coefficients that screening adds, besides those of strong signals
+# Each coefficient costs a sum over the distinct rows. Those that enter without evidence are held to
+# this many rows x coefficients, but may always number LEAST_UNPROVEN.
+UNPROVEN_WORK = 4e6
+LEAST_UNPROVEN = 60
 MAX_SHAPED = 50  # sites as columns that get a shape, besides those with a strong one
 MAX_PAIRS = 200  # interactions that are judged on every function, after a first look at all
 MAX_PRODUCT = 2000  # columns of one interaction, which is the limit on a formula's too
@@ -268,6 +272,7 @@ class Regression:
         factors = screening.log_bayes_factors(model, z, candidates, remainder.design_effect)
         sizes = np.array([part.shared_size for part in candidates])
         odds = factors[:, 0] - COST * sizes
+        is_unproven = odds <= 0
         odds += [_expected_odds(part) for part in candidates]
         is_required = np.array([_is_required(part) for part in candidates])
         is_strong = factors.max(1) > STRONG_ODDS + STRONG_GAIN * self.fit.problem.nobs
@@ -275,10 +280,13 @@ class Regression:
 
         chosen = []
         room = MAX_ADDED
+        unproven_room = max(UNPROVEN_WORK / self.fit.problem.samples, LEAST_UNPROVEN)
         for j in np.lexsort([-odds, ~is_required, ~is_strong]):
-            if is_strong[j] or ((is_required[j] or odds[j] > 0) and sizes[j] <= room):
+            fits = sizes[j] <= (min(room, unproven_room) if is_unproven[j] else room)
+            if is_strong[j] or ((is_required[j] or odds[j] > 0) and fits):
                 chosen.append(candidates[j])
                 room -= sizes[j]
+                unproven_room -= sizes[j] * is_unproven[j]
         return chosen
 
 

@@ -129,6 +129,21 @@ def test_the_design_is_saved_and_shown(survey):
         assert shown in str(twin.summary()) and str(twin.summary()) == str(res.summary())
 
 
+def test_a_design_given_for_a_subset_alone_is_refused(survey):
+    some = survey.x > 0
+    for groups in survey.unit[some], survey.unit[some].to_numpy():
+        with pytest.raises(InputError, match="column name"):
+            fitted(survey, subset=some, strata="stratum", groups=groups)
+
+
+def test_named_replicates_follow_a_subset_that_reorders_the_rows(survey):
+    named = {f"r{j}": column for j, column in enumerate(half_samples(survey, 0).T)}
+    columns = {name: survey[name].to_numpy() for name in survey} | named
+    design = {"replicates": list(named), "scale": 1 / 16}
+    turned = fitted(columns, subset=np.arange(360)[::-1], **design)
+    assert_allclose(turned.bse, fitted(columns, **design).bse)
+
+
 def test_units_stay_whole_in_cross_validation(survey):
     with pytest.raises(InputError, match="the 30 rows, clusters"):
         compare_models(["y ~ x"], survey, folds=31, weights="w", cov_type="survey", cov_kwds=DESIGN)
