@@ -130,5 +130,10 @@ def observations(data: ModelData, merge_ties: bool = False) -> tuple[Rows, Array
     return Rows(data.sample, np.arange(y.shape[1]), data.freq, data.weight), slice(None)
 
 
+def as_points(y: Array) -> Array:
+    """From responses x rows to what the user's function takes: a vector, or rows x responses."""
+    return y[0] if len(y) == 1 else y.T
+
+
 def function_name(function: Any) -> str:
     return getattr(function, "__name__", type(function).__name__)

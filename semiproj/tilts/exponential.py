@@ -144,16 +144,6 @@ class ExponentialTilt(Tilt):
     def _limits_at(self, rows: Array) -> Array:
         return self._follow_up.at(self._coordinates.user_rows(rows))
 
-    def _with_known(self, problem: Problem) -> Problem:
-        data = self.data
-        if data.bounds is None or data.censoring is None:
-            return problem
-        if data.entry is not None:
-            _check_risk_sets(problem, data.design.labels if problem.saturated else [])
-        extents = data.censoring.extents
-        known = Known(extents, problem.totals, self._limits_at, data.bounds, data.sample)
-        return replace(problem, known=known)
-
     # The model
 
     @cached_property
@@ -171,11 +161,11 @@ class ExponentialTilt(Tilt):
     @cached_property
     def labels(self) -> TiltLabels:
         design = self.data.design
-        ends = [name for name, is_open in zip(END_TERMS, self._open_ends, strict=True) if is_open]
-        terms = self._terms.names + ends
+        terms = list(self._terms.names)
         notes = list(self._terms.notes)
         for name, limit, is_open in zip(END_TERMS, self._ends, self._open_ends, strict=True):
             if is_open:
+                terms.append(name)
                 notes.append(
                     f"{name} frees the mass beyond {limit:.6g}, where a level's observation ends. "
                     "It has no estimate if a sample has no mass there."
@@ -229,7 +219,13 @@ class ExponentialTilt(Tilt):
                 "arithmetic of this tilt. If it is a code for a missing value, set it to NaN; if "
                 "not, take logs."
             )
-        return coordinates, self._with_known(problem)
+        if data.bounds is not None and data.censoring is not None:
+            if data.entry is not None:
+                _check_risk_sets(problem, design.labels if problem.saturated else [])
+            extents = data.censoring.extents
+            known = Known(extents, problem.totals, self._limits_at, data.bounds, data.sample)
+            problem = replace(problem, known=known)
+        return coordinates, problem
 
     def _collinear(self, dependent: DependentColumn) -> str:
         term = self.labels.terms[dependent.index]

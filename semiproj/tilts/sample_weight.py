@@ -22,16 +22,6 @@ def _jacobian(function: Callable[[Array], Array], at: Array) -> Array:
     return approx_fprime(at, function, STEP, centered=True).reshape(-1, len(at)).T
 
 
-def _needs_theta(function: Any) -> bool:
-    if isinstance(function, np.ufunc):
-        return False
-    try:
-        inspect.signature(function).bind(None)
-    except TypeError:
-        return True
-    return False
-
-
 class SampleWeight:
     """w at the responses `y`, as a function of standardised slopes: theta = axes @ slopes."""
 
@@ -45,7 +35,12 @@ class SampleWeight:
         self.gradient = gradient
         self.hessian = hessian
         self.normalize = normalize
-        self._takes_theta = bool(self.start.size) or _needs_theta(w)
+        self._takes_theta = bool(self.start.size)
+        if not self._takes_theta and not isinstance(w, np.ufunc):
+            try:
+                inspect.signature(w).bind(None)
+            except TypeError:  # w cannot be called with y alone
+                self._takes_theta = True
         self._check_start()
         self.axes = np.eye(len(self.start))
         self.axes = np.diag([self._natural_scale(j) for j in range(len(self.start))])
@@ -169,8 +164,10 @@ class SampleWeight:
 
     def _identified_at(self, slopes: Array, floor: float) -> bool:
         first = self.first(slopes)
-        if not slopes.size or not np.isfinite(first).all():
-            return not slopes.size
+        if not slopes.size:
+            return True
+        if not np.isfinite(first).all():
+            return False
         rank = np.linalg.matrix_rank(self._centred(first), tol=floor * np.sqrt(len(self.y)))
         return rank == len(slopes)
 

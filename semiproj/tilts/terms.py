@@ -14,7 +14,7 @@ from ..data.expression import Expression
 from ..data.formula import factor_codes, parse
 from ..data.namespace import Namespace
 from ..exceptions import InputError, listing
-from .base import function_name
+from .base import as_points, function_name
 
 
 class Family(NamedTuple):
@@ -78,7 +78,7 @@ class Terms:
         index = int(bad.any(1).argmax())
         raise InputError(
             f"The tilt's term {self.names[index]!r} is infinite or undefined for the response in "
-            f"{some_rows(bad[index], y[0] if len(y) == 1 else y.T)}. A log needs positive values: "
+            f"{some_rows(bad[index], as_points(y))}. A log needs positive values: "
             "use tilt='two-part' for exact zeros, tilt='normal' for negative values, or drop "
             "those rows."
         )
@@ -104,10 +104,6 @@ def typical_values(name: str, y: Array, weights: Array | None) -> list[float]:
     return [float(centre) for centre in centres]
 
 
-def _has_two_values(y: Array) -> bool:
-    return len(set(y[:16].tolist())) <= 2 and bool(((y == y.min()) | (y == y.max())).all())
-
-
 def _evaluate_named(families: list[str], centres: list[float], y: Array) -> Array:
     terms = np.empty((sum(len(FAMILIES[name].names) for name in families), y.shape[1]))
 
@@ -123,7 +119,11 @@ def _evaluate_named(families: list[str], centres: list[float], y: Array) -> Arra
 
 
 def named_terms(name: str, y: Array, responses: list[str], centres: list[float]) -> Terms:
-    families = ["linear" if name == "normal" and _has_two_values(each) else name for each in y]
+    families = [name] * len(y)
+    for j, column in enumerate(y):
+        is_candidate = name == "normal" and len(set(column[:16].tolist())) <= 2  # a cheap look
+        if is_candidate and ((column == column.min()) | (column == column.max())).all():
+            families[j] = "linear"
     symbols = responses if len(y) > 1 else ["y"]
     size = sum(len(FAMILIES[family].names) for family in families)
     names: list[str] = []
@@ -211,13 +211,9 @@ def function_terms(function: Any, y: Array) -> Terms:
             f"tilt must be one of {listing(FAMILIES)}, a formula in y, a function or a "
             "tilts.Weight."
         )
-
-    def call(y: Array) -> Any:
-        return function(y[0].copy() if len(y) == 1 else y.T.copy())
-
     try:
         with np.errstate(all="ignore"):
-            value = call(y)
+            value = function(as_points(y).copy())
     except TypeError as error:
         raise InputError(
             f"The tilt failed on an array of responses ({error}). A function h takes y alone, and "
@@ -227,7 +223,7 @@ def function_terms(function: Any, y: Array) -> Terms:
     names = [f"h{j + 1}" for j in range(len(_as_terms(value, y.shape[1], name)))]
     if isinstance(value, pd.DataFrame):
         names = [str(column) for column in value.columns]
-    return Terms.plain(names, lambda y: _as_terms(call(y), y.shape[1], name))
+    return Terms.plain(names, lambda y: _as_terms(function(as_points(y).copy()), y.shape[1], name))
 
 
 def least_terms(tilt: Any) -> int:

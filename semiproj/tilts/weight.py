@@ -18,7 +18,7 @@ from ..exceptions import IRREGULAR, InputError, listing
 from ..likelihood.empirical.multipliers import LogWeights, WeightDual
 from ..likelihood.optimize.solver import Restriction
 from ..likelihood.problem.problem import Problem
-from .base import Tilt, TiltLabels, function_name, observations
+from .base import Tilt, TiltLabels, as_points, function_name, observations
 from .sample_weight import SampleWeight
 
 type Function = Callable[..., Any]
@@ -101,7 +101,7 @@ class WeightTilt(Tilt):
     @cached_property
     def _functions(self) -> dict[int, SampleWeight]:
         """By sample."""
-        y = self._problem.values
+        y = as_points(self._problem.values)
         design = self.data.design
         labels = [design.labels[k] for k in design.others]
         names = ("w", "start", "gradient", "hessian")
@@ -118,7 +118,7 @@ class WeightTilt(Tilt):
         functions = {}
         for sample, label in zip(design.others, labels, strict=True):
             own = {name: option.get(label) for name, option in options.items()}
-            functions[sample] = SampleWeight(label, _points(y), **own, normalize=self.normalize)
+            functions[sample] = SampleWeight(label, y, **own, normalize=self.normalize)
         return functions
 
     # The family of weights that the likelihood sees
@@ -218,20 +218,18 @@ class WeightTilt(Tilt):
         gradient = np.zeros((y.shape[1], len(slopes)))
         if not row.any():
             return np.zeros(y.shape[1]), gradient
-        own = self.owner == self._sample(row)
-        function = self._functions[self._sample(row)]
-        value = function.log(slopes[own], _points(y))
+        sample = self._sample(row)
+        own = self.owner == sample
+        function = self._functions[sample]
+        value = function.log(slopes[own], as_points(y))
         if not np.isfinite(value).all():
-            where = some_rows(~np.isfinite(value), _points(y))
+            where = some_rows(~np.isfinite(value), as_points(y))
             raise InputError(f"The weight function is not positive and finite for {where}.")
-        gradient[:, own] = function.numeric_first(slopes[own], _points(y)).T
+        gradient[:, own] = function.numeric_first(slopes[own], as_points(y)).T
         return value, gradient
 
     def linear_terms(self, slopes: Array, row: Array, y: Array) -> Array:
         return self.log_weight(slopes, row, y)[1].T
-
-    def _padded(self, own: Array) -> Array:
-        return np.pad(own, ((0, len(self.labels.terms) - len(own)), (0, 0)))
 
     def constant_gradient(self, design_rows: Array) -> Array:
         return np.zeros((len(design_rows), len(self.owner)))
@@ -243,7 +241,8 @@ class WeightTilt(Tilt):
         return table
 
     def slope_gradient(self, sample: int) -> Array:
-        return self._padded(self.to_params[self.owner == sample])
+        own = self.to_params[self.owner == sample]
+        return np.pad(own, ((0, len(self.labels.terms) - len(own)), (0, 0)))
 
     def drift(self, design_rows: Array, recession: Array) -> Array:
         owns = self._problem.sample_at(design_rows)[:, None] == self.owner
@@ -262,8 +261,3 @@ class WeightTilt(Tilt):
         if self._functions[samples[0]].w is not self._functions[samples[1]].w or not len(equations):
             return "the two samples have no parameters in common"
         return Restriction.linear(equations, np.zeros(len(equations)))
-
-
-def _points(y: Array) -> Array:
-    """Responses x rows, as the user's function takes them."""
-    return y[0] if len(y) == 1 else y.T

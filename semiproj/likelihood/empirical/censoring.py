@@ -47,7 +47,7 @@ class Censored(TableLikelihood):
         return Censored(problem)
 
     @cached_property
-    def _pooled(self) -> Point:
+    def _null_value(self) -> float:
         """The maximum under homogeneity: Kaplan and Meier's or Turnbull's estimate."""
         n = max(self.problem.nobs, 100)
 
@@ -56,11 +56,8 @@ class Censored(TableLikelihood):
 
         start = evaluate(self.start())
         none_free = np.zeros((self.n_slopes, 0))
-        return newton(evaluate, start, tolerance=1e-14 * n, noise=1e-12 * n, free=none_free).point
-
-    @property
-    def _null_value(self) -> float:
-        return self._pooled.value
+        found = newton(evaluate, start, tolerance=1e-14 * n, noise=1e-12 * n, free=none_free)
+        return found.point.value
 
     @property
     def null_loglike(self) -> float:

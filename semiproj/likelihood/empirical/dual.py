@@ -16,7 +16,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import linalg
 
-from ...arrays import distinct_pairs, normalise, softmax
+from ...arrays import LEAST_LOG, distinct_pairs, normalise, softmax
 from ...blocks import CACHE, Array, Index, chunks, in_parallel, sum_in_parallel, sum_over_chunks
 from ..optimize.curvature import Curvature, DenseCurvature, RootCurvature, solve_symmetric
 from ..optimize.newton import Point, newton
@@ -48,14 +48,6 @@ def _pair_products(q: Array, pi: Array, expected: Array, scratch: Array) -> Arra
         start = stop
     first, second, both_ways = distinct_pairs(len(q), len(q), True)
     return (scratch.reshape(-1, width) @ (q[first] * q[second]).T)[:, both_ways.ravel()]
-
-
-def _all_products(q: Array, pi: Array, totals: Array, scratch: Array) -> Array:
-    """The same sums as blocks of one symmetric product, which is faster for many samples."""
-    scaled = q * np.sqrt(totals)[..., None, :]
-    by_sample = scratch.reshape(*pi.shape[:-1], *q.shape)
-    np.multiply(pi[..., None, :], scaled[..., None, :, :], out=by_sample)
-    return scratch @ scratch.mT
 
 
 class ExponentialDual(LogLinear, DualLikelihood):
@@ -140,8 +132,11 @@ class ExponentialDual(LogLinear, DualLikelihood):
             scratch = scratch.reshape(*stack, self._scratch_rows, q.shape[1])
             if self._by_pairs:
                 products = products + _pair_products(q, pi, expected, scratch)
-            else:
-                products = products + _all_products(q, pi, totals, scratch)
+            else:  # the same sums as blocks of one symmetric product: faster for many samples
+                scaled = q * np.sqrt(totals)[..., None, :]
+                by_sample = scratch.reshape(*stack, m, *q.shape)
+                np.multiply(pi[..., None, :], scaled[..., None, :, :], out=by_sample)
+                products = products + scratch @ scratch.mT
         return [value, score, products]
 
     @cached_property
@@ -172,13 +167,13 @@ class ExponentialDual(LogLinear, DualLikelihood):
         return -self.embedding.T @ products @ self.embedding
 
     def _sums_of_denominator(self, theta: Array, part: slice) -> list[Array]:
-        """Of its log, and of the log's derivative in theta."""
+        """Over some atoms: of its log, and of the log's derivative in theta (samples x terms)."""
         q = self.problem.terms[:, part]
         totals = self.problem.totals[part]
         weights = theta @ q
         top = weights.max(0)
         weights -= top
-        np.exp(weights.clip(-300, 0, out=weights), out=weights)
+        np.exp(weights.clip(LEAST_LOG, 0, out=weights), out=weights)
         denominator = weights.sum(0)
         expected = np.vecdot(weights[:, None], q * (totals / denominator))
         return [np.vecdot(totals, top + np.log(denominator)), expected]
@@ -220,9 +215,8 @@ class ExponentialDual(LogLinear, DualLikelihood):
 
     def tilt_gradient(self, z: Array, design_rows: Array, atoms: Index, weights: Array) -> Array:
         moments = weights @ self.problem.terms[1:, atoms].T
-        return np.einsum("rp,rqd->pdq", design_rows, moments).reshape(
-            self.n_slopes, weights.shape[1]
-        )
+        by_column_and_term = np.einsum("rp,rqd->pdq", design_rows, moments)
+        return by_column_and_term.reshape(self.n_slopes, weights.shape[1])
 
     def _jacobian(self, shares: Array, atoms: Index) -> Array:
         """The derivative of a mix of the samples' log-weights at each atom: parameters x atoms."""
@@ -330,7 +324,8 @@ class ExponentialDual(LogLinear, DualLikelihood):
         value = np.zeros(count)
         waiting = np.ones(count, bool)
         for maxiter in (1, 5):  # the slow few must not hold up the rest
-            stack = self.on(problem.with_counts(counts if waiting.all() else counts[waiting]))
+            tables = counts if waiting.all() else counts[waiting]
+            stack = self.on(replace(problem, counts=tables, totals=tables.sum(-2)))
             found = newton(
                 stack.evaluate,
                 stack.evaluate(z[waiting]),

@@ -32,9 +32,8 @@ class LogLinear(Likelihood):
         return z[..., self.n_nuisance :].reshape(*z.shape[:-1], *shape)
 
     def log_tilt(self, z: Array, design_rows: Array, atoms: Index) -> Array:
-        return (
-            self.problem.fixed(design_rows) @ self.slope_matrix(z) @ self.problem.terms[1:, atoms]
-        )
+        loadings = self.problem.fixed(design_rows) @ self.slope_matrix(z)
+        return loadings @ self.problem.terms[1:, atoms]
 
     def linear_form(self, z: Array) -> LinearForm:
         problem = self.problem

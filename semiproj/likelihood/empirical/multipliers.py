@@ -29,8 +29,6 @@ class LogWeights(NamedTuple):
 class WeightFamily(Protocol):
     """The weight functions of all samples. The anchor's is one."""
 
-    normalize: bool
-
     @property
     def owner(self) -> Array:
         """The sample of each slope."""
@@ -151,16 +149,12 @@ class WeightDual(DualLikelihood):
         lam = solve_multipliers(np.expm1(log_w[others]), self.problem.totals, self._shares[others])
         return None if lam is None else np.concatenate([lam, slopes])
 
-    def _feasible(self, z: Array) -> Array | None:
-        """z with its multipliers solved for; None where the likelihood is not finite."""
-        log_w, first, second = self._log_weights(z)
-        if not all(np.isfinite(part).all() for part in (log_w, first, *second)):
-            return None
-        return z if self.normalize else self._with_multipliers(z[self.n_nuisance :])
-
     def evaluate(self, z: Array) -> Point:
         size = self.n_nuisance
-        feasible = self._feasible(z)
+        log_w, first, second = self._log_weights(z)
+        feasible = None
+        if all(np.isfinite(part).all() for part in (log_w, first, *second)):
+            feasible = z if self.normalize else self._with_multipliers(z[size:])
         if feasible is None:
             identity = DenseCurvature(np.eye(len(z)), size)
             return Point(z, np.float64(-np.inf), np.zeros(len(z)), identity)
@@ -168,7 +162,6 @@ class WeightDual(DualLikelihood):
         totals = self.problem.totals
         others = self.problem.others
         owner = self.family.owner
-        log_w, first, second = self._log_weights(z)
         logs, pi, _ = self._denominator(z, slice(None))
         jacobian = self.denominator_jacobian(z, slice(None))
 

@@ -160,12 +160,6 @@ class Quadrature(TableLikelihood):
     def _curvature(self, evaluation: Evaluation) -> _Balancing:
         return _Balancing(evaluation.observed.shared, self.nodes.weights)
 
-    @cached_property
-    def _probe(self) -> Array:
-        """Evenly spread samples."""
-        samples = self.problem.samples
-        return np.linspace(0, samples - 1, min(samples, PILOT_ROWS)).astype(int)
-
     def _normal_start(self) -> Array:
         """The maximum if the first term of the tilt were normal about its least squares fit.
 
@@ -198,15 +192,15 @@ class Quadrature(TableLikelihood):
         starts = [self._normal_start(), *self._from_coarser]
         if self._errors(starts[0])[0].max() > GROSS_ERROR:
             return starts[:1]  # the rule is refined for it first
-        first = max(map(evaluate, starts), key=lambda point: point.value)
-        if not first.value > self._null_value:
-            first = evaluate(self.start())
-        found = newton(evaluate, first, tolerance=1e-2, noise=noise, maxiter=2)
-        for _ in range(12):
-            if found.converged or self._coarse_panels(found.point.z).any():
+        point = max(map(evaluate, starts), key=lambda point: point.value)
+        if not point.value > self._null_value:
+            point = evaluate(self.start())
+        for _ in range(13):
+            found = newton(evaluate, point, tolerance=1e-2, noise=noise, maxiter=2)
+            point = found.point
+            if found.converged or self._coarse_panels(point.z).any():
                 break
-            found = newton(evaluate, found.point, tolerance=1e-2, noise=noise, maxiter=2)
-        return [found.point.z + found.step * found.converged]
+        return [point.z + found.step * found.converged]
 
     def _pilot_cells(self) -> Cells:
         """A few rows that stand for all, moved to the design's moments."""
@@ -236,12 +230,14 @@ class Quadrature(TableLikelihood):
         """2 x panels: how far polynomials are from the rows' densities, and from the log-masses."""
         weights = self.nodes.weights
         log_units = self._log_units(z)
-        probe = self.model.columns.take(self._probe)
+        samples = self.problem.samples
+        evenly_spread = np.linspace(0, samples - 1, min(samples, PILOT_ROWS)).astype(int)
+        probe = self.model.columns.take(evenly_spread)
         units = normalise(self.model.terms.log_weights(z, probe), 0)[0].T / weights
         errors = []
-        stop = 0
+        own = slice(0, 0)
         for panel in self.panels:
-            own = slice(stop, stop := stop + len(panel.last_coefficient))
+            own = slice(own.stop, own.stop + len(panel.last_coefficient))  # the panel's nodes
             total = weights[own].sum()
             row_error = total * np.abs(units[:, own] @ panel.last_coefficient).mean()
             log_error = abs(log_units[own] @ panel.last_coefficient)
@@ -267,8 +263,7 @@ class Quadrature(TableLikelihood):
                 "distribution to estimate. Drop the covariate that repeats the response, or model "
                 "the residuals."
             )
-        log_units = self.nodes.interpolate(self._log_units(z)[None])[0]
-        return Quadrature(self.problem, pieces, (log_units, z[self.n_nuisance :]))
+        return Quadrature(self.problem, pieces, (-self.log_denominator(z), z[self.n_nuisance :]))
 
 
 def _least_squares(problem: Problem, values: Array) -> tuple[Array, Array, float]:

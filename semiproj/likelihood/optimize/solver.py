@@ -67,11 +67,6 @@ def rounding_noise(likelihood: Likelihood) -> float:
     return 1e-12 * max(likelihood.problem.nobs, 100)
 
 
-def _tolerance(likelihood: Likelihood) -> float:
-    """A far outlier makes the decrement fall to about 1 / reach at a wrong answer, then rebound."""
-    return min(1e-14 * max(likelihood.problem.nobs, 100), 1e-4 / likelihood.reach)
-
-
 def _best_start(
     likelihood: Likelihood, restriction: Restriction | None, starts: Sequence[Array]
 ) -> Point:
@@ -82,16 +77,6 @@ def _best_start(
             default[likelihood.n_nuisance :] = restriction.nearest(default[likelihood.n_nuisance :])
         points.insert(0, likelihood.evaluate(default))
     return max(points, key=lambda point: point.value)
-
-
-def _extrapolate(likelihood: Likelihood, point: Point, move: Array) -> Array:
-    """Go on along a move, twice as far each time, while the value rises."""
-    while True:
-        trial = likelihood.evaluate(point.z + move)
-        if not trial.value > point.value + rounding_noise(likelihood):
-            return point.z
-        point = trial
-        move = 2 * move
 
 
 def _follow_ridge(
@@ -122,10 +107,14 @@ def _follow_ridge(
         settled = found.converged or stalled
         if settled or iterations >= maxiter:
             return found._replace(converged=settled, iterations=iterations)
-        previous = found.point
-        z = previous.z
-        if not isinstance(first.curvature, RootCurvature):  # then the steps fall short
-            z = _extrapolate(likelihood, previous, z - first.z)
+        previous = best = found.point
+        if not isinstance(first.curvature, RootCurvature):
+            # Then the steps fall short. Go on, twice as far each time, while the value rises.
+            move = best.z - first.z
+            while (trial := likelihood.evaluate(best.z + move)).value > best.value + noise:
+                best = trial
+                move = 2 * move
+        z = best.z
 
 
 def solve(
@@ -137,7 +126,7 @@ def solve(
 ) -> Solution:
     """Maximise from the best of `starts`, which must meet the restriction, or from the default."""
     free = None if restriction is None else restriction.free
-    tolerance = _tolerance(likelihood)
+    tolerance = min(1e-14 * max(likelihood.problem.nobs, 100), 1e-4 / likelihood.reach)
     can_follow_ridge = maxiter >= MAX_ITERATIONS and likelihood.concave
     found = newton(
         likelihood.evaluate,

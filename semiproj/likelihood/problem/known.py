@@ -34,11 +34,9 @@ def own_limits(bounds: Array, group: Array) -> Array:
 
 def shortest(limits: Array, weights: Array) -> tuple[float, float]:
     """From the lower and upper limits of some rows, those of their average."""
-    ends = [
-        np.quantile(each, UNFOLLOWED, weights=weights, method="inverted_cdf")
-        for each in (-limits[0], limits[1])
-    ]
-    return -float(ends[0]), float(ends[1])
+    low = -np.quantile(-limits[0], UNFOLLOWED, weights=weights, method="inverted_cdf")
+    high = np.quantile(limits[1], UNFOLLOWED, weights=weights, method="inverted_cdf")
+    return float(low), float(high)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,9 +92,8 @@ class Known:
         scores = scores[first]
         inside = y.clip(ends[0], ends[-1])
         # Each tail takes its slope across a whole deviation, since a narrow bracket's is noise.
-        inner = scores.searchsorted([scores[0] + 1, scores[-1] - 1]).clip(
-            [1, 0], len(ends) - np.array([1, 2])
-        )
+        inner = scores.searchsorted([scores[0] + 1, scores[-1] - 1])
+        inner = inner.clip([1, 0], [len(ends) - 1, len(ends) - 2])
         slopes = (scores[inner] - scores[[0, -1]]) / (ends[inner] - ends[[0, -1]])
         beyond = (y - inside) * np.where(y < inside, slopes[0], slopes[-1])
         return special.ndtr(interpolate.PchipInterpolator(ends, scores)(inside) + beyond)

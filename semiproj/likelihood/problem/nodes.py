@@ -5,7 +5,6 @@ Either way a function on the atoms is *projected* to the nodes, and one on the n
 sum to one, and have the nodes' weights as their integrals.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -188,20 +187,20 @@ class Panel:
         error = terms - (terms * totals) @ self.lagrange / weights @ self.lagrange.T
         return bool((error**2 @ totals).max() <= TERM_TOLERANCE**2 * problem.nobs)
 
-    def halves(self, problem: Problem) -> Iterator[Panel]:
+    def halves(self, problem: Problem) -> list[Panel]:
         """Cut at the mean, which soon isolates an outlier or finds a gap."""
         y = problem.values[0, self.atoms]
         mean = np.average(y, weights=problem.totals[self.atoms])
         cut = self.atoms.start + int(np.clip(y.searchsorted(mean), 1, len(y) - 1))
-        yield from panels(problem, slice(self.atoms.start, cut))
-        yield from panels(problem, slice(cut, self.atoms.stop))
+        lower = panels(problem, slice(self.atoms.start, cut))
+        return lower + panels(problem, slice(cut, self.atoms.stop))
 
 
 def panels(problem: Problem, atoms: slice) -> list[Panel]:
     """Panels that cover these atoms, on each of which the tilt's terms are smooth."""
     panel = Panel.of(problem, atoms)
     exact = panel.lagrange.shape[0] <= ORDER
-    return [panel] if exact or panel.resolves_terms(problem) else list(panel.halves(problem))
+    return [panel] if exact or panel.resolves_terms(problem) else panel.halves(problem)
 
 
 def gauss_nodes(problem: Problem, pieces: list[Panel]) -> tuple[Nodes, list[Panel]]:

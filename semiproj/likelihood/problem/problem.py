@@ -214,10 +214,6 @@ class Problem:
         new = self.tabulate(self.values, self.terms, self.design, self.anchor, rows)
         return replace(self, rows=rows, counts=new.counts, totals=new.totals, sizes=new.sizes)
 
-    def with_counts(self, counts: Array) -> Problem:
-        """A stack of replicates that keep the sample sizes."""
-        return replace(self, counts=counts, totals=counts.sum(-2))
-
     @property
     def atoms(self) -> int:
         return self.values.shape[1]

@@ -132,9 +132,9 @@ class Sampling:
             return self.replicates.rank
         if self.strata is not None:
             return int((self.strata.drawn - 1)[np.unique(self.strata.stratum)].sum())
-        return (
-            np.inf if self.cluster is None else int(np.count_nonzero(np.bincount(self.cluster))) - 1
-        )
+        if self.cluster is not None:
+            return int(np.count_nonzero(np.bincount(self.cluster))) - 1
+        return np.inf
 
     @cached_property
     def unit_stratum(self) -> Array:

@@ -102,9 +102,8 @@ class WorkingModel:
         trace_of_square += self._overlap(a2 * sum_v2)
         is_hidden = a2 @ hidden > LEAST_SHOWN * total
         with np.errstate(all="ignore"):
-            factor = np.where(
-                is_hidden | (total == 0), 1.0, total / np.maximum(shown, LEAST_SHOWN * total)
-            )
+            shortfall = total / np.maximum(shown, LEAST_SHOWN * total)
+            factor = np.where(is_hidden | (total == 0), 1.0, shortfall)
             df = np.select([is_hidden, total == 0], [np.nan, np.inf], shown**2 / trace_of_square)
         return Correction(factor[()], df[()])
 
