@@ -18,6 +18,8 @@ from ..likelihood.optimize.solver import Restriction
 from ..likelihood.problem.problem import Rows
 from ..likelihood.remainder.covariates import DesignTerm
 
+MERGED_BELOW = 0.8  # the share of distinct responses below which merging ties saves work
+
 
 @dataclass(frozen=True)
 class TiltLabels:
@@ -119,7 +121,7 @@ def observations(data: ModelData, merge_ties: bool = False) -> tuple[Rows, Array
     y = data.y
     if not merge_ties and y.shape[1] * len(data.design) > CACHE // 8:
         probe = y[0, :: y.shape[1] // 2048 + 1]
-        merge_ties = len(np.unique(probe)) < 0.8 * len(probe)
+        merge_ties = len(np.unique(probe)) < MERGED_BELOW * len(probe)
     if merge_ties:
         atom, representative = distinct_rows(list(y))
         rows = Rows(data.sample, atom, data.freq, data.weight)

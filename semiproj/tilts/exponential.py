@@ -37,7 +37,7 @@ from .terms import (
     typical_values,
 )
 
-MAX_REACH = 1e21
+MAX_REACH = 1e21  # robust deviations of an outlier's term, beyond which the arithmetic fails
 DUAL_SAMPLES = 64  # up to here the dual is the cheaper form of an unsaturated design
 DUAL_SAMPLES_OF_SEVERAL = 400  # the same with several responses
 LEAST_ATOMS = 10  # between the horizons, for h to be fitted to
@@ -100,6 +100,7 @@ class ExponentialTilt(Tilt):
         return formula_terms(self.tilt, data.y, data.responses, self.namespace, data.freq)
 
     def _at_rows(self) -> Array:
+        """h: terms x rows. The user's own code is run once, and its values are kept."""
         if self._is_named:
             return self._terms(self._held(self.data.y))
         if self._values is None:
@@ -133,9 +134,11 @@ class ExponentialTilt(Tilt):
         return low, high
 
     def _held(self, y: Array) -> Array:
+        """The responses clipped to the ends, so that h is level beyond them."""
         return y.clip(*self._ends) if any(self._open_ends) else y
 
     def _with_ends(self, terms: Array, y: Array) -> Array:
+        """Terms x rows, and below them the indicator of each open end."""
         if not any(self._open_ends):
             return terms
         ends = np.array([y[0] <= self._ends[0], y[0] >= self._ends[1]])
@@ -290,6 +293,7 @@ class ExponentialTilt(Tilt):
         return self._coordinates.design(design_rows)
 
     def _standard_terms(self, y: Array) -> Array:
+        """Terms x points: h at any responses, in the likelihood's coordinates."""
         if not self._is_named:
             at_first_rows = self._terms(self._held(self.data.y[:, :2]))
             if not np.allclose(at_first_rows, self._at_rows()[:, :2], rtol=1e-9, atol=1e-12):

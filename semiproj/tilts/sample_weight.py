@@ -13,6 +13,11 @@ from ..data.columns import some_rows
 from ..exceptions import InputError
 
 STEP = 2e-4  # across a central difference, in units that move log w by about one
+NO_EFFECT = 1e-13  # a smaller change in log w is taken for rounding
+LINEAR_CHANGE = 1e-2  # and one below this is taken to be proportional to its step
+LEAST_SPREAD = 1e-6  # of log w's derivative along every axis, for the axes to be turned
+NEGLIGIBLE = 1e-7  # log w is constant, or a parameter has no effect, if it varies less than this
+CLEARLY_IDENTIFIED = 1e-3  # the least effect of a parameter where w is constant
 
 
 def _jacobian(function: Callable[[Array], Array], at: Array) -> Array:
@@ -91,12 +96,14 @@ class SampleWeight:
 
     @np.errstate(all="ignore")
     def first(self, slopes: Array) -> Array:
+        """Slopes x points."""
         if self.gradient is None or not slopes.size:
             return self.numeric_first(slopes)
         return self._supplied("gradient", slopes, 1)
 
     @np.errstate(all="ignore")
     def second(self, slopes: Array) -> Array:
+        """Slopes x slopes x points: w'' / w - (w' / w)(w' / w)^T."""
         if self.hessian is None or not slopes.size:
             return self._numeric_second(slopes)
         first = self.first(slopes)
@@ -112,9 +119,9 @@ class SampleWeight:
             with np.errstate(invalid="ignore"):
                 change = self.log(self.start + step * axis) - self.log(self.start - step * axis)
             size = np.sqrt(np.mean(change**2)) / 2
-            if size < 1e-13:
+            if size < NO_EFFECT:
                 return 1.0
-            if size < 1e-2:
+            if size < LINEAR_CHANGE:
                 return float(step / size)
             step /= 1e3
         raise InputError(
@@ -133,7 +140,7 @@ class SampleWeight:
             return
         spread = self._centred(first).T / np.sqrt(len(self.y))
         _, sizes, directions = np.linalg.svd(spread, full_matrices=False)
-        if len(sizes) < len(first) or sizes[-1] <= 1e-6:
+        if len(sizes) < len(first) or sizes[-1] <= LEAST_SPREAD:
             return
         plain = self.axes
         self.axes = plain @ directions.T / sizes
@@ -163,6 +170,7 @@ class SampleWeight:
             )
 
     def _identified_at(self, slopes: Array, floor: float) -> bool:
+        """Whether each unit move of the slopes changes log w by a root mean square over `floor`."""
         first = self.first(slopes)
         if not slopes.size:
             return True
@@ -188,7 +196,7 @@ class SampleWeight:
                         f"The {name} given does not match w. It must be that of w itself, not of "
                         "log w."
                     )
-        if not any(self._identified_at(point, 1e-7) for point in points):
+        if not any(self._identified_at(point, NEGLIGIBLE) for point in points):
             cure = " With normalize=True a constant factor is already free: remove it from w."
             raise InputError(
                 f"The weight function of sample {self.label!r} does not identify theta: a "
@@ -206,5 +214,5 @@ class SampleWeight:
         slopes = self.initial
         if slopes.size and spread(slopes).any():
             slopes = optimize.least_squares(spread, slopes, xtol=1e-14, ftol=1e-14, gtol=1e-15).x
-        constant = np.abs(spread(slopes)).max() < 1e-7
-        return slopes if constant and self._identified_at(slopes, 1e-3) else None
+        constant = np.abs(spread(slopes)).max() < NEGLIGIBLE
+        return slopes if constant and self._identified_at(slopes, CLEARLY_IDENTIFIED) else None

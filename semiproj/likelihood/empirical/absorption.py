@@ -57,6 +57,7 @@ class Absorbed:
         return np.concatenate([baseline, slopes.reshape(-1, *z.shape[1:])])
 
     def _dense(self, blocked: Moments) -> Moments:
+        """The gradient M'g and the curvature M'HM in B, where M is the map to the blocks."""
         cross = blocked.cross.reshape(-1, len(blocked.shared))
         matrix = np.block([[blocked.shared, cross.T], [cross, linalg.block_diag(*blocked.own)]])
         back = partial(self._mapped, self._map.T)

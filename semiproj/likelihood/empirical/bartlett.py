@@ -12,7 +12,9 @@ from ...arrays import triple
 from ...blocks import Array, chunks
 from ..problem.problem import Problem
 
-MAX_WORK = 2e9
+MAX_WORK = 2e9  # operations on pairs of columns, beyond which they are sampled
+MAX_FACTOR = 2  # the expansion fails on extreme data
+NULL_VARIANCE = 1e-13  # a combination of the unit scores that varies less is left out
 
 
 def _moments(vectors: Array, weights: Array) -> Array:
@@ -42,8 +44,8 @@ def _orthonormal(vectors: Array, weights: Array) -> Array:
 
 
 def _factor(excess: float, df: int) -> float:
-    """The expansion fails on extreme data, and must never make a test more liberal."""
-    return float(np.clip(1 + excess / df, 1, 2))
+    """1 + excess / df, which must never make a test more liberal."""
+    return float(np.clip(1 + excess / df, 1, MAX_FACTOR))
 
 
 def homogeneity_factor(problem: Problem) -> float:
@@ -68,7 +70,7 @@ def _epsilon(scores: Array, table: Array) -> float:
     weights = table.ravel()
     scores = scores * (weights > 0) / np.sqrt(scores**2 @ weights + 1e-300)[:, None]
     values, vectors = np.linalg.eigh(scores * weights @ scores.T)
-    kept = values > 1e-13
+    kept = values > NULL_VARIANCE
     white = (vectors[:, kept] / np.sqrt(values[kept])).T @ scores
     skew, cubes, fourth = _moments(white, weights)
 

@@ -7,13 +7,14 @@ from scipy import linalg
 
 from ...blocks import Array
 from ..optimize.curvature import DenseCurvature
-from ..optimize.newton import Point, newton
+from ..optimize.newton import LEAST_NOBS, NOISE, TOLERANCE, Point, newton
 from ..problem.nodes import Nodes
 from ..problem.problem import Problem
 from ..table.table import Evaluation
 from .quadrature import TableLikelihood
 
 MAX_NODES = 400  # beyond this, neighbouring atoms share a parameter
+COMPLETE_SHARES = (0, 1e-4, 1e-3, 1e-2, 0.1, 0.3, 1)  # a step takes the least that is definite
 
 
 class ObservedCurvature(DenseCurvature):
@@ -26,7 +27,7 @@ class ObservedCurvature(DenseCurvature):
     def ascent(self, gradient: Array, free: Array | None) -> Array:
         size = len(self.cross)
         basis = None if free is None else linalg.block_diag(np.eye(size), free)
-        for share in (0, 1e-4, 1e-3, 1e-2, 0.1, 0.3, 1):
+        for share in COMPLETE_SHARES:
             matrix = self.matrix + share * (self.complete - self.matrix)
             confined = matrix if basis is None else basis.T @ matrix @ basis
             ridge = np.diag(1e-12 * (np.abs(confined.diagonal()) + 1))
@@ -49,14 +50,14 @@ class Censored(TableLikelihood):
     @cached_property
     def _null_value(self) -> float:
         """The maximum under homogeneity: Kaplan and Meier's or Turnbull's estimate."""
-        n = max(self.problem.nobs, 100)
+        n = max(self.problem.nobs, LEAST_NOBS)
 
         def evaluate(z: Array) -> Point:
             return self._point(self._table.evaluate(z))
 
         start = evaluate(self.start())
         none_free = np.zeros((self.n_slopes, 0))
-        found = newton(evaluate, start, tolerance=1e-14 * n, noise=1e-12 * n, free=none_free)
+        found = newton(evaluate, start, tolerance=TOLERANCE * n, noise=NOISE * n, free=none_free)
         return found.point.value
 
     @property

@@ -29,6 +29,10 @@ from .kinds import DualLikelihood, LogLinear
 
 FEW_SAMPLES = 8  # up to here the Hessian is summed over pairs of samples
 MAX_WORK = 1e9  # operations spent on an exact Bartlett factor, and half those on a QR root
+MAX_CELLS = 1e6  # samples x atoms for an exact Bartlett factor, which holds each cell's score
+PLAIN_REACH = 100  # terms beyond this mark an outlier, and the discriminant is then not used
+COARSE_STEPS = 40  # spent on a start from binned data
+REPLICATE_TOLERANCE = 1e-4  # on the decrement: loose, as the last step and its gain are added
 
 
 def _residuals(pi: Array, sample: Array) -> Array:
@@ -242,7 +246,7 @@ class ExponentialDual(LogLinear, DualLikelihood):
         problem = self.problem
         cells = problem.samples * problem.atoms
         work = cells * len(z) * min(cells, len(z) ** 2)
-        if work > MAX_WORK or cells > 1e6 or not problem.grouped:
+        if work > MAX_WORK or cells > MAX_CELLS or not problem.grouped:
             return self.homogeneity_factor()
         pi = self._surviving_probabilities(z, slice(None), VANISHED)
         sample, atom = np.indices(pi.shape).reshape(2, -1)
@@ -258,7 +262,7 @@ class ExponentialDual(LogLinear, DualLikelihood):
 
     @cached_property
     def _aggregate(self) -> Aggregate | None:
-        """Where the atoms are many."""
+        """The table of samples by bins, where the atoms are many; else None."""
         problem = self.problem
         is_large = problem.atoms > BINS and problem.atoms * problem.samples > 2 * CACHE
         if not is_large or len(problem.values) > 1:
@@ -285,12 +289,12 @@ class ExponentialDual(LogLinear, DualLikelihood):
         """For many rows, the maximum on binned data, which leaves one exact pass to confirm it."""
         problem = self.problem
         if self._aggregate is None:
-            is_plain = problem.saturated and self.reach < 100  # and so has no outlier
+            is_plain = problem.saturated and self.reach < PLAIN_REACH
             if is_plain and isinstance(problem.counts, np.ndarray):
                 return [self._discriminant(problem.counts)]
             return []
         coarse = self._coarse
-        rough = solve(coarse, starts=coarse.warm_starts(), maxiter=40)
+        rough = solve(coarse, starts=coarse.warm_starts(), maxiter=COARSE_STEPS)
         if not rough.converged or rough.recession.size:
             return []
         # Most of what binning loses is in each sample's sums of the terms.
@@ -329,7 +333,7 @@ class ExponentialDual(LogLinear, DualLikelihood):
             found = newton(
                 stack.evaluate,
                 stack.evaluate(z[waiting]),
-                tolerance=min(1e-4, 1e-3 / self.reach),
+                tolerance=min(REPLICATE_TOLERANCE, 1e-3 / self.reach),  # see solver.BELOW_REBOUND
                 noise=rounding_noise(self),
                 maxiter=maxiter,
             )

@@ -28,6 +28,7 @@ class LogLinear(Likelihood):
         return np.zeros(self.n_slopes)
 
     def slope_matrix(self, z: Array) -> Array:
+        """B: columns x terms, after any axis of replicates."""
         shape = (self.problem.columns, len(self.problem.terms) - 1)
         return z[..., self.n_nuisance :].reshape(*z.shape[:-1], *shape)
 

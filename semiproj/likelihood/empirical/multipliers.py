@@ -13,9 +13,14 @@ from scipy import linalg, special
 from ...blocks import Array, Index
 from ..optimize.curvature import DenseCurvature
 from ..optimize.likelihood import LinearForm
-from ..optimize.newton import Point, newton
+from ..optimize.newton import NOISE, Point, newton
 from ..problem.problem import Problem
 from .kinds import DualLikelihood
+
+SOLVED = 1e-12  # the decrement below which the multipliers count as found
+MASS_TOLERANCE = 1e-6  # masses that sum farther from one show that no masses meet the constraints
+MAX_LOG_WEIGHT = 300  # much beyond this, the square of w overflows
+RANK_TOLERANCE = 1e-7  # a combination of the w - 1 with a smaller root mean square is zero
 
 
 class LogWeights(NamedTuple):
@@ -45,7 +50,10 @@ class WeightFamily(Protocol):
 
 
 def solve_multipliers(excess: Array, totals: Array, start: Array) -> Array | None:
-    """Solve Eq. (3) for lambda, given w - 1; None if no masses meet the constraints."""
+    """Solve Eq. (3) for lambda; None if no masses meet the constraints.
+
+    It maximises totals @ log(1 + lambda @ excess), where `excess` is w - 1: other samples x atoms.
+    """
 
     def evaluate(lam: Array) -> Point:
         denominator = 1 + lam @ excess
@@ -61,7 +69,7 @@ def solve_multipliers(excess: Array, totals: Array, start: Array) -> Array | Non
     found = newton(evaluate, evaluate(start), tolerance=1e-22 * n, noise=1e-13 * n, maxiter=100)
     lam = found.point.z
     total_mass = totals @ (1 / (1 + lam @ excess)) / n
-    return lam if found.decrement < 1e-12 and abs(total_mass - 1) < 1e-6 else None
+    return lam if found.decrement < SOLVED and abs(total_mass - 1) < MASS_TOLERANCE else None
 
 
 class WeightDual(DualLikelihood):
@@ -111,14 +119,14 @@ class WeightDual(DualLikelihood):
             curvature = DenseCurvature(point.curvature.slopes, 0, concave=False)
             return Point(slopes, point.value, point.gradient[self.n_nuisance :], curvature)
 
-        noise = 1e-12 * self.problem.nobs
+        noise = NOISE * self.problem.nobs
         found = newton(evaluate, evaluate(initial), tolerance=1e-8, noise=noise, maxiter=50)
         feasible = self._with_multipliers(found.point.z) is not None
         return found.point.z if feasible else initial
 
     def regular_at(self, z: Array) -> bool:
         excess = np.expm1(self._log_weights(z).value[self.problem.others].clip(max=30))
-        rank = np.linalg.matrix_rank(excess, tol=1e-7 * np.sqrt(self.problem.atoms))
+        rank = np.linalg.matrix_rank(excess, tol=RANK_TOLERANCE * np.sqrt(self.problem.atoms))
         return self.normalize or rank == len(excess)
 
     def multipliers(self, z: Array) -> Array:
@@ -142,9 +150,10 @@ class WeightDual(DualLikelihood):
         return np.log(denominator), lam[:, None] * w / denominator, (w[others] - 1) / denominator
 
     def _with_multipliers(self, slopes: Array) -> Array | None:
+        """z = (lambda, slopes), with lambda solved for; None if there is no solution."""
         others = self.problem.others
         log_w = self.family.log_weights(slopes).value
-        if log_w.max() > 300:
+        if log_w.max() > MAX_LOG_WEIGHT:
             return None
         lam = solve_multipliers(np.expm1(log_w[others]), self.problem.totals, self._shares[others])
         return None if lam is None else np.concatenate([lam, slopes])

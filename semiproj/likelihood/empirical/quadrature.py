@@ -17,7 +17,7 @@ from ...arrays import normalise
 from ...blocks import CACHE, Array, in_parallel, one_blas_thread
 from ...exceptions import InputError
 from ..optimize.curvature import DenseCurvature, solve_symmetric
-from ..optimize.newton import Point, newton
+from ..optimize.newton import NOISE, Point, newton
 from ..problem.nodes import Nodes, Panel, gauss_nodes, panels
 from ..problem.problem import Problem, Rows, mid_distribution
 from ..table.moments import Cells
@@ -26,10 +26,13 @@ from ..table.terms import Columns, Term, Terms
 from .absorption import Absorbed
 from .kinds import LogLinear
 
-MAX_NODES = 1024
+MAX_NODES = 1024  # a fit that needs a finer rule is refused
 MAX_EXACT_NODES = 4000  # with several responses, which have no Gauss rule
 LEAST_RANK_ERROR = 0.0075  # for normal data, a residual deviation of a fortieth of the response's
-PILOT_ROWS = 2048
+LEAST_VARIANCE_LEFT = 2e-6  # of the response's: a residual deviation of 1 / 700
+PILOT_ROWS = 2048  # that stand for all, in the first steps and in judging the rule
+PILOT_TOLERANCE = 1e-2  # on the decrement of those steps: a tenth of a standard error
+PILOT_ROUNDS = 13  # of two steps each, after which the rule is judged
 # On the coefficient of the highest polynomial in a panel; the rule's error is about its square.
 ROW_TOLERANCE = 1e-4  # of a row's density against the pooled distribution
 LOG_TOLERANCE = 1e-5  # of the log of the masses, which are interpolated
@@ -188,15 +191,15 @@ class Quadrature(TableLikelihood):
         def evaluate(z: Array) -> Point:
             return self._point(table.evaluate(z))
 
-        noise = 1e-12 * self.problem.nobs
+        noise = NOISE * self.problem.nobs
         starts = [self._normal_start(), *self._from_coarser]
         if self._errors(starts[0])[0].max() > GROSS_ERROR:
             return starts[:1]  # the rule is refined for it first
         point = max(map(evaluate, starts), key=lambda point: point.value)
         if not point.value > self._null_value:
             point = evaluate(self.start())
-        for _ in range(13):
-            found = newton(evaluate, point, tolerance=1e-2, noise=noise, maxiter=2)
+        for _ in range(PILOT_ROUNDS):
+            found = newton(evaluate, point, tolerance=PILOT_TOLERANCE, noise=noise, maxiter=2)
             point = found.point
             if found.converged or self._coarse_panels(point.z).any():
                 break
@@ -220,6 +223,7 @@ class Quadrature(TableLikelihood):
         return Cells(_design_columns(rows), sizes)
 
     def _log_units(self, z: Array) -> Array:
+        """At each node, the log of the baseline's mass for one unit of weight."""
         return z[: self.n_nuisance] - np.log(self.nodes.weights)
 
     def log_denominator(self, z: Array) -> Array:
@@ -286,7 +290,7 @@ def _is_near_copy(problem: Problem) -> bool:
     errors = foretold[rows.sample] - problem.mid_ranks(0)[rows.atom]
     is_close = np.average(errors**2, weights=rows.weights) < LEAST_RANK_ERROR**2
     # Few responses can each be a node, until the fit all but separates them.
-    is_exact = variance < 2e-6 * np.average(y**2, weights=problem.totals)
+    is_exact = variance < LEAST_VARIANCE_LEFT * np.average(y**2, weights=problem.totals)
     return bool(is_close and (problem.atoms > MAX_NODES or is_exact))
 
 

@@ -14,6 +14,8 @@ from scipy import linalg
 from ...blocks import Array
 
 RIDGE = 1e-14  # relative to one plus the diagonal: keeps steps finite where the likelihood is flat
+ROOT_RIDGE = 1e-21  # the same for a root of the matrix, which resolves more digits
+SMALL_MATRIX = 32  # rows, up to which NumPy's checks cost more than the solve
 
 
 def solve_symmetric(matrix: Array, right: Array) -> Array:
@@ -22,8 +24,8 @@ def solve_symmetric(matrix: Array, right: Array) -> Array:
     scaled = matrix * scale * scale.mT
     diagonal = np.einsum("...ii->...i", scaled)
     diagonal += np.copysign(RIDGE, diagonal)
-    if matrix.ndim == 2 and 0 < len(matrix) <= 32 and right.size:
-        return scale * linalg.lapack.dgesv(scaled, scale * right)[2]  # NumPy's checks cost more
+    if matrix.ndim == 2 and 0 < len(matrix) <= SMALL_MATRIX and right.size:
+        return scale * linalg.lapack.dgesv(scaled, scale * right)[2]
     return scale * np.linalg.solve(scaled, scale * right)
 
 
@@ -134,7 +136,8 @@ class RootCurvature(DenseCurvature):
         scale = np.sqrt((root**2).sum(0) + 1)[:, None]
         _, values, vectors = np.linalg.svd(root / scale.T, full_matrices=False)
         rotated = vectors @ (basis.T @ right / scale)
-        return basis @ (vectors.T @ (rotated / (values[:, None] ** 2 + 1e-21)) / scale)
+        rotated /= values[:, None] ** 2 + ROOT_RIDGE
+        return basis @ (vectors.T @ rotated / scale)
 
     def ascent(self, gradient: Array, free: Array | None) -> Array:
         return self.solve(gradient[:, None], free)[:, 0]

@@ -9,6 +9,12 @@ from ...blocks import Array
 
 MAX_ITERATIONS = 200
 ROUNDING = 1e-9  # a decrement that rounding can hold above a tighter tolerance, at the maximum
+TOLERANCE = 1e-14  # per observation: the decrement at which a fit has converged
+NOISE = 1e-12  # per observation: the rounding error of a log-likelihood
+LEAST_NOBS = 100  # a fit to fewer observations is allowed the rounding of this many
+ARMIJO = 1e-4  # the share of its predicted gain that a step must make
+MAX_TRIALS = 60  # lengths of one step
+HALVINGS = 6  # of a step, after which it is cut by ten each time
 
 
 class Point(NamedTuple):
@@ -58,15 +64,15 @@ def backtrack(
     evaluate: Callable[[Array], Point], point: Point, step: Array, decrement: Any, noise: float
 ) -> Point | None:
     """Shorten the step until it gains enough (Armijo's rule); None if no length does."""
-    required_gain = 1e-4 * decrement
-    for attempt in range(60):
+    required_gain = ARMIJO * decrement
+    for attempt in range(MAX_TRIALS):
         trial = evaluate(point.z + step)
         accepted = trial.value >= point.value + required_gain - noise
         if accepted.all():
             return trial
         if attempt == 3 and (decrement < ROUNDING).all():
             break  # the value cannot show so small a gain
-        factor = np.where(accepted, 1, 0.5 if attempt < 6 else 0.1)
+        factor = np.where(accepted, 1, 0.5 if attempt < HALVINGS else 0.1)
         step = step * factor[..., None]
         required_gain = required_gain * factor
     return None

@@ -9,9 +9,12 @@ from scipy import linalg
 
 from ...blocks import Array
 from .likelihood import Likelihood
-from .newton import Point
+from .newton import LEAST_NOBS, NOISE, Point
 
-VANISHED = 1e-9  # a probability
+VANISHED = 1e-9  # a probability below this counts as zero in the limit
+NULL_VALUE = 1e-10  # likewise a singular value of the information's root, with its columns scaled
+NULL_SLOPES = 1e-7  # likewise the slopes' part of a unit null vector
+MAX_COSINE = 1e-6  # between a function that has an estimate and the directions of recession
 
 
 def directions_of_recession(likelihood: Likelihood, point: Point, free: Array | None) -> Array:
@@ -24,7 +27,7 @@ def directions_of_recession(likelihood: Likelihood, point: Point, free: Array | 
     if limiting_root is None or whole_root is None:
         basis = linalg.orth(basis)
         values, vectors = np.linalg.eigh(basis.T @ likelihood.levelled_information(point) @ basis)
-        return basis @ vectors[:, np.abs(values) < 1e-12 * max(likelihood.problem.nobs, 100)]
+        return basis @ vectors[:, np.abs(values) < NOISE * max(likelihood.problem.nobs, LEAST_NOBS)]
 
     size = likelihood.n_nuisance
     receding = basis @ _null_slopes(limiting_root, size, basis, 1e-300)
@@ -43,12 +46,12 @@ def _null_slopes(root: Array, size: int, basis: Array, least_scale: float) -> Ar
     root = root @ linalg.block_diag(np.eye(size), basis)
     scale = np.maximum(np.linalg.norm(root, axis=0), least_scale)
     _, values, vectors = np.linalg.svd(root / scale, full_matrices=False)
-    null_slopes = vectors[values < 1e-10, size:].T
+    null_slopes = vectors[values < NULL_VALUE, size:].T
     directions, lengths, _ = np.linalg.svd(null_slopes, full_matrices=False)
-    null = directions[:, lengths > 1e-7] / np.where(scale > 1e-300, scale, 1)[size:, None]
+    null = directions[:, lengths > NULL_SLOPES] / np.where(scale > 1e-300, scale, 1)[size:, None]
     return null / np.linalg.norm(null, axis=0)
 
 
 def determined(rows: Array, recession: Array) -> Array:
     """Which linear functions of the slopes have a finite estimate."""
-    return np.linalg.norm(rows @ recession, axis=-1) <= 1e-6 * np.linalg.norm(rows, axis=-1)
+    return np.linalg.norm(rows @ recession, axis=-1) <= MAX_COSINE * np.linalg.norm(rows, axis=-1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import linalg
@@ -9,8 +10,19 @@ from scipy import linalg
 from ...blocks import Array
 from .curvature import RootCurvature
 from .likelihood import Likelihood
-from .newton import MAX_ITERATIONS, NewtonResult, Point, newton
+from .newton import LEAST_NOBS, MAX_ITERATIONS, NOISE, TOLERANCE, NewtonResult, Point, newton
 from .separation import VANISHED, directions_of_recession
+
+# A far outlier makes the decrement fall to about 1 / reach at a wrong answer, then rebound.
+BELOW_REBOUND = 1e-4  # so a tolerance is at most this share of 1 / reach
+PLAIN_STEPS = 70  # after which a concave likelihood is taken to have a ridge
+RIDGE_STEPS = 12  # along a ridge, between checks that the value still rises
+RIDGE_TOLERANCE = 1e-11  # on the decrement there
+STALLED_GAIN = 1e3  # times the rounding noise: a smaller gain is no rise,
+STALLED_DECREMENT = 1e-4  # provided that the decrement is below this
+MAX_DRIFT = 1e-3  # of a log-weight in the next step. More suggests separation,
+MAX_VARIANCE = 1e9  # as does more than this for n times a slope's variance
+NEAR_SUPREMUM = 1e-6  # the decrement below which any likelihood is checked for separation
 
 
 @dataclass(frozen=True)
@@ -44,6 +56,7 @@ class Restriction:
         return cls(offset, free)
 
     def nearest(self, slopes: Array) -> Array:
+        """The offset, plus the projection of `slopes` on the free directions."""
         return self.offset + self.free @ np.linalg.lstsq(self.free, slopes)[0]
 
 
@@ -59,12 +72,13 @@ class Solution:
     covariance: Array  # of the slopes, from the curvature
 
     def inverse_times(self, right: Array) -> Array:
+        """The inverse curvature, along the estimated directions, times parameters x columns."""
         return self.point.curvature.solve(right, self.free)
 
 
 def rounding_noise(likelihood: Likelihood) -> float:
     """How far two values of the likelihood can differ by rounding alone."""
-    return 1e-12 * max(likelihood.problem.nobs, 100)
+    return NOISE * max(likelihood.problem.nobs, LEAST_NOBS)
 
 
 def _best_start(
@@ -94,16 +108,18 @@ def _follow_ridge(
             return point
         return point._replace(curvature=RootCurvature(root, likelihood.n_nuisance))
 
-    tolerance = min(1e-11, 1e-4 / likelihood.reach)
+    tolerance = min(RIDGE_TOLERANCE, BELOW_REBOUND / likelihood.reach)
     noise = rounding_noise(likelihood)
+    climb = partial(newton, evaluate, tolerance=tolerance, noise=noise, free=free)
     iterations = found.iterations
     previous = found.point
     z = previous.z
     while True:
         first = evaluate(z)
-        found = newton(evaluate, first, tolerance=tolerance, noise=noise, free=free, maxiter=12)
+        found = climb(first, maxiter=RIDGE_STEPS)
         iterations += max(found.iterations, 1)
-        stalled = found.point.value - previous.value < 1e3 * noise and found.decrement < 1e-4
+        gain = found.point.value - previous.value
+        stalled = gain < STALLED_GAIN * noise and found.decrement < STALLED_DECREMENT
         settled = found.converged or stalled
         if settled or iterations >= maxiter:
             return found._replace(converged=settled, iterations=iterations)
@@ -126,7 +142,8 @@ def solve(
 ) -> Solution:
     """Maximise from the best of `starts`, which must meet the restriction, or from the default."""
     free = None if restriction is None else restriction.free
-    tolerance = min(1e-14 * max(likelihood.problem.nobs, 100), 1e-4 / likelihood.reach)
+    n = likelihood.problem.nobs
+    tolerance = min(TOLERANCE * max(n, LEAST_NOBS), BELOW_REBOUND / likelihood.reach)
     can_follow_ridge = maxiter >= MAX_ITERATIONS and likelihood.concave
     found = newton(
         likelihood.evaluate,
@@ -134,12 +151,12 @@ def solve(
         tolerance=tolerance,
         noise=rounding_noise(likelihood),
         free=free,
-        maxiter=70 if can_follow_ridge else maxiter,
+        maxiter=PLAIN_STEPS if can_follow_ridge else maxiter,
     )
     covariance = found.point.curvature.covariance(free)
     recession = np.zeros((likelihood.n_slopes, 0))
-    drifting = np.abs(found.step).max(initial=0) * likelihood.reach > 1e-3
-    vague = np.abs(covariance.diagonal()).max(initial=0) * likelihood.problem.nobs > 1e9
+    drifting = np.abs(found.step).max(initial=0) * likelihood.reach > MAX_DRIFT
+    vague = np.abs(covariance.diagonal()).max(initial=0) * n > MAX_VARIANCE
     if found.converged and not (drifting or vague):
         last_step = found.step if maxiter else 0  # too small to need checking
         point = found.point._replace(z=found.point.z + last_step)
@@ -149,7 +166,7 @@ def solve(
     # What follows is for separation, outliers and failure.
     if can_follow_ridge:
         found = _follow_ridge(likelihood, found, free, maxiter)
-    if can_follow_ridge or found.decrement < 1e-6:
+    if can_follow_ridge or found.decrement < NEAR_SUPREMUM:
         recession = directions_of_recession(likelihood, found.point, free)
     point = found.point
     if recession.size:

@@ -8,7 +8,7 @@ import numpy as np
 from ...blocks import Array, sum_over_chunks
 from .problem import Problem, Rows
 
-BINS = 2048
+BINS = 2048  # of a binned problem
 HESSIAN_TOLERANCE = 1e-5  # the relative error that summing it over bins may bring
 
 

@@ -9,6 +9,10 @@ from scipy.linalg import lapack
 from ...blocks import Array, chunks, in_parallel
 
 PROBE = 2048  # rows enough to fix the coordinates, which need only be roughly orthonormal
+BULK_EDGE = 8  # robust deviations. A farther row counts as one at this distance
+OUTLIER = 100  # a standardised term beyond this is sheared out of the others
+CLEAR_OF_ROUNDING = 1e-11  # what is left of a column must stand five digits above its rounding
+LARGE_OFFSET = 1e4  # deviations from zero, beyond which a lost column is blamed on rounding
 
 
 class DependentColumn(Exception):
@@ -48,15 +52,14 @@ def _whitening(columns: Array) -> tuple[Array, Array]:
 
     block = np.ones((d + 1, n))
     np.divide(centred, scale[:, None], out=block[1:])
-    block *= 8 / np.maximum(np.abs(block).max(0), 8)  # a far row counts as one at the bulk's edge
+    block *= BULK_EDGE / np.maximum(np.abs(block).max(0), BULK_EDGE)
     triangle = np.zeros((d + 1, d + 1))
     triangle[:n] = lapack.dgeqrf(block.T)[0][: d + 1] / np.sqrt(n)
 
-    # What is left of a column must stand five digits clear of its rounding error.
     offset = np.abs(median) / scale
-    lost = np.abs(triangle.diagonal()[1:]) < 1e-11 * (offset + 10)
+    lost = np.abs(triangle.diagonal()[1:]) < CLEAR_OF_ROUNDING * (offset + 10)
     if lost.any():
-        raise DependentColumn(int(lost.argmax()), bool(offset[lost.argmax()] > 1e4))
+        raise DependentColumn(int(lost.argmax()), bool(offset[lost.argmax()] > LARGE_OFFSET))
     centre = median + scale * triangle[0, 1:] / triangle[0, 0]
     rotation = np.tril(lapack.dtrtri(triangle[1:, 1:])[0].T) / scale
     return centre, rotation
@@ -93,6 +96,7 @@ class Coordinates:
 
 
 def _with_constant(raw: Array, centre: Array, rotation: Array) -> Array:
+    """(1 + terms) x rows: a row of ones, and then rotation @ (raw - centre)."""
     terms = np.empty((len(raw) + 1, raw.shape[1]))
 
     def fill(parts: Sequence[slice]) -> None:
@@ -121,7 +125,7 @@ def standardise(raw: Array, design: Array, sample: Array) -> tuple[Coordinates, 
     anchor = int(sample[row])
 
     far = terms[1:, row]
-    if abs(far[pivot]) > 100 and len(far) > 1:
+    if abs(far[pivot]) > OUTLIER and len(far) > 1:
         # Shear the terms, so that only one of them is large at the outlier.
         shear = far / far[pivot]
         shear[pivot] = 0

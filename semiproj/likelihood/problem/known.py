@@ -17,6 +17,7 @@ UNFOLLOWED = 0.1  # the share of an average's rows that may lie beyond their own
 MAX_BRACKETS = 20  # whose density is drawn bracket by bracket, however narrow they are
 STEPS = 64  # of equal probability, in which a bracket is tabulated
 TABULATED = 2**20  # points of all brackets together: many narrow ones need fewer steps each
+POINTS_PER_STEP = 64  # at which the guide is evaluated, to be inverted
 
 
 def own_limits(bounds: Array, group: Array) -> Array:
@@ -107,8 +108,8 @@ class Known:
         left, right = self.extents
         if not self.end_to_end:
             return np.linspace(left, right, 3, axis=1)
-        steps = int(np.clip(TABULATED // len(left) // 64, 1, STEPS))
-        along = np.linspace(0, 1, 64 * steps + 1)
+        steps = int(np.clip(TABULATED // len(left) // POINTS_PER_STEP, 1, STEPS))
+        along = np.linspace(0, 1, POINTS_PER_STEP * steps + 1)
         y = left[:, None] + np.outer(right - left, along)
         # Each atom's guide is scaled to run from 2 k to 2 k + 1, so one lookup inverts them all.
         heights = self._guide(y) + 1e-9 * along

@@ -17,6 +17,7 @@ from .problem import Problem, Rows, mid_shares
 
 ORDER = 8  # Gauss nodes in a panel
 TERM_TOLERANCE = 1e-7  # on the root mean square error of interpolating a standardised term
+LEAST_NODE_WEIGHT = 1e-3  # of the lightest atom's. Less shows that the Lanczos iteration broke down
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,7 +183,7 @@ class Panel:
         totals = problem.totals[self.atoms]
         terms = problem.terms[1:, self.atoms]
         weights = totals @ self.lagrange
-        if not weights.min() > 1e-3 * totals.min():  # the Lanczos iteration broke down
+        if not weights.min() > LEAST_NODE_WEIGHT * totals.min():
             return False
         error = terms - (terms * totals) @ self.lagrange / weights @ self.lagrange.T
         return bool((error**2 @ totals).max() <= TERM_TOLERANCE**2 * problem.nobs)

@@ -15,8 +15,16 @@ from scipy import special
 from ...blocks import CACHE, Array, Index
 from .known import Known, shortest
 
-MAX_DENSE_CELLS = 4 * CACHE
+MAX_DENSE_CELLS = 4 * CACHE  # a larger table is held as its rows
 STAND_INS = 50  # known sites that stand for a new one
+TURNBULL_STEPS = 500  # at most, for the pooled totals of censored rows
+LEAST_TOTAL = 1e-7  # keeps every atom's log-mass finite
+# An atom that the pooled data leave empty may have mass under the model, and a log-mass that starts
+# far down would never climb back.
+LEAST_UNSEEN_TOTAL = 0.05
+GROUP_SIZE = 3  # rows to a sample, on average, from which samples count as groups
+SAME_ROW = 2e-11  # rows of the design that lie nearer than this are one
+LEAST_RESIDUAL = 1e-9  # the share of a term's length that the terms before it must leave
 
 
 @dataclass(frozen=True)
@@ -113,15 +121,15 @@ class Rows:
     def _self_consistent(self, atoms: int) -> Array:
         """Turnbull's iteration: share each row out over its atoms, in proportion to the totals."""
         totals = np.ones(atoms)
-        for _ in range(500):
+        for _ in range(TURNBULL_STEPS):
             cumulative = np.append(0, totals.cumsum())
             share = self.weights / (cumulative[self.atom + 1] - cumulative[self.start])
             entering = np.bincount(self.start, share, atoms + 1)
             leaving = np.bincount(self.atom + 1, share, atoms + 1)
             growth = np.maximum((entering - leaving).cumsum()[:-1], 0)
             change = np.abs(growth - 1) @ totals
-            totals = np.maximum(totals * growth, 1e-7)
-            if change < 1e-8 * totals.sum() + 1e-7 * atoms:
+            totals = np.maximum(totals * growth, LEAST_TOTAL)
+            if change < 1e-8 * totals.sum() + LEAST_TOTAL * atoms:
                 break
         return totals
 
@@ -132,13 +140,11 @@ class Rows:
         if (self.exact | (self.atom == atoms - 1)).all():
             hazards = self.hazards(atoms)
             surviving = np.append(1, np.cumprod(1 - hazards[:-1]))
-            totals = np.maximum(self.weights.sum() * surviving * hazards, 1e-7)
+            totals = np.maximum(self.weights.sum() * surviving * hazards, LEAST_TOTAL)
         else:
             totals = self._self_consistent(atoms)
-        # An atom that the pooled data leave empty may have mass under the model, and a log-mass
-        # that starts far down would never climb back.
         holds_exact = np.bincount(self.atom, self.exact, atoms) > 0
-        return np.where(holds_exact, totals, np.maximum(totals, 0.05))
+        return np.where(holds_exact, totals, np.maximum(totals, LEAST_UNSEEN_TOTAL))
 
 
 @dataclass(frozen=True)
@@ -292,7 +298,7 @@ class Problem:
         return scores - np.average(scores, weights=self.rows.weights)
 
     def ranks_at(self, y: Array) -> Array:
-        """The same for responses x any points, by interpolation."""
+        """`mid_ranks` at responses x any points, by interpolation."""
         ranks = []
         for values, (distinct, rank) in zip(y, self.distinct, strict=True):
             ranks.append(np.interp(values, distinct, mid_shares(np.bincount(rank, self.totals))))
@@ -339,7 +345,7 @@ class Problem:
     @property
     def grouped(self) -> bool:
         """Whether the samples are groups of rows, and not single rows of a continuous covariate."""
-        return self.saturated or self.nobs >= 3 * self.samples
+        return self.saturated or self.nobs >= GROUP_SIZE * self.samples
 
     def has_rows_enough(self, sample: int) -> bool:
         """Whether a sample's own figures are worth showing beside the model's."""
@@ -352,7 +358,7 @@ class Problem:
     def sample_at(self, design_rows: Array) -> Array:
         """The sample that has each of these rows of the design, or -1."""
         sample, distance = self._finder.nearest(design_rows)
-        return np.where(distance < 2e-11, sample, -1)
+        return np.where(distance < SAME_ROW, sample, -1)
 
 
 def separating_direction(width: int) -> Array:
@@ -404,7 +410,7 @@ def independent_terms(terms: Array, totals: Array) -> Array:
         residual = term - basis @ term @ basis
         residual -= basis @ residual @ basis  # twice, since once loses orthogonality
         norm = np.linalg.norm(residual)
-        if norm > 1e-9 * np.linalg.norm(term):
+        if norm > LEAST_RESIDUAL * np.linalg.norm(term):
             kept.append(index)
             basis = np.vstack([basis, residual / norm])
     return terms[kept]

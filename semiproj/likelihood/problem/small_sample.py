@@ -22,6 +22,7 @@ from .sampling import Sampling
 LEAST_SHOWN = 0.25
 FITTED_EXACTLY = 1 - 1e-6  # a row's leverage. A row that is merely far out still has a residual
 MAX_OVERLAP = 10**7  # operations; with more samples than that allows, their overlap is negligible
+LEAST_INFORMING = 1e-12  # of the largest cluster's variance. A cluster with less is left out
 
 
 class Correction(NamedTuple):
@@ -94,6 +95,7 @@ class WorkingModel:
         return np.square(products).sum((1, 2)).reshape(lost.shape[:-1])
 
     def _of_rows(self, a: Array) -> Correction:
+        """Each row is a unit. `a` is one contrast's value at each sample, or contrasts x those."""
         sum_v2, sum_v3, hidden = self._by_sample
         a2 = a**2
         total = a2 @ self._variances
@@ -115,7 +117,7 @@ class WorkingModel:
 
     def _of_clusters(self, a: Array) -> Correction:
         variance = self._clusters @ a**2
-        informing = np.flatnonzero(variance > 1e-12 * variance.max())
+        informing = np.flatnonzero(variance > LEAST_INFORMING * variance.max())
         by_cluster = np.ones(len(variance))
         if not informing.size:
             return Correction(1.0, np.inf, by_cluster)
