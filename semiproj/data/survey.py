@@ -33,8 +33,8 @@ def read_sampling(data: ModelData, cov_type: str | None, cov_kwds: Any) -> Sampl
     keys = set(cov_kwds) if isinstance(cov_kwds, Mapping) else set()
     if cov_type == "survey":
         return _survey(data, {key: cov_kwds[key] for key in keys if cov_kwds[key] is not None})
-    is_valid = keys == {"groups"} if cov_type == "cluster" else not cov_kwds
-    if not is_valid:
+    wanted = {"groups"} if cov_type == "cluster" else set()
+    if keys != wanted or not isinstance(cov_kwds, Mapping | None):
         raise InputError(
             "cov_type='cluster' and cov_kwds={'groups': column} go together, and take nothing "
             "else. For strata or replicate weights, pass cov_type='survey'."

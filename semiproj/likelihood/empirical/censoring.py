@@ -14,6 +14,7 @@ from ..table.table import Evaluation
 from .quadrature import TableLikelihood
 
 MAX_NODES = 400  # beyond this, neighbouring atoms share a parameter
+FLAT = 1e-12  # a curvature, relative to its diagonal, that rounding can turn negative
 COMPLETE_SHARES = (0, 1e-4, 1e-3, 1e-2, 0.1, 0.3, 1)  # a step takes the least that is definite
 
 
@@ -29,9 +30,10 @@ class ObservedCurvature(DenseCurvature):
         basis = None if free is None else linalg.block_diag(np.eye(size), free)
         for share in COMPLETE_SHARES:
             matrix = self.matrix + share * (self.complete - self.matrix)
+            # The step takes the ridge that the test allows, or it could run down a flat direction.
+            matrix += np.diag(FLAT * (np.abs(matrix.diagonal()) + 1))
             confined = matrix if basis is None else basis.T @ matrix @ basis
-            ridge = np.diag(1e-12 * (np.abs(confined.diagonal()) + 1))
-            if not linalg.lapack.dpotrf(confined + ridge)[1]:  # it is positive definite
+            if not linalg.lapack.dpotrf(confined)[1]:  # it is positive definite
                 break
         return DenseCurvature(matrix, size).ascent(gradient, free)
 

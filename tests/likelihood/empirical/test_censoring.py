@@ -236,3 +236,12 @@ def test_the_density_has_no_pole_at_a_detection_limit():
         res = fit(data, formula, tilt="linear", freq_weights="f")
         for group in ({"group": 0}, {"group": 1}):
             assert abs(res.density(group).cdf(0.5) - res.cdf(group, 0.5).value) < 0.12
+
+
+def test_a_spline_converges_though_few_rows_inform_the_open_end():
+    rng = np.random.default_rng(0)
+    group, x, site = rng.choice(list("abc"), 700), rng.normal(size=700), rng.integers(30, size=700)
+    rng.uniform(size=700)  # this very draw has a flat direction
+    y = np.exp(rng.normal(0.3 * (group == "b") + 0.3 * x + np.sin(site) / 4, 0.5))
+    data = {"y": y, "event": rng.random(700) < 0.7, "group": group, "x": x}
+    assert fit(data, "Surv(y, event) ~ C(group) + bs(x, df=4)").converged
