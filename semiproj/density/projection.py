@@ -125,7 +125,8 @@ def _cdf_gaps(series: Series, pilot: Curve, k: int) -> Array:
     """For each truncation up to k, the largest gap between its CDF and that of the masses."""
     masses = series.masses
     at, widths = cells(pilot.nodes, masses.support.discrete)
-    heights = np.cumsum(series.basis(at, k) * series.coef[:k], axis=1).clip(0)
+    terms = series.basis(at, k) * series.coef[:k]
+    heights = terms.cumsum(axis=1).clip(0)
     fitted = np.cumsum(heights * widths[:, None], axis=0)
     cell = pilot.nodes[-len(at) : -1].searchsorted(masses.values)
     observed = np.bincount(cell, masses.masses, len(at)).cumsum()

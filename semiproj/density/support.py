@@ -142,7 +142,9 @@ def _exact_zeros(values: Array, counts: Array) -> Array:
     is_exact = np.zeros(len(values), bool)
     if len(values) > NEARBY and values[0] == 0 and counts[0] > 1:
         cell = np.quantile(np.diff(values), 0.1, method="lower")
-        density = np.max(counts[1 : NEARBY + 1].cumsum() / values[1 : NEARBY + 1])
+        nearby = slice(1, NEARBY + 1)
+        densities = counts[nearby].cumsum() / values[nearby]
+        density = densities.max()
         median, high = np.interp([0.5, 0.98], mid_shares(counts[1:]), values[1:])
         is_exact[0] = special.pdtrc(counts[0] - 1, density * cell / 2) < 0.01 or high > 20 * median
     return is_exact

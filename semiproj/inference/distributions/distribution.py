@@ -151,7 +151,8 @@ class DualDistribution(FittedDistribution):
 
     def _units(self, atoms: Index) -> Array:
         """Rows x atoms."""
-        return np.exp(self._log_units(atoms) - self.log_normalisers[:, None])
+        logs = self._log_units(atoms) - self.log_normalisers[:, None]
+        return np.exp(logs)
 
     def unit(self, atoms: Index = slice(None)) -> Array:
         if len(self.rows) == 1:

@@ -363,7 +363,8 @@ def lorenz(distribution: FittedDistribution, name: str, response: int, p: ArrayL
 
 
 def _shortfall(cut: Array, y: Array) -> Array:
-    return np.minimum(y - cut[:, None], 0)
+    excess = y - cut[:, None]
+    return np.minimum(excess, 0)
 
 
 def overlap(first: FittedDistribution, second: FittedDistribution, name: str) -> Estimate:

@@ -102,7 +102,8 @@ def _with_constant(raw: Array, centre: Array, rotation: Array) -> Array:
     def fill(parts: Sequence[slice]) -> None:
         for part in parts:
             terms[0, part] = 1
-            np.matmul(rotation, raw[:, part] - centre[:, None], out=terms[1:, part])
+            centred = raw[:, part] - centre[:, None]
+            np.matmul(rotation, centred, out=terms[1:, part])
 
     list(in_parallel(fill, chunks(raw.shape[1], 2 * len(terms))))
     return terms

@@ -65,6 +65,7 @@ STRONG_ODDS = 10.0
 STRONG_GAIN = 0.002
 MAX_BLOCK_CELLS = 2 * 10**7  # levels x their tied values x bins
 MAX_TIED = 500  # values with a bin of their own
+TIE_WORK = 2.5e8  # their square x the distinct rows, which is what they add to a pass over those
 
 
 class OneWay:
@@ -325,7 +326,8 @@ def with_ties(remainder: Remainder) -> Remainder:
     if not evidence:
         return remainder
     by_value = np.max([ratios.max(0) for ratios in evidence.values()], axis=0)
-    chosen = np.argsort(-by_value, kind="stable")[: min(np.count_nonzero(by_value), MAX_TIED)]
+    affordable = min(int(np.sqrt(TIE_WORK / remainder.fit.problem.samples)), MAX_TIED)
+    chosen = np.argsort(-by_value, kind="stable")[: min(np.count_nonzero(by_value), affordable)]
 
     # Each chosen value gets a bin of its own.
     distinct, rank = remainder.fit.problem.distinct[0]
@@ -340,6 +342,6 @@ def with_ties(remainder: Remainder) -> Remainder:
             most = max(MAX_BLOCK_CELLS // (factor.count * len(nodes)), 4)
             parts.append(_tie_part(factor, ratios[:, chosen], first, most))
         else:
-            most = max(MAX_ADDED // factor.width, 1)
+            most = max(min(MAX_ADDED, affordable) // factor.width, 1)
             parts.append(_tie_part(factor, ratios[:, chosen].max(0), first, most))
     return remainder.extended(parts, nodes, distinct[tied[chosen]].tolist())

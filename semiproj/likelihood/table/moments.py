@@ -40,6 +40,14 @@ class Moments(NamedTuple):
     cross: Array  # levels x width x shared
     own: Array  # levels x width x width
 
+    def times(self, right: Array) -> Array:
+        """The matrix times parameters x columns."""
+        shared, own = np.split(right, [len(self.shared)])
+        cross = self.cross.reshape(len(own), len(shared))
+        by_level = self.own @ own.reshape(*self.own.shape[:2], right.shape[1])
+        top = self.shared @ shared + cross.T @ own
+        return np.vstack([top, cross @ shared + by_level.reshape(own.shape)])
+
 
 class Chunk(NamedTuple):
     """Some rows under their fitted distributions."""

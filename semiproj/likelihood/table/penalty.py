@@ -15,6 +15,7 @@ from scipy import linalg
 from ...blocks import Array, one_blas_thread, progress
 from ..optimize.newton import Point, backtrack, newton
 from .moments import Moments
+from .surrogate import Surrogate, misjudged
 from .table import Evaluation, Table
 
 FIXED = -1  # the group of the parameters whose precision is given, and not learnt
@@ -22,6 +23,11 @@ MAX_ROUNDS = 100
 MAX_GROWTH = 10  # of a variance in one round
 TOLERANCE = 0.05  # on what a round gains in log marginal likelihood
 CONVERGED = 1.0  # a decrement: the maximum is then within a standard error
+# A surrogate pays once its steps cost a small part of a pass over the table.
+MANY_CELLS = 5000
+EXACT_CELLS = 150  # that each further surrogate takes exactly
+MAX_SURROGATES = 3
+SURROGATE_STEPS = 40
 NEAR = 0.5  # a decrement within which the approximation serves the variances without a new pass
 
 
@@ -75,15 +81,7 @@ class PenalisedCurvature:
         return np.concatenate([shared, own.reshape(of_own.shape)])
 
     def times(self, right: Array) -> Array:
-        matrix = self.evaluation.observed
-        shared, own = np.split(right, [len(matrix.shared)])
-        cross = matrix.cross.reshape(len(own), len(shared))
-        by_level = matrix.own @ own.reshape(*matrix.own.shape[:2], right.shape[1])
-        products = [
-            matrix.shared @ shared + cross.T @ own,
-            cross @ shared + by_level.reshape(own.shape),
-        ]
-        return np.vstack(products) + self.precision[:, None] * right
+        return self.evaluation.observed.times(right) + self.precision[:, None] * right
 
     def ascent(self, gradient: Array, free: Array | None = None) -> Array:
         """The Newton step. A penalised fit has no restrictions."""
@@ -189,10 +187,28 @@ class PenalisedFit:
         """Without derivatives, which a search along a line has no use for."""
         return Point(z, self.table.value(z) - self.curvature.precision * z @ z / 2, z[:0], None)
 
+    def _foreseen_step(self) -> Array:
+        """Newton's; or if a few of many rows spoil that, the step to their surrogate's maximum."""
+        table, step = self.table, self.step
+        if len(table.cells.weights) < MANY_CELLS or table.censored or table.cells.log_allowed:
+            return step
+        exact = np.zeros(0, int)
+        for _ in range(MAX_SURROGATES):
+            if self._value_at(self.z + step).value > self.point.value - self._noise:
+                break
+            errors = misjudged(table, self.z, step)
+            errors[exact] = -np.inf
+            exact = np.union1d(exact, errors.argsort()[-EXACT_CELLS:])
+            surrogate = Surrogate.of(table, self.curvature.evaluation, exact)
+            start = self.at(surrogate, self.prior, self.variances, surrogate.evaluate(self.z))
+            step = start.climbed(min(self.decrement / 100, NEAR), SURROGATE_STEPS).z - self.z
+        return step
+
     def stepped(self) -> PenalisedFit:
         """After one damped Newton step at these variances. Itself, if no step gains."""
-        decrement = np.abs(self.decrement)
-        point = backtrack(self._value_at, self.point, self.step, decrement, self._noise)
+        step = self._foreseen_step()
+        slope = np.abs(step @ self.point.gradient)
+        point = backtrack(self._value_at, self.point, step, slope, self._noise)
         return self if point is None else replace(self, curvature=self._point_at(point.z).curvature)
 
     def climbed(self, tolerance: float, maxiter: int) -> PenalisedFit:

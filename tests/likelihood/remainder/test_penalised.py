@@ -10,6 +10,7 @@ from semiproj import DensityRatio
 from semiproj.likelihood.remainder import assembly
 from semiproj.likelihood.table.moments import Cells, moments
 from semiproj.likelihood.table.penalty import Prior, select
+from semiproj.likelihood.table.surrogate import Surrogate, misjudged
 from semiproj.likelihood.table.table import Table
 from semiproj.likelihood.table.terms import Columns, Term, Terms
 from tests.helpers import fit
@@ -141,3 +142,16 @@ def test_samples_on_their_own_grids_keep_to_them():
     y = rng.integers(1, 15, 3000) * (1 + group / 29)
     quantiles = DensityRatio(y, group).fit().quantile(None, [0.25, 0.75]).value.reshape(3, 2)
     assert all(np.isin(quantiles[k], y[group == k]).all() for k in range(3))
+
+
+def test_a_surrogate_is_the_table_near_its_centre_and_exact_for_the_rows_that_it_takes(data):
+    solution = fit(data, "y ~ C(group) + x")._poolings.adaptive.remainder.solution
+    table, at = solution.table, solution.curvature.evaluation
+    move = np.random.default_rng(0).normal(size=len(at.z))
+    everything = Surrogate.of(table, at, np.arange(150))
+    far = at.z + np.where(np.arange(len(move)) < table.terms.baseline, 0, move)
+    assert everything.value(far) == pytest.approx(table.value(far))
+    some, near = Surrogate.of(table, at, np.arange(0, 150, 3)), at.z + (far - at.z) / 1000
+    assert_allclose(some.evaluate(near)[1].gradient, table.evaluate(near)[1].gradient, atol=1e-3)
+    errors = misjudged(table, at.z, far - at.z)
+    assert some.value(far) - table.value(far) == pytest.approx(errors.sum() - errors[::3].sum())
