@@ -158,7 +158,8 @@ def _has_ceiling(counts: Array) -> bool:
 def _far_outliers(values: Array, counts: Array) -> Array:
     """The few values cut off by a very wide gap: for positive data, also a ratio above four."""
     below = counts.cumsum()[:-1] / counts.sum()
-    few = min(0.2, max(0.005, 2.5 / counts.sum()))
+    # Two rows, or half a percent of many, are outliers. More are a mode, and so is a fifth of few.
+    few = np.clip(2.5 / counts.sum(), 0.005, 0.2)
     fifth, median, ninety_fifth = np.interp([0.05, 0.5, 0.95], np.append(below, 1), values)
     reach = np.minimum(abs(values[:-1] - median), abs(values[1:] - median))
     wide = np.diff(values) > 5 * np.maximum(reach, (ninety_fifth - fifth) / 2)

@@ -78,10 +78,15 @@ class NamingMethods(FitResults):
         is_one_site = any(np.ptp(site[members]) == 0 for site in problem.site_of_rows)
         return mixture if is_one_site else replace(mixture, own=OwnRows(np.flatnonzero(members)))
 
+    @property
+    def _strata(self) -> int:
+        design = self._data.design
+        return affordable_strata(len(design.terms), len(design.columns))
+
     def _is_thinned(self, values: Mapping[Any, Any]) -> bool:
         """Whether these set a covariate, and leave very many rows to average over."""
         design = self._data.design
-        if len(design) <= affordable_strata(len(design.terms)) or not self._leaves_columns(values):
+        if len(design) <= self._strata or not self._leaves_columns(values):
             return False
         return not set(values).isdisjoint(design.covariates)
 
@@ -95,8 +100,7 @@ class NamingMethods(FitResults):
             matrix = self._data.design.matrix
             stays = self._staying(values, slice(None, None, len(matrix) // LEAST_STRATA))
             problem, slopes = self._fit.problem, self._score_slopes[stays]
-            strata = affordable_strata(len(self._data.design.terms))
-            thinning = Thinning.of(problem, members, matrix[:, stays], slopes, strata)
+            thinning = Thinning.of(problem, members, matrix[:, stays], slopes, self._strata)
             self._latest_thinning = key, thinning
         return self._latest_thinning[1]
 

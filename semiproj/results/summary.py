@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.iolib.table import SimpleTable
 
-from ..blocks import Array
+from ..blocks import Array, one_blas_thread
 from ..data.design import short_name
 from ..exceptions import NOT_CONVERGED, InputError, UnavailableError, listing
 from ..inference.distributions.adaptive import LEARNT, PenalisedPooling, RemainderError
@@ -70,6 +70,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         table["statistic"] /= table["correction"]
         return list(table[["statistic", "df", "pvalue"]].itertuples(name=None))
 
+    @one_blas_thread()
     def _differences_of(self, variable: Any) -> tuple[str, list[tuple[Any, ...]], list[str]]:
         """As `_differences`, for one factor, or for a covariate's quartiles."""
         data = self._data

@@ -164,11 +164,12 @@ class DualDistribution(FittedDistribution):
     def row_means(self, features: Features, size: int) -> Array:
         """Rows x features."""
         totals = self.fit.problem.totals
+        log_normalisers = self.log_normalisers[:, None]
 
         def of_chunk(part: slice) -> list[Array]:
-            return [self._units(part) * totals[part] @ features(part).T]
+            units = np.exp(self._log_units(part) - log_normalisers)
+            return [units * totals[part] @ features(part).T]
 
-        self.log_normalisers  # noqa: B018  (once, before the threads need it)
         return self._sum_over_atoms(of_chunk, len(self.rows) + size // 4)[0]
 
     def _direct(self, features: Features, centres: Array, atoms: Index) -> Array:
@@ -218,12 +219,16 @@ class NodeDistribution(FittedDistribution):
     def _at_known_sites(self) -> tuple[Array, Array]:
         """The rows and their shares, with any new site shared out among known ones."""
         versions = self.fit.problem.stand_ins(self.rows)
+        if len(versions) == 1:
+            return self.rows, self.shares
         return np.vstack(versions), np.tile(self.shares, len(versions)) / len(versions)
 
     @cached_property
     def _log_unit(self) -> Array:
         """At the nodes."""
         nodes = self.model.nodes
+        if nodes.are_bins and self._keeps_rows:
+            return np.log(self.shares @ self._row_probabilities / nodes.weights)
         logs = self.model.log_mixture(self.parameters.z, *self._at_known_sites)
         logs -= np.log(nodes.weights)
         if nodes.are_bins:
@@ -263,10 +268,15 @@ class NodeDistribution(FittedDistribution):
     def _row_probabilities(self) -> Array:
         return self._row_means(np.eye(len(self.model.nodes)), slice(None))
 
-    def _row_deviations(self, projected: Array, value: Array, samples: Index) -> Array:
+    @property
+    def _keeps_rows(self) -> bool:
+        """Whether an average over the data's rows has room for each one's probabilities."""
         # With many columns, coding the rows anew costs most, and the table is small beside them.
-        room = max(MAX_TABULATED, self.model.columns.dense.size // 2)
-        if len(self.rows) * len(self.model.nodes) <= room:
+        room = max(MAX_TABULATED, self.model.columns.dense.size)
+        return self.mixture.samples is not None and len(self.rows) * len(self.model.nodes) <= room
+
+    def _row_deviations(self, projected: Array, value: Array, samples: Index) -> Array:
+        if self._keeps_rows:
             means = self._row_probabilities[samples] @ projected.T
         else:
             means = self._row_means(projected, samples)

@@ -16,13 +16,14 @@ from .mixture import Mixture
 from .own_rows import balancing_weights
 
 LEAST_STRATA = 2000
+AMPLE_STRATA = 20_000
 MOST_MERGED = 25  # rows of the design in one stratum, so that the loss falls as the error does
-WORK = 10**6  # strata x terms^2, which is about what the averages of one summary cost
+WORK = 10**6  # strata x terms^2, as a summary's averages cost; or x columns, as one of them holds
 
 
-def affordable_strata(terms: int) -> int:
-    """For a formula with so many terms. A design with no more rows than this is not thinned."""
-    return max(WORK // max(terms, 1) ** 2, LEAST_STRATA)
+def affordable_strata(terms: int, columns: int) -> int:
+    """For a formula of this size. A design with no more rows than that is not thinned."""
+    return int(np.clip(WORK // max(terms**2, columns, 1), LEAST_STRATA, AMPLE_STRATA))
 
 
 def normal_score_slopes(problem: Problem, matrix: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...blocks import Array, one_blas_thread, progress
+from ...blocks import Array, in_parallel, one_blas_thread, progress
 from ...exceptions import InputError
 from ...likelihood.empirical.dual import ExponentialDual
 from ...likelihood.optimize.fit import Fit, maximise
@@ -19,6 +19,8 @@ from ...tilts.base import Tilt
 from . import hypotheses
 from .hypothesis_test import HypothesisTest, adjusted, chi_square_test, no_test, table_of
 
+MANY_SAMPLES = 10_000
+MANY_TERMS = 4
 MAX_PAIRS = 20_000  # each takes a refit
 NESTING_TOLERANCE = 1e-6  # by which a smaller model's terms or likelihood may exceed a larger's
 
@@ -41,17 +43,20 @@ def anova(fit: Fit, tilt: Tilt, typ: int) -> pd.DataFrame:
         rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
         return Restriction.linear(rows, rows @ null)
 
-    tests = []
-    for position, term in enumerate(progress(terms, "term")):
-        absent = terms[position + 1 :]
+    def test_of(term: str) -> HypothesisTest:
+        if len(terms) == 1:
+            return hypotheses.homogeneity(fit)
+        absent = terms[terms.index(term) + 1 :]
         if typ == 2:
             own = set(factors.get(term, [term]))
             absent = [other for other in terms if own < set(factors.get(other, []))]
-        if len(terms) == 1:
-            tests.append(hypotheses.homogeneity(fit))
-        else:
-            within = without(absent) if absent else None
-            tests.append(hypotheses.best_test(fit, without([term, *absent]), within))
+        within = without(absent) if absent else None
+        return hypotheses.best_test(fit, without([term, *absent]), within)
+
+    # Threads pay only where each refit is large, and the terms are too many to wait for.
+    is_large = fit.problem.samples >= MANY_SAMPLES and len(terms) >= MANY_TERMS
+    runs = in_parallel(lambda some: list(map(test_of, some)), terms, 1 if is_large else len(terms))
+    tests = [test for run in runs for test in run]
     table = table_of(tests, pd.Index(terms, name="term"))
     return table.rename_axis(columns=f"type {typ}")
 

@@ -65,7 +65,8 @@ STRONG_ODDS = 10.0
 STRONG_GAIN = 0.002
 MAX_BLOCK_CELLS = 2 * 10**7  # levels x their tied values x bins
 MAX_TIED = 500  # values with a bin of their own
-TIE_WORK = 2.5e8  # their square x the distinct rows, which is what they add to a pass over those
+TIE_WORK = 5e5  # such values x distinct rows, so that very many rows get only the strongest few
+LEAST_TIED = 8
 
 
 class OneWay:
@@ -140,6 +141,10 @@ class Regression:
         self.main = {term.name for term in terms if term.is_main}
         self.effects, self.curves = effects_of(terms, fit.problem.sizes)
 
+    @property
+    def _unproven_room(self) -> float:
+        return max(UNPROVEN_WORK / self.fit.problem.samples, LEAST_UNPROVEN)
+
     def _columns(self) -> Array:
         """The constant and the formula's effects x samples."""
         problem = self.fit.problem
@@ -195,13 +200,14 @@ class Regression:
         widest = max([*sites, *factors], key=lambda factor: factor.width, default=None)
         typical = without_dense_shapes(sites, widest, self._site_variances)
         parts = site_parts(sites, shapes, widest, typical)
+        room = {"factor": 2 * MAX_ADDED, "line": min(2 * MAX_ADDED, self._unproven_room)}
         for name in [name for name in shapes.sets if name != "tilt"]:
             for effect in self.effects:
                 part = self._part(effect, name, shapes)
                 if effect is widest and widest.width > MAX_COLUMNS:
                     functions = np.tile(part.functions, (widest.count, 1))
                     parts.append(replace(part, functions=functions))
-                elif name != "shape" or part.shared_size * len(self.effects) <= 2 * MAX_ADDED:
+                elif name != "shape" or part.shared_size * len(self.effects) <= room[effect.kind]:
                     parts.append(part)  # many shapes are left to the screening
         return Remainder.of(fit, nodes, shapes, parts)
 
@@ -281,7 +287,7 @@ class Regression:
 
         chosen = []
         room = MAX_ADDED
-        unproven_room = max(UNPROVEN_WORK / self.fit.problem.samples, LEAST_UNPROVEN)
+        unproven_room = self._unproven_room
         for j in np.lexsort([-odds, ~is_required, ~is_strong]):
             fits = sizes[j] <= (min(room, unproven_room) if is_unproven[j] else room)
             if is_strong[j] or ((is_required[j] or odds[j] > 0) and fits):
@@ -326,7 +332,7 @@ def with_ties(remainder: Remainder) -> Remainder:
     if not evidence:
         return remainder
     by_value = np.max([ratios.max(0) for ratios in evidence.values()], axis=0)
-    affordable = min(int(np.sqrt(TIE_WORK / remainder.fit.problem.samples)), MAX_TIED)
+    affordable = int(np.clip(TIE_WORK / remainder.fit.problem.samples, LEAST_TIED, MAX_TIED))
     chosen = np.argsort(-by_value, kind="stable")[: min(np.count_nonzero(by_value), affordable)]
 
     # Each chosen value gets a bin of its own.
@@ -342,6 +348,6 @@ def with_ties(remainder: Remainder) -> Remainder:
             most = max(MAX_BLOCK_CELLS // (factor.count * len(nodes)), 4)
             parts.append(_tie_part(factor, ratios[:, chosen], first, most))
         else:
-            most = max(min(MAX_ADDED, affordable) // factor.width, 1)
+            most = max(MAX_ADDED // factor.width, 1)
             parts.append(_tie_part(factor, ratios[:, chosen].max(0), first, most))
     return remainder.extended(parts, nodes, distinct[tied[chosen]].tolist())

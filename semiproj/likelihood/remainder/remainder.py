@@ -14,7 +14,7 @@ from ...blocks import Array, one_blas_thread
 from ..optimize.fit import Fit
 from ..problem.nodes import Nodes
 from ..problem.problem import Problem
-from ..table.penalty import PenalisedFit, select
+from ..table.penalty import MANY_CELLS, TOLERANCE, PenalisedFit, select
 from ..table.table import NodeModel
 from ..table.terms import Terms
 from .layout import Layout, Part
@@ -142,8 +142,11 @@ class Remainder:
 
     @one_blas_thread()
     def polished(self) -> PenalisedFit:
-        """Converged to a thirtieth of a standard error."""
-        return self.solution.climbed(1e-3, POLISHING_STEPS)
+        """Converged to a small part of a standard error."""
+        fit = self.solution
+        if len(fit.table.cells.weights) >= MANY_CELLS and abs(fit.decrement) < TOLERANCE:
+            return fit.finished()  # among so many rows the quadratic approximation is all but exact
+        return fit.climbed(1e-3, POLISHING_STEPS)
 
 
 class SampleRemainder(Remainder):

@@ -6,6 +6,7 @@ marginal likelihood, by the Fellner-Schall iteration (Wood and Fasiolo 2017, Bio
 """
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -26,6 +27,7 @@ CONVERGED = 1.0  # a decrement: the maximum is then within a standard error
 # A surrogate pays once its steps cost a small part of a pass over the table.
 MANY_CELLS = 5000
 EXACT_CELLS = 150  # that each further surrogate takes exactly
+CONCENTRATED = 0.8  # their share of the error. With less, the step is too long for all the rows
 MAX_SURROGATES = 3
 SURROGATE_STEPS = 40
 NEAR = 0.5  # a decrement within which the approximation serves the variances without a new pass
@@ -183,33 +185,51 @@ class PenalisedFit:
     def _point_at(self, z: Array) -> Point:
         return self.at(self.table, self.prior, self.variances, self.table.evaluate(z)).point
 
-    def _value_at(self, z: Array) -> Point:
-        """Without derivatives, which a search along a line has no use for."""
-        return Point(z, self.table.value(z) - self.curvature.precision * z @ z / 2, z[:0], None)
-
-    def _foreseen_step(self) -> Array:
+    def _foreseen_step(self, value_at: Callable[[Array], Point]) -> Array:
         """Newton's; or if a few of many rows spoil that, the step to their surrogate's maximum."""
         table, step = self.table, self.step
         if len(table.cells.weights) < MANY_CELLS or table.censored or table.cells.log_allowed:
             return step
         exact = np.zeros(0, int)
         for _ in range(MAX_SURROGATES):
-            if self._value_at(self.z + step).value > self.point.value - self._noise:
+            if value_at(self.z + step).value > self.point.value - self._noise:
                 break
             errors = misjudged(table, self.z, step)
-            errors[exact] = -np.inf
-            exact = np.union1d(exact, errors.argsort()[-EXACT_CELLS:])
+            errors[exact] = 0
+            worst = errors.argsort()[-EXACT_CELLS:]
+            if errors[worst].sum() < CONCENTRATED * errors.clip(0).sum():
+                break
+            exact = np.union1d(exact, worst)
             surrogate = Surrogate.of(table, self.curvature.evaluation, exact)
             start = self.at(surrogate, self.prior, self.variances, surrogate.evaluate(self.z))
-            step = start.climbed(min(self.decrement / 100, NEAR), SURROGATE_STEPS).z - self.z
+            tolerance = min(self.decrement / 100, NEAR)
+            step = start.climbed(tolerance, SURROGATE_STEPS).z - self.z
         return step
 
     def stepped(self) -> PenalisedFit:
         """After one damped Newton step at these variances. Itself, if no step gains."""
-        step = self._foreseen_step()
+        tried: dict[bytes, Point] = {}
+
+        def value_at(z: Array) -> Point:
+            """Without derivatives, which a search along a line has no use for."""
+            if (key := z.tobytes()) not in tried:
+                value = self.table.value(z) - self.curvature.precision * z @ z / 2
+                tried[key] = Point(z, value, z[:0], None)
+            return tried[key]
+
+        step = self._foreseen_step(value_at)
         slope = np.abs(step @ self.point.gradient)
-        point = backtrack(self._value_at, self.point, step, slope, self._noise)
+        point = backtrack(value_at, self.point, step, slope, self._noise)
         return self if point is None else replace(self, curvature=self._point_at(point.z).curvature)
+
+    def finished(self) -> PenalisedFit:
+        """After one more Newton step, which is too short to change the curvature."""
+        z, observed, complete = self.curvature.evaluation
+        curved = observed.times(self.step[:, None])[:, 0]
+        value = observed.value + self.step @ (observed.gradient - curved / 2)
+        moved = observed._replace(value=value, gradient=observed.gradient - curved)
+        evaluation = Evaluation(z + self.step, moved, complete)
+        return self.at(self.table, self.prior, self.variances, evaluation)
 
     def climbed(self, tolerance: float, maxiter: int) -> PenalisedFit:
         """After Newton steps, until the decrement is below `tolerance`."""

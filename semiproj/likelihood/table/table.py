@@ -106,6 +106,8 @@ class NodeModel:
 
     def _distinct(self, rows: Rows) -> tuple[Rows, Array]:
         """One row for each set that have the same likelihood, and which of those each row is."""
+        if self.problem.samples == len(self.problem.rows):  # hardly any two are alike
+            return rows, np.arange(len(rows))
         place = self.nodes.node_of[rows.atom] if self.nodes.are_bins else rows.atom
         keys = [rows.sample, np.where(rows.exact, place, rows.atom)]
         if rows.first is not None:
@@ -158,10 +160,16 @@ class NodeModel:
 
     # Distributions at rows of the design
 
+    def _coded(self, rows: Array) -> Columns:
+        """Rows of the data's own design are coded already."""
+        samples = self.problem.sample_at(rows)
+        is_known = (samples >= 0).all() and np.array_equal(self.problem.design[samples], rows)
+        return self.columns.take(samples) if is_known else self.code(rows)
+
     def _log_weights(self, z: Array, rows: Array) -> Array:
         versions = self.problem.stand_ins(rows)
         if len(versions) == 1:
-            return self.terms.log_weights(z, self.code(rows))
+            return self.terms.log_weights(z, self._coded(rows))
         each = (self.terms.log_weights(z, self.code(version)) for version in versions)
         return np.log(reduce(np.add, (normalise(eta, 0)[0] for eta in each)))
 
@@ -187,7 +195,7 @@ class NodeModel:
         def work(parts: Sequence[slice]) -> Array:
             total = np.full(len(self.nodes), -np.inf)
             for part in parts:
-                logs = self.terms.log_weights(z, self.code(rows[part]))
+                logs = self.terms.log_weights(z, self._coded(rows[part]))
                 logs += np.log(shares[part]) - normalise(logs.copy(), 0)[1]
                 total = np.logaddexp(total, normalise(logs, 1)[1])
             return total

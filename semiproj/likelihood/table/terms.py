@@ -91,14 +91,15 @@ class Terms:
         """Nodes x rows, before they are normalised."""
         gamma = np.zeros((len(self.functions), len(x.dense)))
         gamma[self.index.functions, self.index.columns] = z[self.baseline : self.n_shared]
-        loadings = gamma @ x.dense  # each row's coefficient of each function
+        loadings = np.ones((len(gamma) + 1, x.dense.shape[1]))
+        np.matmul(gamma, x.dense, out=loadings[:-1])  # each row's coefficient of each function
         row = np.arange(loadings.shape[1])
         for level, share in zip(x.level, x.share, strict=True):
             loadings[self.own[level].T, row] += self.own_part(z)[level].T * share
-        eta = self.functions.T @ loadings
-        common = np.zeros(len(eta)) + self.offset
+        # What all the rows share is one more function, which each of them loads on once.
+        common = np.zeros(self.functions.shape[1]) + self.offset
         common[: self.baseline] += z[: self.baseline]
-        eta += common[:, None]
+        eta = np.vstack([self.functions, common]).T @ loadings
         if self.own_offset is not None:
             eta += np.einsum("li,lik->ki", x.share, self.own_offset[x.level])
         return eta

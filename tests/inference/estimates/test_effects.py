@@ -142,7 +142,7 @@ def test_the_summary_compares_a_covariates_quartiles(data):
 
 def test_a_thinned_average_is_that_of_all_the_rows(monkeypatch):
     rng = np.random.default_rng(0)
-    a, b, c = rng.normal(size=(3, 20_000))
+    a, b, c = rng.normal(size=(3, 15_000))
     res = fit({"y": rng.normal(a + b + a * c / 2), "a": a, "b": b, "c": c}, "y ~ a * c + b")
 
     def figures():
