@@ -1,4 +1,4 @@
-"""Break each part of each variance in a copy of the package, and see that its test then fails.
+"""Break each part of each variance, and other mechanisms, in a copy. Its test must then fail.
 
 python -m tests.benchmarks.mutations
 """
@@ -13,15 +13,15 @@ ROOT = Path(__file__).parents[2]
 # ruff: noqa: E501
 # The file, the code, its replacement, and words of the test's name.
 MUTATIONS = """
-inference/variances/influence.py | elif self._has("by_sample"): | elif False: | sampling_of_its_covariates
-inference/variances/influence.py | values + by_covariates(part) | values | sampling_of_its_covariates
-inference/variances/influence.py | * part.members[observations] | * 1 | error_of_a_subgroup
+inference/variances/by_model.py | elif self._has("by_sample"): | elif False: | sampling_of_its_covariates
+inference/variances/sandwich.py | values + by_covariates(part) | values | sampling_of_its_covariates
+inference/variances/by_model.py | * part.members[observations] | * 1 | error_of_a_subgroup
 inference/distributions/distribution.py | None if exact else | None if True else | noise_within_its_bin
-inference/variances/influence.py | *= np.sqrt(factors) | *= np.sign(factors) | welchs
-inference/variances/influence.py | 1 / (of_rows + | 1 / (of_rows / 2 + | welchs
+inference/variances/by_model.py | *= np.sqrt(factors) | *= np.sign(factors) | welchs
+inference/variances/by_model.py | 1 / (of_rows + | 1 / (of_rows / 2 + | welchs
 inference/variances/influence.py | np.maximum(self._model_variances, self._by_residuals[0]) | self._model_variances + 0 | augmented
 inference/variances/influence.py | variances += self._unseen_variances() | pass | without_events
-inference/variances/influence.py | [*usable] or [ | [ | varying_between_sites
+inference/variances/influence.py | usable or [ | [ | varying_between_sites
 inference/variances/residuals.py | np.maximum(1 - own_shares, 1e-3) | 1.0 | weights_and_clusters_enter
 inference/distributions/correction.py | by_model.scaled(narrowing) | by_model | subgroup_as_it_is
 inference/distributions/correction.py | own if found is None else found | masses | subgroup_as_it_is
@@ -30,11 +30,11 @@ inference/distributions/observed.py | += response.T @ | += 0 * response.T @ | ke
 inference/distributions/adaptive.py | source.without_sites(whole) if whole else source | source | whole_sites_is_not_shrunk
 likelihood/remainder/assembly.py | evidence.__getitem__)[-MAX_PAIRS:] | evidence.__getitem__)[:MAX_PAIRS] | among_many_covariates
 likelihood/remainder/assembly.py | np.argsort(-factors | np.argsort(factors | hint_at_one
-inference/variances/influence.py | if parameters.prior_precision is not None: | if False: | prior_expects
-inference/variances/influence.py | *self._site_terms(diagonal), | | counts_their_sampling
-inference/variances/influence.py | + self._of_site_variances() | | few_whole_sites
-inference/variances/influence.py | *self._noise_terms(diagonal) | | youdens_cut_off
-inference/variances/influence.py | sums *= np.sqrt(by_unit) | pass | cluster_corrections
+inference/variances/by_model.py | if parameters.prior_precision is not None: | if False: | prior_expects
+inference/variances/by_model.py | *self._site_terms(diagonal), | | counts_their_sampling
+inference/variances/by_model.py | + self._of_site_variances() | | few_whole_sites
+inference/variances/by_model.py | *self._noise_terms(diagonal) | | youdens_cut_off
+inference/variances/sandwich.py | if by_cluster is None else | if True else | cluster_corrections
 inference/variances/influence.py | None] + self.slack | None] | bounds_of_a_difference
 inference/parameters/hypotheses.py | + likelihood.prior_variance(directions) | | sites_variance
 inference/parameters/hypotheses.py | if not factor > test.correction: | if True: | a_coin
@@ -52,6 +52,27 @@ density/smoothing.py | return factor * self._sampling | return self._sampling | 
 density/smoothing.py | + response.T * curvature.precision @ response | | allows_for_smoothing
 density/smoothing.py | total = (1 - mass) / | total = 0 * (1 - mass) / | beside_a_spike
 density/smoothing.py | SHARED_BIAS = 3.0 | SHARED_BIAS = 0.0 | candidates_share
+likelihood/remainder/assembly.py | EXPECTED_ODDS * has_factor * | 0 * | own_slope_enters
+likelihood/remainder/assembly.py | if is_unproven[j] else room | if False else room | that_they_hint_at
+likelihood/remainder/screening.py | part.functions] / design_effect | part.functions] | no_more_evidence
+likelihood/table/penalty.py | .clip(prior.floor, ceiling) | .clip(0, ceiling) | below_its_floor
+likelihood/table/surrogate.py | gradient + own.gradient | gradient | a_surrogate
+inference/estimates/rows.py | and (problem.sites_of(rows) >= 0).all() | | sites_in_general
+inference/estimates/rows.py | (y == y.clip(*self.limits)) | (y <= self.limits[1]) | below_its_rows_detection
+inference/estimates/effects.py | max(lows) | min(lows) | higher_detection_limit
+inference/distributions/marginal.py | .scale(to_level) | | error_of_that_level
+inference/distributions/thinning.py | shares = balancing_weights(x[:, middle], counts, np.zeros(len(x))) | shares = counts / counts.sum() | a_thinned_average
+inference/variances/sandwich.py | / shown[part] | | rows_with_leverage
+likelihood/problem/sampling.py | (1 - self.fraction) * self.drawn / | self.drawn / | stratified_mean_by_hand
+likelihood/problem/sampling.py | centring = -strata.factors | centring = 0 * strata.factors | stratified_mean_by_hand
+likelihood/problem/sampling.py | totals, self.replicates.scale | totals, 1.0 | balanced_replicates
+likelihood/problem/sampling.py | min(float(self.strata.df(*sums)), self.df) | self.df | units_less_the_strata
+inference/variances/residuals.py | if not sampling.is_survey: | if True: | those_of_r
+inference/parameters/hypotheses.py | return allowing_for_survey(fit, test) | return test | hotellings_f
+data/survey.py | (stratum >= 0) & (label >= 0) | in_use | those_of_r
+density/estimation.py | has_edges=own is not None and | has_edges=False and | ends_where_all_the_data
+density/bins.py | np.where(is_step[gap], | np.where(False, | no_comb
+density/support.py | _has_ceiling(counts) | False | reaches_its_ceiling
 """
 
 

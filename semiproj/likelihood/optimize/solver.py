@@ -17,7 +17,6 @@ from .separation import VANISHED, directions_of_recession
 BELOW_REBOUND = 1e-4  # so a tolerance is at most this share of 1 / reach
 PLAIN_STEPS = 70  # after which a concave likelihood is taken to have a ridge
 RIDGE_STEPS = 12  # along a ridge, between checks that the value still rises
-RESTRICTED_TOLERANCE = 1e-11  # for each row. A test needs fewer digits than a coefficient does
 RIDGE_TOLERANCE = 1e-11  # on the decrement there
 STALLED_GAIN = 1e3  # times the rounding noise: a smaller gain is no rise,
 STALLED_DECREMENT = 1e-4  # provided that the decrement is below this
@@ -144,7 +143,8 @@ def solve(
     """Maximise from the best of `starts`, which must meet the restriction, or from the default."""
     free = None if restriction is None else restriction.free
     n = likelihood.problem.nobs
-    per_row = TOLERANCE if restriction is None else RESTRICTED_TOLERANCE
+    # A refit behind a test can stop sooner among many rows, where a step hardly matters.
+    per_row = TOLERANCE if restriction is None else TOLERANCE * max(n / LEAST_NOBS, 1)
     tolerance = min(per_row * max(n, LEAST_NOBS), BELOW_REBOUND / likelihood.reach)
     can_follow_ridge = maxiter >= MAX_ITERATIONS and likelihood.concave
     found = newton(

@@ -221,3 +221,24 @@ def test_rows_that_have_a_mean_are_predicted():
     assert_allclose(
         res.predict({"group": [0, 1]}), [*res.mean(pd.DataFrame({"group": [0]})).value, np.nan]
     )
+
+
+@pytest.fixture
+def detected():
+    """The first group is detected from 1 up, and the second from 2."""
+    group = np.arange(600) % 2
+    y = np.random.default_rng(0).lognormal(0.7, 1, 600)
+    return pd.DataFrame({"y": y.clip(1 + group), "seen": y > 1 + group, "group": group})
+
+
+def test_means_are_compared_from_the_higher_detection_limit(detected):
+    res = fit(detected, "Surv(y, seen, type='left') ~ C(group)")
+    table = res.effects("group", pooling="none").loc[1]
+    held = detected.y.clip(2).groupby(detected.group).mean()
+    assert table.index[0] == "mean from 2 difference"
+    assert table.estimate.iloc[0] == pytest.approx(held[1] - held[0], abs=1e-4)
+
+
+def test_a_predicted_quantile_below_its_rows_detection_limit_is_unknown(detected):
+    res = fit(detected, "Surv(y, seen, type='left') ~ C(group)")
+    assert res.predict({"group": [0, 1]}, quantiles=0.35)[0.35].isna().tolist() == [False, True]

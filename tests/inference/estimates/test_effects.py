@@ -154,5 +154,5 @@ def test_a_thinned_average_is_that_of_all_the_rows(monkeypatch):
     monkeypatch.setattr("semiproj.inference.distributions.thinning.WORK", 0)
     thinned, thinned_errors = figures()
     assert (thinned != values).all()
-    assert (np.abs(thinned - values) < 0.25 * errors).all()
+    assert (np.abs(thinned - values) < 0.5 * errors).all()  # the strata do not know of a * c
     assert_allclose(thinned_errors, errors, rtol=0.03)

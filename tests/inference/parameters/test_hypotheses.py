@@ -133,3 +133,10 @@ def test_leverages_are_the_masses_that_rows_put_on_themselves(data):
     own = res.masses.to_numpy()[np.arange(150), data.x.rank().astype(int) - 1]
     assert own.max() > 0.2
     assert_allclose(res._fit.likelihood.leverages(res._fit.z), own, rtol=1e-5)
+
+
+def test_a_robust_score_test_scales_up_the_rows_with_leverage(data, monkeypatch):
+    res = fit(data.assign(y=np.exp(data.y + data.x)), "y ~ C(sex) + x", cov_type="HC0")
+    corrected = res.score_test(np.eye(4)[:2]).statistic
+    monkeypatch.setattr(type(res._fit.likelihood), "leverages", lambda *_: 0.0)
+    assert corrected < 0.99 * res.score_test(np.eye(4)[:2]).statistic

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from statsmodels.stats.proportion import proportion_confint
 
 from semiproj import DensityRatio, InputError
+from semiproj.inference.distributions.marginal import marginal_of
 from tests.helpers import fit, quietly
 
 
@@ -109,3 +110,11 @@ def test_firths_penalty_on_many_cells():
     assert_allclose(firth.params, plain.params, atol=0.01)
     with pytest.raises(InputError, match="distinct rows"):
         fit(data | {"x": rng.normal(size=900)}, "y ~ x", penalty="firth")
+
+
+def test_a_tied_quantiles_level_has_the_binomial_error_of_that_level():
+    res = DensityRatio.from_formula(
+        "y ~ 1", {"y": np.repeat([1.0, 2, 3, 4], [10, 20, 330, 40])}
+    ).fit()
+    marginal = marginal_of(res._distribution(None, "none"), 0)
+    assert marginal.level_influence(np.array([0.4]))[1] == pytest.approx(np.sqrt(0.4 * 0.6 / 399))

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 from semiproj import DensityRatio
-from semiproj.likelihood.remainder import assembly
+from semiproj.likelihood.remainder import assembly, screening
 from semiproj.likelihood.table.moments import Cells, moments
 from semiproj.likelihood.table.penalty import Prior, select
 from semiproj.likelihood.table.surrogate import Surrogate, misjudged
@@ -155,3 +155,42 @@ def test_a_surrogate_is_the_table_near_its_centre_and_exact_for_the_rows_that_it
     assert_allclose(some.evaluate(near)[1].gradient, table.evaluate(near)[1].gradient, atol=1e-3)
     errors = misjudged(table, at.z, far - at.z)
     assert some.value(far) - table.value(far) == pytest.approx(errors.sum() - errors[::3].sum())
+
+
+def test_a_levels_own_slope_enters_without_evidence():
+    rng = np.random.default_rng(1)
+    x, group = rng.normal(size=400), np.arange(400) % 2
+    res = fit({"y": x + rng.normal(size=400), "x": x, "group": group}, "y ~ C(group) + x")
+    parts = res._poolings.adaptive.remainder.layout.parts
+    assert ("interaction", "location") in [(part.effect.kind, part.name) for part in parts]
+
+
+def test_copies_within_clusters_are_no_more_evidence_for_a_part():
+    def evidence(copies):
+        rows = curved(200).assign(row=range(200)).loc[np.repeat(range(200), copies)]
+        poolings = fit(rows, "y ~ C(group) + x")._poolings
+        formula = poolings._formula
+        curve = next(
+            part for part in poolings._parts._candidates(formula) if part.effect.kind == "curve"
+        )
+        return screening.log_bayes_factors(formula.model, formula.solution.z, [curve], copies)[0, 0]
+
+    assert evidence(5) == pytest.approx(evidence(1), rel=0.25)
+
+
+def test_no_variance_falls_below_its_floor():
+    counts = np.full((6, 10), 500.0)  # the levels are exactly alike
+    terms = Terms(np.linspace(-1, 1, 10)[None], [], 10, np.zeros((6, 1), int))
+    prior = Prior(np.repeat([-1, 0], [10, 6]), np.array([0.01]), 1e-8, floor=0.02)
+    found = select(Table.of_counts(terms, counts), prior, np.zeros(16), np.ones(1))
+    assert found.variances == pytest.approx(0.02)
+
+
+def test_many_rows_get_only_the_curves_that_they_hint_at(monkeypatch):
+    monkeypatch.setattr(assembly, "UNPROVEN_WORK", 0)
+    monkeypatch.setattr(assembly, "LEAST_UNPROVEN", 0)
+    noise = dict(zip("abcd", np.random.default_rng(1).normal(size=(4, 600)), strict=True))
+    res = fit(curved().assign(**noise), "y ~ x + a + b + c + d")
+    parts = res._poolings.adaptive.remainder.layout.parts
+    curves = [p.effect.names[0] for p in parts if (p.effect.kind, p.name) == ("curve", "location")]
+    assert "x" in curves and len(curves) <= 3

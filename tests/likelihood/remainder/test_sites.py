@@ -225,3 +225,10 @@ def test_the_variance_components_outlive_the_data_and_are_the_summarys():
     assert_allclose([float(word) for word in line.split()[4:6]], table.sd, rtol=1e-3)
     res.remove_data()
     assert pickle.loads(pickle.dumps(res)).variance_components.equals(table)
+
+
+def test_a_prediction_at_a_new_site_has_the_mean_and_error_of_sites_in_general():
+    res = fit(trial(), FORMULA)
+    new = pd.DataFrame({"arm": [1], "site": [99]})
+    predicted, estimated = res.get_prediction(new), res.mean(new)
+    assert_allclose([predicted.predicted_mean, predicted.se_mean], [estimated.value, estimated.se])
