@@ -134,7 +134,7 @@ class Densities:
             return masses.as_points()
         # A standardised level's few rows cannot show where the response ends, but all the rows do.
         own = masses.distribution.mixture.own
-        support = replace(self.support, has_edges=own is not None and own.covariates is not None)
+        support = replace(masses.support, has_edges=own is not None and own.covariates is not None)
         return settled(Counts.of_masses(masses), support).curve(0, masses.pooling, 1.0)
 
     def _log_series(self, mixture: Mixture, pooling: str) -> Curve:
@@ -151,6 +151,8 @@ class Densities:
             and not self.support.discrete
         ):
             return bracket_curve(masses, known)
+        if (jumps := masses.jumps()).size:
+            return self._of_masses(replace(masses, support=self.support.with_spikes(jumps)))
         source = self._binned[pooling]
         if is_corrected or not (single and isinstance(source, SmoothPooling)):  # no smooth ratio
             return self._of_masses(masses)

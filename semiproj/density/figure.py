@@ -148,13 +148,15 @@ def _crop(ax: Axes, densities: Sequence[Density], log: bool) -> None:
         ax.set_xlim(*back([low - margin, high + margin]).clip(*ax.get_xlim()))
 
 
-def _beyond_axis(ax: Axes, observed: Sequence[Observed | None]) -> str:
-    """For a title: the greatest of the samples' own values, if it is not drawn."""
-    greatest = max(
-        (own[0].max() for own in observed if own is not None and own[0].size), default=-np.inf
-    )
+def _beyond_axis(ax: Axes, support: Support) -> str:
+    """For a title: the data's range, if the axis stops short of it."""
+    values = np.append(support.values, np.setdiff1d(support.spikes, support.regions))
+    values = values[values > 0] if ax.get_xscale() == "log" else values
+    left, right = ax.get_xlim()
     is_place = isinstance(ax.xaxis.get_major_locator(), FixedLocator)  # the axis numbers categories
-    return f"The data go on to {greatest:.4g}" * bool(greatest > ax.get_xlim()[1] and not is_place)
+    if is_place or not values.size or (left <= values.min() and values.max() <= right):
+        return ""
+    return f"The data run from {values.min():,.6g} to {values.max():,.6g}"
 
 
 def _contrast(densities: Sequence[Density], log: bool) -> float:
@@ -202,7 +204,7 @@ def plot_densities(
             _draw_curves(panel, [densities[index] for index in group], own, band, log)
     if ax is None:
         _crop(axes[0], densities, log)
-        title = title or _beyond_axis(axes[0], observed)
+        title = "\n".join(filter(None, [title, _beyond_axis(axes[0], first._support)]))
     if len(axes) > 1:
         plots.tidy_grid(axes, title)
     elif title:

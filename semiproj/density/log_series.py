@@ -37,6 +37,7 @@ EDGE_COST = 4.0
 SCALE_COST = 1.0  # for each parameter of the scale
 SERIES_COST = 1.25  # against the parametric candidate
 TEMPER = 0.5  # no candidate is true, so the weights are flatter than posterior probabilities
+LARGE_LOSS = 5.0  # in log-likelihood, which no last step under a prior should cost
 NEGLIGIBLE = 0.02  # a weight
 EDGE_NAMES = ("none", "lower", "upper", "lower and upper")
 
@@ -120,7 +121,11 @@ class Member:
 
     @cached_property
     def z(self) -> Array:
-        return self.fit.z + self.fit.step
+        """After one more Newton step, unless that would throw the mass onto a far, empty bin."""
+        fit = self.fit
+        further = fit.z + fit.step
+        loss = fit.curvature.evaluation.observed.value - fit.table.value(further)
+        return further if loss < LARGE_LOSS else fit.z
 
     @cached_property
     def probabilities(self) -> Array:

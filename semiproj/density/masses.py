@@ -19,6 +19,8 @@ from ..likelihood.problem.problem import mid_shares
 from .curves import Curve, point_masses
 from .support import Support
 
+JUMP = 0.2  # a mass
+
 
 def _without(function: Callable[[Array], Array], spikes: tuple[float, ...], y: Array) -> Array:
     return np.where(np.isin(y, spikes), 0, function(y)) if spikes else function(y)
@@ -48,6 +50,16 @@ class Masses:
     def spikes(self) -> dict[float, float]:
         found = {at: self._all_masses[self.values == at].sum() for at in self.support.spikes}
         return {float(at): float(mass) for at, mass in found.items() if mass > 1e-9}
+
+    def jumps(self) -> Array:
+        """The values where censoring leaves one event with more mass than a curve can show."""
+        distribution, problem = self.distribution, self.distribution.fit.problem
+        has_exact_events = problem.censored and problem.intervals is None
+        if self.support.discrete or not (has_exact_events and self.masses.any()):
+            return np.zeros(0)
+        usual = np.median(self._unit[self._unit > 1e-6 * self._unit.max()])
+        is_known = self.values == self.values.clip(*distribution.limits)
+        return self.values[is_known & (self._unit > max(JUMP, 4 * usual))]
 
     def sums(self, function: Callable[[Array], Array], size: int) -> tuple[Array, Influence]:
         """Of `size` functions of the response over the masses, with their influence."""

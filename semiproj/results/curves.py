@@ -1,6 +1,6 @@
 """The results' plots of estimates: survival curves, curves over a covariate, and ranked sites."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from ..data.design import short_name
 from ..exceptions import InputError, check_alpha, check_choice, listing
 from ..inference.distributions.empirical import own_sample
 from ..inference.distributions.marginal import marginal_of
+from ..inference.distributions.mixture import Mixture
 from ..inference.distributions.positivity import Covariates
 from ..inference.estimates import functionals
 from ..inference.estimates.estimate import Estimate, join
@@ -154,6 +155,18 @@ class CurveMethods(EstimateMethods):
             short_name(dict(zip(names, key, strict=True))): rows for key, rows in groups.items()
         }
 
+    def _reached_level(self, subgroups: Iterable[Array]) -> float:
+        """The median; or a lower quantile of times, if some subgroup is not followed so far."""
+        if not self._data.are_times:
+            return 0.5
+        y = self._fit.problem.values[0]
+        reached = 1.0
+        for members in subgroups:
+            mixture = Mixture.over(self._fit.problem, self._fit.problem.design, members)
+            distribution = self._poolings.adaptive.distribution(mixture)
+            reached = min(reached, distribution.masses @ (y <= distribution.limits[1]))
+        return next((level for level in (0.5, 0.25) if 1.25 * level < reached), 0.1)
+
     def _partial_curves(
         self, variable: Any, grid: Array, members: Array, functional: Functional, pooling: str
     ) -> Estimate:
@@ -187,7 +200,8 @@ class CurveMethods(EstimateMethods):
             A column with up to seven levels. Each gets curves across its own range, averaged over
             its own rows. By default, any factor whose levels lack parts of the range.
         quantiles : sequence of float, optional
-            By default the mean is drawn, or under censoring the median.
+            By default the mean is drawn, or under censoring the median. Times that are not
+            followed well past their median get the 25% or the 10% quantile.
         ties : {"step", "spread"}, optional
             As in `predict`.
         band : {"pointwise", None}
@@ -223,7 +237,11 @@ class CurveMethods(EstimateMethods):
                 f"{variable!r} is no numeric column of the design; those are "
                 f"{listing(numeric) or 'none'}. For a factor, use plot_effects or plot_densities."
             )
-        quantiles = [0.5] if quantiles is None and data.censored else quantiles
+        x = data.column(variable).to_numpy(float)
+        by = self._separate_factor(x) if by is None else by
+        subgroups = self._partial_groups(by, x)
+        if quantiles is None and data.censored:
+            quantiles = [self._reached_level(subgroups.values())]
         names = ["mean"]
         functional: Functional = partial(functionals.mean, responses={"": column})
         if quantiles is not None:
@@ -231,13 +249,11 @@ class CurveMethods(EstimateMethods):
             names = [f"{100 * level:g}%" for level in q]
             spread = self._ties(ties, column)
             functional = partial(functionals.quantile, response=column, q=q, ties=spread)
-        x = data.column(variable).to_numpy(float)
-        by = self._separate_factor(x) if by is None else by
         y, is_censored = self._as_drawn(column)
         step = len(x) // MAX_SCATTER + 1
         support = self._supports[column]
         groups = {}
-        for label, members in self._partial_groups(by, x).items():
+        for label, members in subgroups.items():
             grid = _grid(x[members])
             estimate = self._partial_curves(variable, grid, members, functional, pooling)
             table = _table(estimate, np.repeat(grid, len(names)), alpha)

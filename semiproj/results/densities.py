@@ -17,6 +17,7 @@ from ..inference.distributions.empirical import own_sample
 from .naming import NamingMethods
 
 MAX_PANELS = 64
+FEW_ROWS = 5
 
 
 class DensityMethods(NamingMethods):
@@ -143,6 +144,14 @@ class DensityMethods(NamingMethods):
         followed = y == y.clip(*problem.limits)
         return y[followed], own.masses[followed], own.size
 
+    def _few_rows(self, l: Any) -> int | None:
+        """A sample's size, if it is so small that its curve is mostly borrowed."""
+        sample = self._data.design.position(l)
+        if sample is None or self._data.design.has_covariate:
+            return None
+        size = round(self._data.sizes[sample])
+        return size if size < FEW_ROWS else None
+
     def plot_densities(
         self,
         samples: Any = None,
@@ -192,6 +201,9 @@ class DensityMethods(NamingMethods):
             density._label = density._label.removesuffix(f", {note}")
         if note.startswith("standardised"):
             note = note.replace("standardised", f"standardised for {self._others(labels[0])}")
+        for density, l in zip(densities, labels, strict=True):
+            if (count := self._few_rows(l)) is not None:
+                density._label += f" ({count} row{'s' * (count > 1)})"
         return figure.plot_densities(
             ax, densities, observed, band, log, note[:1].upper() + note[1:]
         )

@@ -116,6 +116,11 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         for measure, own, _ in found:  # the factors' follow-ups may differ
             suffix = f" ({measure.removeprefix('mean').strip() or 'whole'})" * (len(measures) > 1)
             rows += [(name + suffix, *figures) for name, *figures in own]
+        if any(np.isnan(error) for _, _, error, _ in rows):
+            notes.append(
+                "A difference has no error if one side rests on a single row or cluster. If that "
+                "is the reference, choose another, as in C(group, Treatment('b'))."
+            )
         if rows and set(covariates) & set(self._data.design.covariates):
             notes.append("A covariate's difference is between its upper and its lower quartile.")
         if rows and len(self._data.design.variables) > 1:

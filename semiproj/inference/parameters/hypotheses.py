@@ -20,7 +20,6 @@ from .coefficients import hotelling
 from .hypothesis_test import HypothesisTest, chi_square_test, no_test, quadratic_form, too_few_units
 
 LEAST_SCORE_VARIANCE = 1e-13  # a scaled direction with less has no degree of freedom
-GUARDED = ", scaled down to the robust score test"
 NO_TERMS = "the formula has no terms with coefficients"
 UNSETTLED = "the restricted fit did not converge"
 NO_NULL = f"No such test: {IRREGULAR}. Use wald_test or lr_test on the values of theta that matter."
@@ -164,7 +163,12 @@ def _guarded(test: HypothesisTest, robust: HypothesisTest) -> HypothesisTest:
     factor = test.statistic / max(robust.statistic, 1e-300)
     if not factor > test.correction:
         return test
-    return chi_square_test(test.statistic, int(test.df), f"{test.method}{GUARDED}", factor)
+    return chi_square_test(
+        test.statistic,
+        int(test.df),
+        f"{test.method}, scaled down to the {robust.method.lower()}",
+        factor,
+    )
 
 
 def best_test(fit: Fit, null: Restriction, within: Restriction | None = None) -> HypothesisTest:
@@ -196,6 +200,8 @@ def homogeneity(fit: Fit, corrected: bool = True) -> HypothesisTest:
         return test
     alike = Restriction.fixed(null)
     if fit.guarded:
-        robust = replace(fit, robust=True)
-        test = _guarded(test, _score_test(robust, alike, None, fit.restricted(alike)))
+        # If all rows are alike, nothing is left of the model to be wrong, but for any sites. A
+        # sandwich would only make the test blind in few rows.
+        guard = replace(fit, robust=bool(fit.problem.sites))
+        test = _guarded(test, _score_test(guard, alike, None, fit.restricted(alike)))
     return _allowing_for_sites(fit, alike, test)

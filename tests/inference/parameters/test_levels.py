@@ -118,3 +118,10 @@ def test_a_tied_quantiles_level_has_the_binomial_error_of_that_level():
     ).fit()
     marginal = marginal_of(res._distribution(None, "none"), 0)
     assert marginal.level_influence(np.array([0.4]))[1] == pytest.approx(np.sqrt(0.4 * 0.6 / 399))
+
+
+def test_homogeneity_sees_a_strong_effect_in_few_rows():
+    rng = np.random.default_rng(0)
+    x, arm = rng.exponential(size=20), np.arange(20) % 2
+    res = fit({"y": 2 * x + arm + rng.normal(size=20), "x": x, "arm": arm}, "y ~ C(arm) + x")
+    assert res.llr_pvalue < 0.01

@@ -193,4 +193,4 @@ def test_many_rows_get_only_the_curves_that_they_hint_at(monkeypatch):
     res = fit(curved().assign(**noise), "y ~ x + a + b + c + d")
     parts = res._poolings.adaptive.remainder.layout.parts
     curves = [p.effect.names[0] for p in parts if (p.effect.kind, p.name) == ("curve", "location")]
-    assert "x" in curves and len(curves) <= 3
+    assert "x" in curves and "b" not in curves
