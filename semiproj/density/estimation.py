@@ -154,7 +154,11 @@ class Densities:
         if (jumps := masses.jumps()).size:
             return self._of_masses(replace(masses, support=self.support.with_spikes(jumps)))
         source = self._binned[pooling]
-        if is_corrected or not (single and isinstance(source, SmoothPooling)):  # no smooth ratio
+        # A censored sample's ratio follows the ranks of few events, and so would be ragged.
+        is_ragged = problem.censored and problem.saturated and pooling == "adaptive"
+        if (
+            is_corrected or is_ragged or not (single and isinstance(source, SmoothPooling))
+        ):  # no smooth ratio
             return self._of_masses(masses)
         pooled, smooth = self._pooled_curve(pooling)
         return relative_curve(masses, pooled, smooth, source.bins.node_of, _is_by_rank(source))

@@ -59,7 +59,8 @@ def _draw_curves(
     stretch = np.ptp(np.log(grid) if log else grid) / (np.median(widths) + 1e-300)
     size = np.median([own[2] for own in observed if own is not None] or [0]) * stretch**3
     # One sample's histogram among rugs would be taken for everybody's.
-    sizes = [own[2] for own in observed if own is not None] or [0]
+    pairs = zip(densities, observed, strict=True)
+    sizes = [own[2] * each._cells[0].sum() for each, own in pairs if own is not None] or [0]
     all_rugs = min(sizes) < MIN_HISTOGRAM and max(sizes) <= MAX_RUG
     for density, own in zip(densities, observed, strict=True):
         if own is not None and density._cells[0].any():
