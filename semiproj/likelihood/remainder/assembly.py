@@ -26,7 +26,6 @@ from .shapes import ROUNDING, ZERO, Shapes, regression
 from .sites import (
     Sites,
     SiteVariances,
-    SomeSites,
     random_terms,
     score_variances,
     site_part,
@@ -50,9 +49,16 @@ SAMPLE_FLOOR = 4.0
 FACTOR_FLOOR = 6.0
 COST = 0.01  # in log-odds, of each coefficient that screening adds
 
-EXPECTED_ODDS = 5.0
+LEAST_BINS, MOST_BINS = 64, 256
+SAMPLE_CELLS = 1e6  # samples x bins, in a saturated design
+# Eight cosines serve up to 400 rows a sample, and more rows can show finer misfit.
+COSINES, ROWS_SERVED, MOST_COSINES = 8, 400, 48
+SAMPLE_SHAPES = 3000  # samples x cosines
+
+EXPECTED_ODDS = 5.0  # in log-odds, for a part that enters unless the data speak against it
 MAX_COLUMNS = 12  # of a factor, beyond which its levels are blocks
 MAX_ADDED = 400  # coefficients that screening adds, besides those of strong signals
+MAX_TYPED = 2 * MAX_ADDED  # coefficients of the formula's shapes, beyond which they are screened
 # Each coefficient costs a sum over the distinct rows. Those that enter without evidence are held to
 # this many rows x coefficients, but may always number LEAST_UNPROVEN.
 UNPROVEN_WORK = 4e6
@@ -67,6 +73,7 @@ MAX_BLOCK_CELLS = 2 * 10**7  # levels x their tied values x bins
 MAX_TIED = 500  # values with a bin of their own
 TIE_WORK = 5e5  # such values x distinct rows, so that very many rows get only the strongest few
 LEAST_TIED = 8
+LEAST_BLOCK_TIES = 4  # tied values that a level's block has room for, however many the levels
 
 
 class OneWay:
@@ -81,22 +88,16 @@ class OneWay:
         fit = self.fit
         problem = fit.problem
         samples = Samples(problem, self.name)
-        nodes = Nodes.bins(problem, int(np.clip(1e6 / problem.samples, 64, 256)))
-        # Eight cosines serve up to 400 rows a sample, and more rows can show finer misfit.
-        wanted = 8 * np.sqrt(problem.nobs / problem.samples / 400)
-        cosines = int(np.clip(min(wanted, 3000 / problem.samples), 8, 48))
+        count = np.clip(SAMPLE_CELLS / problem.samples, LEAST_BINS, MOST_BINS)
+        nodes = Nodes.bins(problem, int(count))
+        wanted = COSINES * np.sqrt(problem.nobs / problem.samples / ROWS_SERVED)
+        cosines = int(np.clip(min(wanted, SAMPLE_SHAPES / problem.samples), COSINES, MOST_COSINES))
         weights = nodes.weights / nodes.weights.sum()
         ranks, h = nodes.ranks_and_terms(fit.problem)
         shapes = Shapes.of(ranks, h, weights, cosines, ["shape"])
         form = fit.likelihood.linear_form(fit.z)
-        parts = [
-            Part(
-                samples,
-                "tilt",
-                np.where(form.own < 0, ZERO, shapes.first_further + form.own),
-                np.inf,
-            )
-        ]
+        tilts = np.where(form.own < 0, ZERO, shapes.first_further + form.own)
+        parts = [Part(samples, "tilt", tilts, np.inf)]
 
         # The prior is on what a sample's free terms leave of the shape.
         own = form.own[problem.others[0]]
@@ -112,11 +113,6 @@ class OneWay:
     def screened(self, remainder: Remainder) -> Remainder:
         """There are no curves or interactions to find."""
         return remainder
-
-
-def _is_required(part: Part) -> bool:
-    """A curve's location is cheap and often matters, so it needs no evidence."""
-    return part.effect.kind == "curve" and part.name == "location"
 
 
 def _expected_odds(part: Part) -> float:
@@ -140,10 +136,7 @@ class Regression:
         self.fit = fit
         self.main = {term.name for term in terms if term.is_main}
         self.effects, self.curves = effects_of(terms, fit.problem.sizes)
-
-    @property
-    def _unproven_room(self) -> float:
-        return max(UNPROVEN_WORK / self.fit.problem.samples, LEAST_UNPROVEN)
+        self._unproven_room = max(UNPROVEN_WORK / fit.problem.samples, LEAST_UNPROVEN)
 
     def _columns(self) -> Array:
         """The constant and the formula's effects x samples."""
@@ -180,6 +173,7 @@ class Regression:
         return float(np.clip(total / (adjusted + 1e-300), 1, problem.nobs))
 
     def _part(self, effect: Effect, name: str, shapes: Shapes) -> Part:
+        """The effect by one set of functions, with its typical variance at this sharpness."""
         typical = TYPICAL[effect.kind][name] * self.sharpness**2
         if (effect.kind, name) == ("curve", "location"):
             typical *= self.sharpness  # R^2 is that of lines, and a curve can only raise it
@@ -191,16 +185,17 @@ class Regression:
     def as_typed(self) -> Remainder:
         """Each term of the formula, by location, spread and shape."""
         fit = self.fit
-        count = 64 * self.sharpness**0.25 * len(fit.problem.values) ** 2
-        nodes = Nodes.bins(fit.problem, int(min(count, 256)))
+        count = LEAST_BINS * self.sharpness**0.25 * len(fit.problem.values) ** 2
+        nodes = Nodes.bins(fit.problem, int(min(count, MOST_BINS)))
         weights = nodes.weights / nodes.weights.sum()
-        shapes = Shapes.of(*nodes.ranks_and_terms(fit.problem), weights, 8, list(TYPICAL["line"]))
+        ranks, h = nodes.ranks_and_terms(fit.problem)
+        shapes = Shapes.of(ranks, h, weights, COSINES, list(TYPICAL["line"]))
         factors = [effect for effect in self.effects if isinstance(effect, Factor)]
         sites = random_terms(fit.problem)
         widest = max([*sites, *factors], key=lambda factor: factor.width, default=None)
         typical = without_dense_shapes(sites, widest, self._site_variances)
         parts = site_parts(sites, shapes, widest, typical)
-        room = {"factor": 2 * MAX_ADDED, "line": min(2 * MAX_ADDED, self._unproven_room)}
+        room = {"factor": MAX_TYPED, "line": min(MAX_TYPED, self._unproven_room)}
         for name in [name for name in shapes.sets if name != "tilt"]:
             for effect in self.effects:
                 part = self._part(effect, name, shapes)
@@ -259,7 +254,7 @@ class Regression:
                 chosen[usual] = np.sort(np.argsort(-factors, kind="stable")[:MAX_SHAPED])
             for part, some in chosen.items():
                 if some.size:
-                    yield replace(part, effect=SomeSites(model.problem, sites.term, some))
+                    yield replace(part, effect=Sites(model.problem, sites.term, some))
 
     def screened(self, remainder: Remainder) -> Remainder:
         """With the further parts that the data favour."""
@@ -281,7 +276,9 @@ class Regression:
         odds = factors[:, 0] - COST * sizes
         is_unproven = odds <= 0
         odds += [_expected_odds(part) for part in candidates]
-        is_required = np.array([_is_required(part) for part in candidates])
+        # A curve's location is cheap and often matters, so it needs no evidence.
+        is_required = np.array([part.effect.kind == "curve" for part in candidates])
+        is_required &= [part.name == "location" for part in candidates]
         is_strong = factors.max(1) > STRONG_ODDS + STRONG_GAIN * self.fit.problem.nobs
         is_strong &= [part.name in ("location", "spread") for part in candidates]
 
@@ -315,17 +312,6 @@ def _tie_evidence(remainder: Remainder) -> tuple[Array, dict[Factor, Array]]:
     return tied, {factor: ratios for factor, ratios in tests.items() if ratios.any()}
 
 
-def _tie_part(factor: Factor, evidence: Array, first: int, most: int) -> Part:
-    """From levels x values for a block, each level's strongest; from values alone, the factor's.
-
-    `first` is the position of the first value's indicator among the functions.
-    """
-    width = min(np.count_nonzero(evidence, axis=-1).max(), most)
-    strongest = np.argsort(-evidence, kind="stable")[..., :width]
-    is_found = np.take_along_axis(evidence, strongest, -1) > 0
-    return Part(factor, "ties", np.where(is_found, first + strongest, ZERO), TYPICAL_TIE)
-
-
 def with_ties(remainder: Remainder) -> Remainder:
     """Give a level a coefficient for each tied value whose count there the fit cannot explain."""
     tied, evidence = _tie_evidence(remainder)
@@ -340,14 +326,18 @@ def with_ties(remainder: Remainder) -> Remainder:
     apart = np.sort(tied[chosen])
     nodes = remainder.nodes.split(apart.searchsorted(rank) + apart.searchsorted(rank, "right"))
 
-    first = len(remainder.model.terms.functions)
+    first = len(remainder.model.terms.functions)  # the position of the first value's indicator
     block = remainder.layout.block_factor or max(evidence, key=lambda factor: factor.width)
     parts = []
     for factor, ratios in evidence.items():
-        if factor is block:
-            most = max(MAX_BLOCK_CELLS // (factor.count * len(nodes)), 4)
-            parts.append(_tie_part(factor, ratios[:, chosen], first, most))
-        else:
+        if factor is block:  # each level gets its own strongest values
+            strengths = ratios[:, chosen]
+            most = max(MAX_BLOCK_CELLS // (factor.count * len(nodes)), LEAST_BLOCK_TIES)
+        else:  # all the contrasts get the factor's strongest
+            strengths = ratios[:, chosen].max(0)
             most = max(MAX_ADDED // factor.width, 1)
-            parts.append(_tie_part(factor, ratios[:, chosen].max(0), first, most))
+        width = min(np.count_nonzero(strengths, axis=-1).max(), most)
+        strongest = np.argsort(-strengths, kind="stable")[..., :width]
+        is_found = np.take_along_axis(strengths, strongest, -1) > 0
+        parts.append(Part(factor, "ties", np.where(is_found, first + strongest, ZERO), TYPICAL_TIE))
     return remainder.extended(parts, nodes, distinct[tied[chosen]].tolist())

@@ -18,7 +18,9 @@ from ..problem.problem import Problem, mid_shares, nearest_key, separating_direc
 from .shapes import regression, whitening
 
 KNOTS = 200  # at which a line or a curve is tabulated
-SINES = 12
+SINES = 12  # the columns of a curve
+MOST_LINEAR = 0.75  # the share of x in a line, beside its normal scores, when the two agree
+SHARE_DIGITS = 10  # of a row's share in a level, so that rounding leaves it none in any other
 
 
 class DesignTerm(NamedTuple):
@@ -72,7 +74,7 @@ class Factor(Effect):
         keys = rows @ self._loadings + self._origin
         if self.count > 2:
             return nearest_key(known, keys)[None], np.ones((1, len(rows)))
-        second = ((keys - known[0]) / (known[1] - known[0])).round(10)
+        second = ((keys - known[0]) / (known[1] - known[0])).round(SHARE_DIGITS)
         if ((second == 0) | (second == 1)).all():
             return second.astype(int)[None], np.ones((1, len(rows)))
         return np.indices((2, len(rows)))[0], np.array([1 - second, second])
@@ -95,7 +97,7 @@ class Samples(Factor):
         self._anchor = problem.anchor
 
     def levels(self, rows: Array) -> tuple[Array, Array]:
-        shares = np.insert(rows, self._anchor, 1 - rows.sum(1), axis=1).round(10).T
+        shares = np.insert(rows, self._anchor, 1 - rows.sum(1), axis=1).round(SHARE_DIGITS).T
         most = np.count_nonzero(shares, axis=0).max()
         level = np.argsort(-np.abs(shares), axis=0)[:most]
         return level, np.take_along_axis(shares, level, axis=0)
@@ -198,12 +200,13 @@ def line_and_curve(term: DesignTerm, sizes: Array) -> tuple[Effect, Effect]:
     # The scale lies between x and its normal scores, nearer those the less x is like them. A skewed
     # covariate then acts like its logarithm, and an outlier has no leverage.
     agreement = x * scores @ weights
-    share = 0.75 * agreement**2
+    share = MOST_LINEAR * agreement**2
     line = _standardised(share * x + (1 - share) * scores, weights)
 
     # Sines over j^2 are the modes of a cubic spline's prior.
     orders = np.arange(1, SINES + 1)[:, None]
-    sines = np.sin(np.pi * orders * (line - line[0]) / np.ptp(line)) / orders**2
+    angles = np.pi * orders * (line - line[0]) / np.ptp(line)
+    sines = np.sin(angles) / orders**2
     straight = np.array([np.ones(len(line)), line])
     sines -= regression(sines, straight, weights) @ straight
     # With few values the sines span less. Dropping what they lack leaves their prior as it is.
@@ -211,12 +214,10 @@ def line_and_curve(term: DesignTerm, sizes: Array) -> tuple[Effect, Effect]:
     curve = axes.T @ sines / np.sqrt((sines**2).sum(0) @ weights)
 
     # The line goes on beyond the data, at the slope of its share of x.
-    reach = np.ptp(knots) * np.array([-1, 1])
-    far_knots = np.insert(knots, [0, len(knots)], knots[[0, -1]] + reach)
-    far_line = np.insert(line, [0, len(line)], line[[0, -1]] + share * np.ptp(x) * np.sign(reach))
-    return Tabulated("line", term, far_knots, far_line[None]), Tabulated(
-        "curve", term, knots, curve
-    )
+    reach, rise = np.ptp(knots), share * np.ptp(x)
+    far_knots = np.r_[knots[0] - reach, knots, knots[-1] + reach]
+    far_line = np.r_[line[0] - rise, line, line[-1] + rise][None]
+    return Tabulated("line", term, far_knots, far_line), Tabulated("curve", term, knots, curve)
 
 
 def effects_of(terms: Sequence[DesignTerm], sizes: Array) -> tuple[list[Effect], list[Effect]]:

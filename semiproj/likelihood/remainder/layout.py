@@ -4,7 +4,6 @@ A *part* is one effect by one set of functions, such as the curve of age by the 
 coefficients share one variance. A `Layout` lays its parts out as the `Terms` of a table.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -62,6 +61,7 @@ class Layout:
 
     @cached_property
     def _columns_of(self) -> dict[Effect, Array]:
+        """The positions of each effect among the dense columns."""
         effects = list(dict.fromkeys(part.effect for part in self._dense))
         ends = np.cumsum([0] + [effect.width for effect in effects])
         return dict(zip(effects, map(np.arange, ends[:-1], ends[1:], strict=True), strict=True))
@@ -76,7 +76,7 @@ class Layout:
         return Columns.of(dense) if factor is None else Columns(dense, *factor.levels(rows))
 
     def terms(self, functions: Array) -> Terms:
-        """Without a baseline."""
+        """Without a baseline. `functions` is functions x nodes."""
         shared = []
         for key, parts in groupby(self._dense, _function_key):
             columns = np.concatenate([self._columns_of[part.effect] for part in parts])
@@ -84,26 +84,24 @@ class Layout:
         own = [part.functions for part in self._blocks] or [np.zeros((0, 0), int)]
         return Terms(functions, shared, 0, np.hstack(own))
 
-    def _placed(self) -> Iterator[tuple[Part, Array]]:
+    @cached_property
+    def positions(self) -> dict[Part, Array]:
+        """Of each part's coefficients among those after the baseline: columns x functions."""
+        positions = {}
         start = 0
         for part in self._dense:
-            yield part, start + np.arange(part.shared_size).reshape(part.effect.width, -1)
+            positions[part] = start + np.arange(part.shared_size).reshape(part.effect.width, -1)
             start += part.shared_size
         widths = [part.functions.shape[1] for part in self._blocks]
         for part, first in zip(self._blocks, np.cumsum([0, *widths]), strict=False):
             level, function = np.indices(part.functions.shape)
-            yield part, start + level * sum(widths) + first + function
-
-    @cached_property
-    def positions(self) -> dict[Part, Array]:
-        """Of each part's coefficients among those after the baseline: columns x functions."""
-        return dict(self._placed())
+            positions[part] = start + level * sum(widths) + first + function
+        return positions
 
     @property
     def size(self) -> int:
-        return sum(
-            part.functions.size if part.is_block else part.shared_size for part in self.parts
-        )
+        of_blocks = sum(part.functions.size for part in self._blocks)
+        return of_blocks + sum(part.shared_size for part in self._dense)
 
     @property
     def learnt(self) -> list[Part]:

@@ -21,6 +21,7 @@ from .shapes import regression, whitening
 # On log(1 + tau^2 / sigma^2), which is linear near a variance of zero. Beyond this ratio of 10^8,
 # rounding would hide the residual.
 MOST_LOG_RATIO = 18.0
+TOLERANCE = 1e-12  # on the relative fall of the deviance in one step
 
 
 class Variances(NamedTuple):
@@ -84,7 +85,7 @@ def variance_components(problem: Problem, x: Array, y: Array) -> Variances:
 
     start = np.full(problem.sites, 0.5)
     bounds = [(0, MOST_LOG_RATIO)] * problem.sites
-    options = {"ftol": 1e-12}
+    options = {"ftol": TOLERANCE}
     found = optimize.minimize(deviance, start, jac="3-point", bounds=bounds, options=options)
     ratios = np.expm1(found.x)
     residual = products.profile(ratios)[1]

@@ -20,9 +20,10 @@ from ..table.terms import Terms
 from .layout import Layout, Part
 from .shapes import Shapes
 
-COARSE_FUNCTIONS = 4
-COARSE_COLUMNS = 12
+COARSE_FUNCTIONS, COARSE_COLUMNS = 4, 12  # whose coefficients the design effect is judged on
 POLISHING_STEPS = 40
+POLISHED = 1e-3  # the decrement at which they stop
+EXACT = 1e-11  # the same in a saturated design, whose samples keep their own means of h
 FAR = 200.0  # median distances from the median, which no sample of a usual shape reaches
 NEVER = -1e100  # a log-weight that no coefficient can make up for
 
@@ -71,6 +72,7 @@ class Remainder:
         return cls(fit, nodes, shapes, layout, np.zeros(len(nodes) + layout.size), typical)
 
     def _terms(self, ranks: Array, h: Array, free: Array, y: Array) -> Terms:
+        """At some points, which run along the last axis of each array."""
         ties = np.equal.outer(self.tied, y)
         return self.layout.terms(self.shapes.functions(ranks, h, free, ties))
 
@@ -146,7 +148,7 @@ class Remainder:
         fit = self.solution
         if len(fit.table.cells.weights) >= MANY_CELLS and abs(fit.decrement) < TOLERANCE:
             return fit.finished()  # among so many rows the quadratic approximation is all but exact
-        return fit.climbed(1e-3, POLISHING_STEPS)
+        return fit.climbed(POLISHED, POLISHING_STEPS)
 
 
 class SampleRemainder(Remainder):
@@ -162,27 +164,22 @@ class SampleRemainder(Remainder):
     def _free_terms(self, own_terms: Array) -> Array:
         return own_terms
 
-    def _binning_loss(self) -> Array:
-        """For each sample's free terms: the sum over its rows of h(y) - h(y's bin). Else zero."""
-        problem = self.fit.problem
-        rows = problem.rows
-        lost = np.zeros(len(self.start))
-        positions = self.entries(self.layout.parts[0], np.arange(len(lost)))
-        for position, term in zip(positions.T, problem.terms[1:], strict=True):
-            error = term - self.nodes.interpolate(self.nodes.project(term[None])[0])
-            lost[position] = np.bincount(rows.sample, rows.at_atoms(error) * rows.weights)
-        lost[positions[problem.anchor]] = 0
-        return lost
-
     @one_blas_thread()
     def polished(self) -> PenalisedFit:
         """Converged fully, to each sample's exact means of h."""
         fit = self.solution
         problem = self.fit.problem
         if self.fit.likelihood.is_multinomial:
-            lost = self._binning_loss()
+            # What the bins lose of a sample's statistics is its rows' sum of h(y) - h(y's bin).
+            rows = problem.rows
+            lost = np.zeros(len(self.start))
+            positions = self.entries(self.layout.parts[0], np.arange(len(lost)))
+            for position, term in zip(positions.T, problem.terms[1:], strict=True):
+                error = term - self.nodes.interpolate(self.nodes.project(term[None])[0])
+                lost[position] = np.bincount(rows.sample, rows.at_atoms(error) * rows.weights)
+            lost[positions[problem.anchor]] = 0
             # If making it up would move a sample by over a standard error, its exact means may lie
             # beyond what the bins can reach, and there would be no maximum.
             if lost @ fit.curvature.ascent(lost) < problem.samples:
                 fit = fit.with_statistics(fit.table.statistics + lost)
-        return fit.climbed(1e-11, POLISHING_STEPS)
+        return fit.climbed(EXACT, POLISHING_STEPS)

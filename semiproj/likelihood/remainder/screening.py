@@ -11,13 +11,14 @@ from scipy import sparse, special
 
 from ...arrays import triple
 from ...blocks import Array, chunks, sum_over_chunks
+from ..problem.sampling import tally
 from ..table.table import NodeModel
 from .covariates import Effect, Factor, columns_of
 from .layout import Part
 
 SCALES = np.array([1, 10, 100, 1000])  # an effect may be far larger than is typical
 FALSE_DISCOVERIES = 0.25  # their rate is far lower, since Chernoff's bound is loose
-MAX_TIE_CELLS = 10**6
+MAX_TIE_CELLS = 10**6  # levels x tied values that are tested
 
 
 def _log_bayes_factors(score: Array, information: Array, variance: Array | float) -> Array:
@@ -48,9 +49,8 @@ def log_bayes_factors(
         columns = columns_of(effects, problem.design[rows.sample])
         return [np.array([x @ scores.T, x**2 @ squares.T]) for x in columns]
 
-    totals = sum_over_chunks(
-        of_chunk, len(problem.rows), max(64, *(e.width for e in effects)), least=1024
-    )
+    height = max(64, *(effect.width for effect in effects))
+    totals = sum_over_chunks(of_chunk, len(problem.rows), height, least=1024)
     by_effect = dict(zip(effects, totals, strict=True))
     factors = []
     for part in candidates:
@@ -67,11 +67,8 @@ def by_level(model: NodeModel, z: Array, factor: Factor, part: Part) -> Array:
     def of_chunk(some: slice) -> list[Array]:
         rows = problem.rows.take(some)
         residuals = model.terms.functions[part.functions] @ model.residuals(z, rows)
-        level = factor.of_samples[rows.sample]
-        tally = sparse.csr_array(
-            (rows.weights, level, np.arange(len(rows) + 1)), (len(rows), factor.count)
-        )
-        return [residuals @ tally, residuals**2 @ tally]
+        weights = tally(factor.of_samples[rows.sample], rows.weights, factor.count)
+        return [residuals @ weights, residuals**2 @ weights]
 
     score, information = sum_over_chunks(of_chunk, len(problem.rows), len(model.nodes))
     factors = _log_bayes_factors(score[..., None], information[..., None], part.typical * SCALES)
@@ -106,7 +103,8 @@ def tied_values(model: NodeModel, levels: int) -> Array:
     distinct, rank = model.problem.distinct[0]
     counts = model.problem.rows.ties(rank, len(distinct))
     tied = np.flatnonzero(counts > 1)
-    return np.sort(tied[np.argsort(-counts[tied], kind="stable")[: MAX_TIE_CELLS // levels]])
+    commonest = tied[(-counts[tied]).argsort(kind="stable")]
+    return np.sort(commonest[: MAX_TIE_CELLS // levels])
 
 
 def _counts_at(model: NodeModel, z: Array, factor: Factor, tied: Array) -> tuple[Array, Array]:

@@ -21,6 +21,7 @@ from ...blocks import Array
 
 ZERO = 0  # the position of the function that pads a level's own
 ROUNDING = 1e-10  # a variance that small is what is left of a function that others span
+COLLINEAR = 1e-9  # a relative singular value that a regression takes for zero
 
 
 def _raw(ranks: Array, h: Array, cosines: int) -> dict[str, Array]:
@@ -48,10 +49,11 @@ def whitening(rows: Array, weights: Array) -> Array:
 
 
 def regression(rows: Array, on: Array, weights: Array) -> Array:
-    """The coefficients of the weighted least squares fit of each of `rows` on the rows of `on`."""
+    """Rows x regressors: the weighted least squares fit of each of `rows` on the rows of `on`."""
     root = np.sqrt(weights)
-    scale = np.linalg.norm(on * root, axis=1) + 1e-300
-    return np.linalg.lstsq((on * root).T / scale, (rows * root).T, rcond=1e-9)[0].T / scale
+    x, y = on * root, rows * root
+    scale = np.linalg.norm(x, axis=1) + 1e-300
+    return np.linalg.lstsq(x.T / scale, y.T, rcond=COLLINEAR)[0].T / scale
 
 
 @dataclass(frozen=True)
@@ -93,10 +95,7 @@ class Shapes:
 
     @property
     def first_further(self) -> int:
-        return ZERO + 1 + len(self)
-
-    def __len__(self) -> int:
-        return len(self.mix)
+        return ZERO + 1 + len(self.mix)
 
     def __call__(self, ranks: Array, h: Array) -> Array:
         """Functions x points."""

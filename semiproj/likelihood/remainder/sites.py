@@ -19,7 +19,7 @@ from ...blocks import Array, one_blas_thread
 from ...exceptions import InputError
 from ..empirical.quadrature import TableLikelihood
 from ..optimize.curvature import Curvature
-from ..optimize.newton import Point, newton
+from ..optimize.newton import LEAST_NOBS, NOISE, Point, newton
 from ..problem.nodes import Nodes
 from ..problem.problem import Problem
 from ..table.moments import Moments
@@ -35,39 +35,34 @@ SETS = ["location", "spread", "shape"]
 LEAST_LOCATION = 0.01  # the variance that is typical of real surveys, whose sites differ little
 # Sites that differ more in location also differ more in spread and shape, up to a point.
 LEAST_OTHER, OTHER_SHARE, MOST_OTHER = 0.001, 0.1, 0.03
-COSINES = 4
+COSINES = 4  # of a site's shape, for each response
 MAX_COLUMNS = 1000  # sites beside the largest term's. Those are blocks; these cost their square
+TABLE_CELLS, LEAST_BINS, MOST_BINS = 2e6, 64, 128  # samples x bins, and the range of the bins
+POLISHED, POLISHING_STEPS = 1e-8, 100  # the decrement at the maximum, and the most steps to it
 
 # For each random term, the variance of each set of functions that it acts on.
 type SiteVariances = list[dict[str, float]]
 
 
 class Sites(Factor):
-    """One random term. Its columns are plain indicators, since the sites' prior centres them."""
+    """One random term. Its columns are plain indicators, since the sites' prior centres them.
+
+    Only the `chosen` sites have a column, if those are given.
+    """
 
     kind = "sites"
 
-    def __init__(self, problem: Problem, term: int) -> None:
+    def __init__(self, problem: Problem, term: int, chosen: Array | None = None) -> None:
         self.term = term
         self.names = ()
         self._column = problem.columns + term
         self.of_samples = problem.sites_of(problem.design)[:, term]
-        self.count = self.width = int(self.of_samples.max()) + 1
+        self.count = int(self.of_samples.max()) + 1
+        self._chosen = np.arange(self.count) if chosen is None else chosen
+        self.width = len(self._chosen)
 
     def levels(self, rows: Array) -> tuple[Array, Array]:
         return rows[None, :, self._column].astype(int), np.ones((1, len(rows)))
-
-    def columns(self, rows: Array) -> Array:
-        return 1.0 * (rows[:, self._column] == np.arange(self.count)[:, None])
-
-
-class SomeSites(Sites):
-    """Only the `chosen` sites of a term."""
-
-    def __init__(self, problem: Problem, term: int, chosen: Array) -> None:
-        super().__init__(problem, term)
-        self._chosen = chosen
-        self.width = len(chosen)
 
     def columns(self, rows: Array) -> Array:
         return 1.0 * (rows[:, self._column] == self._chosen[:, None])
@@ -178,7 +173,8 @@ class SiteLikelihood(TableLikelihood):
         """The `variances` are chosen unless they are given."""
         self._is_chosen = variances is None
         self._source = poorer or self  # of the value under homogeneity
-        super().__init__(problem, Nodes.bins(problem, int(np.clip(2e6 / problem.samples, 64, 128))))
+        count = np.clip(TABLE_CELLS / problem.samples, LEAST_BINS, MOST_BINS)
+        super().__init__(problem, Nodes.bins(problem, int(count)))
         terms = random_terms(problem)
         block = max(terms, key=lambda term: term.count)
         if (others := sum(term.count for term in terms if term is not block)) > MAX_COLUMNS:
@@ -223,7 +219,7 @@ class SiteLikelihood(TableLikelihood):
             fit = select(table, prior, z, prior.typical)
         else:
             fit = PenalisedFit.at(table, prior, prior.typical, table.evaluate(z))
-        return fit.climbed(1e-8, 100)
+        return fit.climbed(POLISHED, POLISHING_STEPS)
 
     @cached_property
     def _group_variances(self) -> Array:
@@ -270,6 +266,7 @@ class SiteLikelihood(TableLikelihood):
         return [self.from_table(self.selected.z)]
 
     def _penalised(self, z: Array) -> Point:
+        """The log-likelihood less sum(precision z^2) / 2, with the slopes' curvature set apart."""
         table_z, observed, complete = self.model.table.evaluate(self.in_table(z))
         pull = self.precision * table_z
         first = len(observed.shared) - self.n_slopes
@@ -291,12 +288,12 @@ class SiteLikelihood(TableLikelihood):
     @cached_property
     def _null_value(self) -> float:
         """The maximum with the sites alone."""
-        n = max(self.problem.nobs, 100)
+        noise = NOISE * max(self.problem.nobs, LEAST_NOBS)
         best = self._penalised(self.from_table(self.selected.z))
         start = self._penalised(best.z - best.curvature.lift(best.z[self.n_nuisance :]))
         start = max(start, self._penalised(self.start()), key=lambda point: point.value)
         none_free = np.zeros((self.n_slopes, 0))
-        found = newton(self._penalised, start, tolerance=1e-12 * n, noise=1e-12 * n, free=none_free)
+        found = newton(self._penalised, start, tolerance=noise, noise=noise, free=none_free)
         return found.point.value
 
     def evaluate(self, z: Array) -> Point:

@@ -48,6 +48,12 @@ class Moments(NamedTuple):
         top = self.shared @ shared + cross.T @ own
         return np.vstack([top, cross @ shared + by_level.reshape(own.shape)])
 
+    def moved(self, step: Array) -> Moments:
+        """A step further on the quadratic whose Hessian is minus the matrix."""
+        curved = self.times(step[:, None])[:, 0]
+        value = self.value + step @ (self.gradient - curved / 2)
+        return self._replace(value=value, gradient=self.gradient - curved)
+
 
 class Chunk(NamedTuple):
     """Some rows under their fitted distributions."""
@@ -66,7 +72,8 @@ class Levels:
 
     def __init__(self, terms: Terms, level: Array, chunk: Chunk) -> None:
         _, weights, probabilities, of_functions = chunk
-        starts = np.flatnonzero(np.append(True, level[1:] != level[:-1]))
+        is_new = level[1:] != level[:-1]
+        starts = np.flatnonzero(np.append(True, is_new))
         self._runs = [slice(*ends) for ends in pairwise([*starts.tolist(), len(level)])]
         lengths = [run.stop - run.start for run in self._runs]
         self.present = level[starts]
@@ -104,7 +111,7 @@ def _term_covariance(terms: Terms, first: Term, second: Term, chunk: Chunk) -> A
 
 
 def _level_covariances(terms: Terms, levels: Levels, chunk: Chunk) -> tuple[Array, Array]:
-    """Of each level's functions: with the shared statistics, and alone."""
+    """The chunk's part of `Moments.cross` and `Moments.own`, for the levels that are present."""
     x, weights, probabilities, of_functions = chunk
     means = np.vstack([probabilities[: terms.baseline], terms.row_statistics(x, of_functions)])
     weighted = levels.functions * levels.fitted[:, None]
@@ -137,7 +144,7 @@ def total_log_normaliser(terms: Terms, z: Array, cells: Cells) -> Array:
 
 
 def moments(terms: Terms, z: Array, cells: Cells) -> Moments:
-    """Of the weighted sum of the cells' log normalisers."""
+    """sum_i weight_i log normaliser_i over the cells, with its gradient and Hessian in z."""
     nodes = terms.functions.shape[1]
     size = terms.baseline
     placed = list(zip(terms.shared, terms.spans, strict=True))
@@ -206,9 +213,8 @@ def mean_gradient(terms: Terms, z: Array, cells: Cells, features: Array) -> Arra
             of_functions = terms.functions @ probabilities
             of_terms -= terms.row_statistics(x, of_functions) @ means.T
             for level, share in zip(x.level, x.share, strict=True):
-                levels = Levels(
-                    terms, level, Chunk(x, weights * share, probabilities, of_functions)
-                )
+                chunk = Chunk(x, weights * share, probabilities, of_functions)
+                levels = Levels(terms, level, chunk)
                 products = levels.functions * levels.fitted[:, None] @ features.T
                 products -= levels.products(levels.means * share, means)
                 np.add.at(terms.own_part(gradient), levels.present, products)

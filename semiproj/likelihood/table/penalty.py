@@ -21,24 +21,25 @@ from .table import Evaluation, Table
 
 FIXED = -1  # the group of the parameters whose precision is given, and not learnt
 MAX_ROUNDS = 100
+MAX_UPDATES = 8  # of the variances in one round
 MAX_GROWTH = 10  # of a variance in one round
+LEAST_RATIO = 0.05  # of a variance to its value before one update
+STRETCH = 1.5  # the power of an update's ratio, since the plain one falls short
+TRUSTED_GAIN = 0.25  # of its decrement, that a step must gain for the variances to be updated next
 TOLERANCE = 0.05  # on what a round gains in log marginal likelihood
 CONVERGED = 1.0  # a decrement: the maximum is then within a standard error
+TABLE_NOISE = 1e-11  # per observation: the rounding error of a table's log-likelihood
+BLENDS = (0, 1e-6, 1e-4, 1e-3, 1e-2, 0.1, 0.3)  # the shares of the uncensored information to try
+LEAST_RIDGE, RIDGE = 1e-14, 1e-6  # relative to the diagonal, at a share of none and of all
+LARGE_BLOCK = 64  # NumPy inverts narrower blocks fastest, though it ignores that they are triangles
 # A surrogate pays once its steps cost a small part of a pass over the table.
 MANY_CELLS = 5000
 EXACT_CELLS = 150  # that each further surrogate takes exactly
 CONCENTRATED = 0.8  # their share of the error. With less, the step is too long for all the rows
 MAX_SURROGATES = 3
 SURROGATE_STEPS = 40
+SURROGATE_CUT = 100  # a surrogate is climbed until the decrement has fallen by this factor
 NEAR = 0.5  # a decrement within which the approximation serves the variances without a new pass
-
-
-def _inverse_roots(blocks: Array) -> Array:
-    """L^-1 for each block L L'. NumPy loops fastest over small ones, but ignores the triangle."""
-    roots = np.linalg.cholesky(blocks)
-    if blocks.shape[1] < 64:
-        return np.linalg.inv(roots)
-    return np.array([linalg.lapack.dtrtri(root, lower=True)[0] for root in roots])
 
 
 class PenalisedCurvature:
@@ -55,7 +56,11 @@ class PenalisedCurvature:
         for block, precision in zip((shared, own), precisions, strict=True):
             diagonal = np.einsum("...ii->...i", block)
             diagonal += ridge * np.abs(diagonal) + precision.reshape(diagonal.shape)
-        whitening = _inverse_roots(own)
+        roots = np.linalg.cholesky(own)
+        if own.shape[1] < LARGE_BLOCK:
+            whitening = np.linalg.inv(roots)
+        else:
+            whitening = np.array([linalg.lapack.dtrtri(root, lower=True)[0] for root in roots])
         cross = (whitening @ matrix.cross).reshape(-1, len(shared))
         return whitening, cross, np.linalg.cholesky(shared - cross.T @ cross)
 
@@ -66,14 +71,15 @@ class PenalisedCurvature:
         It is then moved toward that of uncensored rows, which never is, by as little as will do.
         """
         _, observed, complete = self.evaluation
-        for share in (0, 1e-6, 1e-4, 1e-3, 1e-2, 0.1, 0.3):
+        for share in BLENDS:
             pairs = zip(observed, complete, strict=True)
             blend = Moments(*(a + share * (b - a) for a, b in pairs)) if share else observed
             with contextlib.suppress(np.linalg.LinAlgError):
-                return self._factorise(blend, 1e-14 + 1e-6 * share)
-        return self._factorise(complete, 1e-6)
+                return self._factorise(blend, LEAST_RIDGE + RIDGE * share)
+        return self._factorise(complete, RIDGE)
 
     def solve(self, right: Array) -> Array:
+        """The inverse times parameters x columns."""
         whitening, cross, root = self._factors
         of_shared, of_own = right[: len(root)], right[len(root) :]
         by_level = (*whitening.shape[:2], right.shape[1])
@@ -179,8 +185,7 @@ class PenalisedFit:
 
     @property
     def _noise(self) -> float:
-        """The rounding error of the log posterior."""
-        return 1e-11 * self.table.cells.weights.sum()
+        return TABLE_NOISE * self.table.cells.weights.sum()
 
     def _point_at(self, z: Array) -> Point:
         return self.at(self.table, self.prior, self.variances, self.table.evaluate(z)).point
@@ -202,7 +207,7 @@ class PenalisedFit:
             exact = np.union1d(exact, worst)
             surrogate = Surrogate.of(table, self.curvature.evaluation, exact)
             start = self.at(surrogate, self.prior, self.variances, surrogate.evaluate(self.z))
-            tolerance = min(self.decrement / 100, NEAR)
+            tolerance = min(self.decrement / SURROGATE_CUT, NEAR)
             step = start.climbed(tolerance, SURROGATE_STEPS).z - self.z
         return step
 
@@ -225,10 +230,7 @@ class PenalisedFit:
     def finished(self) -> PenalisedFit:
         """After one more Newton step, which is too short to change the curvature."""
         z, observed, complete = self.curvature.evaluation
-        curved = observed.times(self.step[:, None])[:, 0]
-        value = observed.value + self.step @ (observed.gradient - curved / 2)
-        moved = observed._replace(value=value, gradient=observed.gradient - curved)
-        evaluation = Evaluation(z + self.step, moved, complete)
+        evaluation = Evaluation(z + self.step, observed.moved(self.step), complete)
         return self.at(self.table, self.prior, self.variances, evaluation)
 
     def climbed(self, tolerance: float, maxiter: int) -> PenalisedFit:
@@ -244,8 +246,8 @@ class PenalisedFit:
         squares = prior.totals((self.z + self.step) ** 2) + prior.typical
         degrees = prior.totals(self.curvature.degrees) + 1
         ratio = squares / degrees / self.variances
-        # The plain update falls short, so it is stretched.
-        variances = (self.variances * np.maximum(ratio**1.5, 0.05)).clip(prior.floor, ceiling)
+        stretched = np.maximum(ratio**STRETCH, LEAST_RATIO)
+        variances = (self.variances * stretched).clip(prior.floor, ceiling)
         # The slope of the log marginal likelihood in log(sigma^2) is degrees * (ratio - 1) / 2.
         gain = degrees * (ratio - 1) / 2 @ np.log(variances / self.variances)
         return self.at(self.table, prior, variances, self.curvature.evaluation), abs(gain)
@@ -262,7 +264,7 @@ def settle(fit: PenalisedFit) -> PenalisedFit:
     """Alternate Newton steps with steps in the variances, until both settle."""
     table = fit.table
     # A step in the variances needs no pass over the rows, so many rows afford several to a pass.
-    affordable = int(np.clip(len(table.cells.weights) / table.terms.n_shared, 1, 8))
+    affordable = int(np.clip(len(table.cells.weights) / table.terms.n_shared, 1, MAX_UPDATES))
     gain = np.inf
     trusted = True
     for _ in progress(range(MAX_ROUNDS), "round"):
@@ -278,5 +280,5 @@ def settle(fit: PenalisedFit) -> PenalisedFit:
         if trusted and not is_steady and fit.decrement < NEAR:
             continue
         before, fit = fit, fit.stepped()
-        trusted = fit.point.value - before.point.value > before.decrement / 4 - TOLERANCE
+        trusted = fit.point.value - before.point.value > TRUSTED_GAIN * before.decrement - TOLERANCE
     return fit

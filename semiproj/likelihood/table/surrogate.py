@@ -54,11 +54,7 @@ class Surrogate(Table):
 
     def _quadratic(self, z: Array) -> Moments:
         assert self.rest is not None
-        centre, rest, _ = self.rest
-        move = z - centre
-        curved = rest.times(move[:, None])[:, 0]
-        value = rest.value + move @ (rest.gradient - curved / 2)
-        return rest._replace(value=value, gradient=rest.gradient - curved)
+        return self.rest.observed.moved(z - self.rest.z)
 
     def value(self, z: Array) -> Array:
         return self._quadratic(z).value - total_log_normaliser(self.terms, z, self.cells)

@@ -47,16 +47,6 @@ class Table:
         x = Columns.of(np.ones((1, len(counts))), np.arange(len(counts)))
         return cls(terms, terms.statistics(totals, totals[None], counts), Cells(x, counts.sum(1)))
 
-    def _baseline_safeguard(self, expected: Array, score: Array) -> Array:
-        """What is added to the baseline's information. At a maximum it changes no variance."""
-        # The baseline's level has no effect, so a term of rank one holds it in place.
-        level = np.outer(expected, expected) / self.cells.weights.sum()
-        # Newton's step for a node that is expected far too rarely is enormous, and would stall all
-        # else. There the curvature nears the secant's, (O - E) / log(O / E), whose step is right.
-        shortfall = np.maximum(score, expected)
-        secant = shortfall / np.log1p(shortfall / expected)
-        return level + np.diag(np.maximum(secant - 2 * expected, 0))
-
     def value(self, z: Array) -> Array:
         value = self.statistics @ z - total_log_normaliser(self.terms, z, self.cells)
         if self.censored is None:
@@ -64,16 +54,25 @@ class Table:
         return value + total_log_normaliser(self.terms, z, self.censored)
 
     def evaluate(self, z: Array) -> Evaluation:
-        complete = moments(self.terms, z, self.cells)
-        missing = [] if self.censored is None else [moments(self.terms, z, self.censored)]
-        value = self.statistics @ z - complete.value + sum(each.value for each in missing)
-        score = self.statistics - complete.gradient + sum(each.gradient for each in missing)
+        """The baseline's information has two safeguards, which change no variance at a maximum."""
+        observed = complete = moments(self.terms, z, self.cells)
+        missing = None if self.censored is None else moments(self.terms, z, self.censored)
+        value = self.statistics @ z - complete.value
+        score = self.statistics - complete.gradient
+        if missing is not None:
+            value, score = value + missing.value, score + missing.gradient
+
+        # The baseline's level has no effect, so a term of rank one holds it in place.
         nodes = slice(self.terms.baseline)
-        safeguard = self._baseline_safeguard(complete.gradient[nodes], score[nodes])
-        complete.shared[nodes, nodes] += safeguard
-        observed = (
-            Moments(*map(np.subtract, complete, *missing, strict=True)) if missing else complete
-        )
+        expected = complete.gradient[nodes]
+        level = np.outer(expected, expected) / self.cells.weights.sum()
+        # Newton's step for a node that is expected far too rarely is enormous, and would stall all
+        # else. There the curvature nears the secant's, (O - E) / log(O / E), whose step is right.
+        shortfall = np.maximum(score[nodes], expected)
+        secant = shortfall / np.log1p(shortfall / expected)
+        complete.shared[nodes, nodes] += level + np.diag(np.maximum(secant - 2 * expected, 0))
+        if missing is not None:
+            observed = Moments(*map(np.subtract, complete, missing, strict=True))
         return Evaluation(z, observed._replace(value=value, gradient=score), complete)
 
 
@@ -92,6 +91,7 @@ class NodeModel:
         return self.code(self.problem.design)
 
     def _statistics(self, rows: Rows) -> Array:
+        """The sufficient statistics of z, from rows that are not censored."""
         x = self.columns
         shape = (self.problem.atoms, self.problem.samples)
         counts = sparse.coo_array((rows.weights, (rows.atom, rows.sample)), shape)
@@ -166,19 +166,18 @@ class NodeModel:
         is_known = (samples >= 0).all() and np.array_equal(self.problem.design[samples], rows)
         return self.columns.take(samples) if is_known else self.code(rows)
 
-    def _log_weights(self, z: Array, rows: Array) -> Array:
-        versions = self.problem.stand_ins(rows)
-        if len(versions) == 1:
-            return self.terms.log_weights(z, self._coded(rows))
-        each = (self.terms.log_weights(z, self.code(version)) for version in versions)
-        return np.log(reduce(np.add, (normalise(eta, 0)[0] for eta in each)))
-
     def by_rows(self, z: Array, rows: Array, read: Callable[[Array], Array]) -> Array:
-        """Apply `read` to the log-weights of each chunk of rows, and join along the last axis."""
+        """Apply `read` to each chunk's log-weights, nodes x rows, and join along the last axis."""
+
+        def log_weights(some: Array) -> Array:
+            versions = self.problem.stand_ins(some)  # a new site is a mixture of known ones
+            if len(versions) == 1:
+                return self.terms.log_weights(z, self._coded(some))
+            each = (self.terms.log_weights(z, self.code(version)) for version in versions)
+            return np.log(reduce(np.add, (normalise(eta, 0)[0] for eta in each)))
 
         def work(parts: Sequence[slice]) -> Array:
-            etas = (self._log_weights(z, rows[part]) for part in parts)
-            return np.concatenate([read(eta) for eta in etas], axis=-1)
+            return np.concatenate([read(log_weights(rows[part])) for part in parts], axis=-1)
 
         return np.concatenate(list(in_parallel(work, row_chunks(self.terms, len(rows)))), axis=-1)
 
