@@ -28,6 +28,8 @@ from .combination import Combination, identity
 from .linearisation import Linearisation, Parameters
 from .sandwich import sandwich
 
+CONTRAST_DIGITS = 9  # contrasts that agree to so many are the same, and one that small is zero
+
 
 @dataclass(frozen=True, eq=False)
 class ByModel(Combination):
@@ -48,10 +50,10 @@ class ByModel(Combination):
         # Two figures of one distribution can cancel in the contrast, though not in their errors.
         uncancelled = abs(mix) @ rows
         size = np.abs(uncancelled).max(1, keepdims=True)
-        cancelled = np.abs(contrasts).max(1, keepdims=True) < 1e-9 * size
+        cancelled = np.abs(contrasts).max(1, keepdims=True) < 10.0**-CONTRAST_DIGITS * size
         contrasts = np.where(cancelled, uncancelled, contrasts)
         contrasts /= np.abs(contrasts).max(1, keepdims=True) + 1e-300
-        distinct, which = np.unique(contrasts.round(9), axis=0, return_inverse=True)
+        distinct, which = np.unique(contrasts.round(CONTRAST_DIGITS), axis=0, return_inverse=True)
         corrections = [self.fit.working_model.correction(contrast) for contrast in distinct]
         return [corrections[j] for j in which]
 
@@ -75,11 +77,6 @@ class ByModel(Combination):
     def _unmixed(self) -> Self:
         return type(self)(self.fit, self.parts, identity(self.mix.shape[1]))
 
-    def _rough_variances(self) -> Array:
-        """Of the parts' own quantities, sparing a pass over the atoms where that adds little."""
-        parts = tuple(replace(p, by_atom=None) if p.mostly_resolved else p for p in self.parts)
-        return replace(self._unmixed, parts=parts)._by_model(diagonal=True)
-
     @cached_property
     def _model_df(self) -> Array:
         """Satterthwaite's. Without clusters they are Welch's, over the distributions involved."""
@@ -91,7 +88,10 @@ class ByModel(Combination):
         by_group = identity(len(dfs))[which]
         shares = self._squares @ by_group
         if (np.diff(shares.indptr) > 1).any():  # else each has one distribution, and so its df
-            variances = np.nan_to_num(self._rough_variances()) + 1e-150
+            # Rough variances serve, which spares a pass over the atoms where that adds little.
+            parts = tuple(replace(p, by_atom=None) if p.mostly_resolved else p for p in self.parts)
+            rough = replace(self._unmixed, parts=parts)._by_model(diagonal=True)
+            variances = np.nan_to_num(rough) + 1e-150
             shares = self._squares @ sparse.diags_array(variances) @ by_group
         shares = sparse.diags_array(1 / (shares.sum(1) + 1e-300)) @ shares
         of_rows = shares.power(2) @ (1 / dfs)
@@ -117,14 +117,16 @@ class ByModel(Combination):
         return mix
 
     def _mixed(self, get: Callable[[Linearisation], Array | None], width: int) -> Array:
-        """Stack a block from each part, and mix them."""
-        blocks = [(part, get(part)) for part in self.parts]
-        filled = [
-            np.zeros((part.size, width)) if block is None else block for part, block in blocks
-        ]
-        return self._corrected_mix @ (filled[0] if len(filled) == 1 else np.vstack(filled))
+        """Quantities x width: the mix of the blocks that `get` takes from each part. None is 0."""
+        blocks = []
+        for part in self.parts:
+            block = get(part)
+            blocks.append(np.zeros((part.size, width)) if block is None else block)
+        return self._corrected_mix @ (blocks[0] if len(blocks) == 1 else np.vstack(blocks))
 
     def _by_atom(self, atoms: Index, parameters: Parameters | None = None) -> Array:
+        """Quantities x atoms: the direct influence, of all parts or those with these parameters."""
+
         def get(part: Linearisation) -> Array | None:
             wanted = parameters is None or part.parameters is parameters
             return part.by_atom(atoms) if part.by_atom and wanted else None
@@ -132,7 +134,7 @@ class ByModel(Combination):
         return self._mixed(get, len(self.fit.problem.totals[atoms]))
 
     def _by_sample(self, samples: Array, observations: Index | None = None) -> Array:
-        """Where only some of a sample's rows are members, `observations` says which these are."""
+        """Quantities x samples. If only some rows are members, `observations` names each row."""
 
         def get(part: Linearisation) -> Array | None:
             if part.by_sample is None or part.members is None:
@@ -175,7 +177,7 @@ class ByModel(Combination):
         return found
 
     def at_rows(self, rows: Rows) -> Array:
-        """The influence of these responses, given their covariates."""
+        """Quantities x rows: the influence of these responses, given their covariates."""
         total = self._mixed(lambda part: part.by_row(rows) if part.by_row else None, len(rows))
         if self._has("by_atom"):
             total += self._by_atom(rows.atom) * rows.exact
@@ -188,6 +190,7 @@ class ByModel(Combination):
         return self.at_rows(self.fit.rows.take(observations)) + self._by_covariates(observations)
 
     def _model_terms(self, diagonal: bool) -> Iterator[Array]:
+        """D'H^-1 D, the sum of the squared direct influences, and that of the covariates'."""
         problem = self.fit.problem
         for _, gradient, response in self._responses:
             yield product(gradient.T, response.T, diagonal)
@@ -202,14 +205,6 @@ class ByModel(Combination):
                 lambda some: self._by_sample(samples[some]), problem.sizes, height, diagonal
             )
 
-    def _robust_terms(self, diagonal: bool) -> Iterator[Array]:
-        by_covariates = self._by_covariates if self._has("by_sample") else None
-        by_cluster = None
-        if self.fit.sampling.cluster is not None and not self.fit.sampling.is_survey:
-            by_cluster = np.array([correction.by_cluster for correction in self._of_contrasts])
-        yield sandwich(self.fit, self.at_rows, self.size, diagonal, by_covariates, by_cluster)
-        yield from self._prior_terms(diagonal)
-
     def _prior_terms(self, diagonal: bool) -> Iterator[Array]:
         """The squared bias that the prior expects, which a sandwich cannot see."""
         for parameters, _, response in self._responses:
@@ -220,10 +215,9 @@ class ByModel(Combination):
         """Quantities x the group's coefficients: a root of what the sampling of sites adds."""
 
         def get(part: Linearisation) -> Array | None:
-            is_drawn = part.parameters is parameters and group.term in part.drawn
-            return (
-                part.gradient[group.positions].T if is_drawn and part.gradient is not None else None
-            )
+            if part.parameters is not parameters or part.gradient is None:
+                return None
+            return part.gradient[group.positions].T if group.term in part.drawn else None
 
         return np.sqrt(group.variance) * self._mixed(get, len(group.positions))
 
@@ -243,17 +237,23 @@ class ByModel(Combination):
     @one_blas_thread()
     def _by_model(self, diagonal: bool) -> Array:
         """The covariance that the fitted model implies, or its sandwich."""
+        fit = self.fit
+        zero = np.zeros(self.size if diagonal else (self.size, self.size))
         if not self.parts:
-            return np.zeros(self.size if diagonal else (self.size, self.size))
-        if (
-            self.size > self.mix.shape[1] and self.fit.sampling.is_independent
-        ):  # many contrasts of a few
+            return zero
+        if self.size > self.mix.shape[1] and fit.sampling.is_independent:  # many contrasts of a few
             half = self.mix @ self._unmixed._by_model(diagonal=False)
             total = self.mix.multiply(half).sum(1) if diagonal else self.mix @ half.T
         else:
-            by_rows = self.fit.robust or self._has("by_row") or len(self._responses) > 1
-            terms = self._robust_terms(diagonal) if by_rows else self._model_terms(diagonal)
-            zero = np.zeros(self.size if diagonal else (self.size, self.size))
+            if fit.robust or self._has("by_row") or len(self._responses) > 1:
+                by_covariates = self._by_covariates if self._has("by_sample") else None
+                by_cluster = None
+                if fit.sampling.cluster is not None and not fit.sampling.is_survey:
+                    by_cluster = np.array([each.by_cluster for each in self._of_contrasts])
+                summed = sandwich(fit, self.at_rows, self.size, diagonal, by_covariates, by_cluster)
+                terms = [summed, *self._prior_terms(diagonal)]
+            else:
+                terms = list(self._model_terms(diagonal))
             total = sum([*terms, *self._site_terms(diagonal), *self._noise_terms(diagonal)], zero)
         return np.maximum(total, 0) if diagonal else (total + total.T) / 2
 
@@ -265,6 +265,8 @@ class ByModel(Combination):
 def _weighted_square(
     values: Callable[[Index], Array], counts: Array, height: int, diagonal: bool
 ) -> Array:
+    """V diag(counts) V' or its diagonal, where `values` gives some columns of V."""
+
     def of_chunk(part: slice) -> list[Array]:
         block = values(part)
         return [product(block * counts[part], block, diagonal)]

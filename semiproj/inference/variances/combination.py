@@ -35,6 +35,7 @@ class Combination:
 
     @classmethod
     def stack(cls, influences: Sequence[Self]) -> Self:
+        """Their quantities end to end. A part that several share is kept once."""
         starts: dict[Linearisation, int] = {}
         width = 0
         columns = []
@@ -90,9 +91,8 @@ class Combination:
         """Quantities x 2. A negative multiple changes the sides."""
         if not self._has("slack"):
             return np.zeros((self.size, 2))
-        sides = np.vstack(
-            [np.zeros((p.size, 2)) if p.slack is None else p.slack for p in self.parts]
-        )
+        by_part = [np.zeros((p.size, 2)) if p.slack is None else p.slack for p in self.parts]
+        sides = np.vstack(by_part)
         half_width = abs(self.mix) @ sides.mean(1)
         shift = self.mix @ (sides[:, 1] - sides[:, 0]) / 2
         return np.column_stack([half_width - shift, half_width + shift]).clip(0)

@@ -16,6 +16,11 @@ from .by_model import ByModel
 from .linearisation import Linearisation
 from .residuals import UnitResiduals
 
+CLEAR_EXCESS = 2  # its own standard errors, from which the residuals' excess counts in full
+DRAWS = 10_000  # of the largest standardised error
+CONSTANT = 1e-12  # a variance, relative to the largest, at which a quantity is left out of those
+NULL_DIRECTION = 1e-9  # an eigenvalue, relative to the largest, that a covariance's root drops
+
 
 @dataclass(frozen=True, eq=False)
 class Influence(ByModel):
@@ -62,19 +67,15 @@ class Influence(ByModel):
         return sum([*rest._prior_terms(diagonal), *rest._noise_terms(diagonal)], total)
 
     @cached_property
-    def _average_of(self) -> Array:
-        """For each of the parts' quantities, the first part with the same own rows; else -1."""
-        first: dict[int, int] = {}
+    def _by_average(self) -> Array:
+        """Quantities x parts: the squared coefficients, totalled in each average's first part."""
+        first: dict[int, int] = {}  # parts with the same own rows are one average
         numbers = [
             first.setdefault(id(part.residuals.positions), number) if part.residuals else -1
             for number, part in enumerate(self.parts)
         ]
-        return np.array(numbers)[self._part_of]
-
-    @cached_property
-    def _by_average(self) -> Array:
-        """Quantities x parts: the squared coefficients, totalled in each average's first part."""
-        return self._squares @ (1.0 * (self._average_of[:, None] == np.arange(len(self.parts))))
+        average_of = np.array(numbers)[self._part_of]
+        return self._squares @ (1.0 * (average_of[:, None] == np.arange(len(self.parts))))
 
     def _df_in_units(
         self, sampling: Sampling, residuals: dict[Linearisation, UnitResiduals]
@@ -99,11 +100,10 @@ class Influence(ByModel):
         variances = np.array([self._in_units(*each, diagonal=True) for each in self._groupings])
         dfs = np.array([self._df_in_units(*each) for each in self._groupings])
         if self.fit.problem.sites:
-            # The model allows for the sites already, and a sum over few of them is noisy. So an
-            # excess counts in full only from twice its own standard error.
+            # The model allows for the sites already, and a sum over few of them is noisy.
             excess = (variances - self._model_variances).clip(0)
             noise = np.sqrt(2 / dfs) * self._model_variances + 1e-300
-            variances = self._model_variances + excess * np.fmin(excess / noise / 2, 1)
+            variances = self._model_variances + excess * np.fmin(excess / noise / CLEAR_EXCESS, 1)
         largest = variances.argmax(0), np.arange(self.size)
         return variances[largest], dfs[largest]
 
@@ -169,16 +169,17 @@ class Influence(ByModel):
 def simultaneous_widening(covariance: Array, alpha: float) -> float:
     """The quantile of the largest standardised error, over that of one error (by simulation)."""
     variances = np.nan_to_num(covariance.diagonal())
-    varying = variances > 1e-12 * variances.max(initial=0)
+    varying = variances > CONSTANT * variances.max(initial=0)
     if not varying.any():
         return 1.0
     scale = np.sqrt(variances[varying])
     root = covariance_root(covariance[varying][:, varying] / scale / scale[:, None])
-    draws = np.random.default_rng(0).standard_normal((10_000, root.shape[1])) @ root.T
+    draws = np.random.default_rng(0).standard_normal((DRAWS, root.shape[1])) @ root.T
     return max(np.quantile(np.abs(draws).max(1), 1 - alpha) / -special.ndtri(alpha / 2), 1.0)
 
 
 def covariance_root(covariance: Array) -> Array:
+    """Quantities x rank: an R such that R R' is the covariance."""
     values, vectors = np.linalg.eigh(covariance)
-    kept = values > 1e-9 * values[-1]
+    kept = values > NULL_DIRECTION * values[-1]
     return vectors[:, kept] * np.sqrt(values[kept])
