@@ -20,10 +20,11 @@ from .distribution import FittedDistribution
 from .empirical import follows_from_start
 from .mixture import Mixture
 from .own_rows import OwnRows
-from .pooling import NodePooling, NoPooling, Pooling, SmoothPooling, full_pooling
+from .pooling import KEPT, NodePooling, NoPooling, Pooling, SmoothPooling, full_pooling
 
 LEARNT = ["curve", "shape", "interactions", "ties"]
 WEAK = 100.0  # a variance under which each sample is as good as alone
+MILD = 1.0  # one under which what the tilt misses is not mistaken for noise
 
 
 class RemainderError(InputError):
@@ -117,7 +118,7 @@ class Poolings:
             if each.own.equals(own) and each.mixture.equals(mixture):
                 return each
         corrected = CorrectedDistribution(self.fit, mixture, own, *self._predictors(own))
-        self._corrected = [corrected, *self._corrected[:3]]
+        self._corrected = [corrected, *self._corrected][:KEPT]
         return corrected
 
     def _can_correct(self, mixture: Mixture, own: OwnRows) -> bool:
@@ -154,7 +155,7 @@ class Poolings:
         return None if sample < 0 else OwnRows.of_sample(problem, sample)
 
     def smooth(self, name: str) -> SmoothPooling:
-        """As above, but "none" is the penalised model under very weak priors."""
+        """The pooling of this name, but "none" is the penalised model under very weak priors."""
         check_choice("pooling", name, ("adaptive", "full", "none"))
         if name == "full":
             return self.full
@@ -212,8 +213,7 @@ class Poolings:
         """How much clusters and sampling weights inflate the noise in the samples' shapes."""
         if self.fit.exchangeable or self.fit.problem.samples == 1:
             return 1.0
-        # Under a weak penalty, what the tilt misses is not mistaken for noise.
-        weak = self._formula.weakened(WEAK / 100)
+        weak = self._formula.weakened(MILD)
         curvature = weak.solution.curvature
         directions = weak.coarse_directions()
         response = curvature.solve(directions)

@@ -16,7 +16,6 @@ class Cells:
     """With several responses there are no runs, and each atom is a cell."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
         self.atoms = np.arange(problem.atoms)  # one in each cell
         self.totals = problem.totals
         self.means = problem.values  # responses x cells
@@ -31,7 +30,6 @@ class Ladder:
     """The distinct values of a single response in order, which all of a fit's runs are cut from."""
 
     def __init__(self, problem: Problem, bin_of_atom: Array) -> None:
-        self.problem = problem
         distinct, self.rank = problem.distinct[0]
         self.atoms = np.empty(len(distinct), np.intp)
         self.atoms[self.rank] = np.arange(problem.atoms)
@@ -48,7 +46,6 @@ class Ladder:
 
 class Runs(Cells):
     def __init__(self, ladder: Ladder, own_atoms: Array) -> None:
-        self.problem = ladder.problem
         self._rank = ladder.rank
         own = np.sort(ladder.rank[own_atoms])
         if len(own) > OWN_CELLS:

@@ -18,7 +18,7 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from ...blocks import Array, Index
+from ...blocks import Array, Index, sum_over_chunks
 from ...likelihood.problem.problem import Rows, mid_shares
 from ...likelihood.problem.small_sample import Correction
 from ..variances.linearisation import Linearisation
@@ -33,7 +33,10 @@ from .pooling import NodePooling, SmoothPooling
 from .translation import calibrated, within_leeway_of
 
 PROBED = np.array([0.1, 0.3, 0.5, 0.7, 0.9])  # the levels at which the covariates' gain is judged
-SMOOTHING_STEPS = 200
+SMOOTHING_STEPS = 200  # of the grid of ranks on which the correction is smoothed
+BANDWIDTH = 0.3  # times n^(-1/5): Silverman's rule, for uniform ranks
+LEAST_UNSPENT = 0.25  # the floor of 1 - df / n, so that a residual is at most doubled
+WILSON = 4  # z^2 in Wilson's upper limit for a count of none, z^2 / (n + z^2)
 LEAST_MASS = 1e-200  # keeps a cell that the model rules out open to the rows
 
 
@@ -55,10 +58,6 @@ class CorrectedDistribution(FittedDistribution):
         return self.plug_in.limits
 
     # The own rows
-
-    @property
-    def _is_standardised(self) -> bool:
-        return self.own.covariates is not None
 
     @cached_property
     def _rows(self) -> Rows:
@@ -113,16 +112,6 @@ class CorrectedDistribution(FittedDistribution):
     def _model_masses(self) -> Array:
         return self._on_cells(self.plug_in)
 
-    def _signed_masses(self) -> Array:
-        """With all the correction that the own rows are trusted for. Some may be negative."""
-        model = self._model_masses
-        atoms, masses = self.observed.masses
-        whole = np.bincount(self._cells.of(atoms), masses, len(model))
-        if self._is_standardised:
-            whole += self._on_cells(self.predictor.distribution(self.mixture))
-            whole -= self._on_cells(self.predictor.distribution(self._as_predicted))
-        return model + self.own.trust * (whole - model)
-
     def _moments(self, response: int, own: Array) -> tuple[Array, Array]:
         """A response and its square on the cells, standardised; and the means that they must have.
 
@@ -149,7 +138,14 @@ class CorrectedDistribution(FittedDistribution):
     def _masses(self) -> Array:
         """On the cells. With several responses, the margins are corrected in turn."""
         masses = self._model_masses
-        signed = self._signed_masses()
+        atoms, seen = self.observed.masses
+        whole = np.bincount(self._cells.of(atoms), seen, len(masses))
+        if self.own.covariates is not None:
+            whole += self._on_cells(self.predictor.distribution(self.mixture))
+            whole -= self._on_cells(self.predictor.distribution(self._as_predicted))
+        # With all the correction that the own rows are trusted for, some masses may be negative.
+        signed = masses + self.own.trust * (whole - masses)
+
         unit_variance = self._unexplained(masses) / self.size
         moments = []
         for response, y in enumerate(self._cells.means):
@@ -178,7 +174,7 @@ class CorrectedDistribution(FittedDistribution):
         model = self._model_masses
         ranks = mid_shares(model + self._masses)
         step = (SMOOTHING_STEPS * ranks).astype(int).clip(0, SMOOTHING_STEPS - 1)
-        width = 0.3 * SMOOTHING_STEPS * self.size**-0.2  # Silverman's rule, for uniform ranks
+        width = BANDWIDTH * SMOOTHING_STEPS * self.size**-0.2
         corrected, modelled = (
             ndimage.gaussian_filter1d(np.bincount(step, each, SMOOTHING_STEPS), width)
             for each in (self._masses, model)
@@ -196,7 +192,7 @@ class CorrectedDistribution(FittedDistribution):
         """`plugged` is the linearisation of the features' means under the predictor."""
         values = self.observed.values(features)
         weights = self.observed.weights
-        if not self._is_standardised:
+        if self.own.covariates is None:
             residuals = values - (values @ weights)[:, None]
             return Residuals(self.fit, self.own.positions, weights, self.own.trust * residuals)
 
@@ -206,21 +202,10 @@ class CorrectedDistribution(FittedDistribution):
         residuals = values - predicted.T[:, sample]
         residuals -= (residuals @ weights)[:, None]
         # Residuals fall short of errors by what the fit spent on them.
-        residuals /= np.sqrt(max(1 - self.degrees / problem.nobs, 0.25))
+        residuals /= np.sqrt(max(1 - self.degrees / problem.nobs, LEAST_UNSPENT))
         return Residuals(
             self.fit, self.own.positions, weights, residuals, plugged.by_sample, plugged.members
         )
-
-    def _narrowing(self, values: Array) -> Array:
-        """Each feature's deviation over the plug-in's, if that is less than one.
-
-        The model's error is no floor for rows that vary far less than the model expects.
-        """
-        corrected, model = (
-            (values - (values @ masses)[:, None]) ** 2 @ masses + 1e-300
-            for masses in (self._masses, self._model_masses)
-        )
-        return np.sqrt(np.minimum(corrected / model, 1))
 
     def _unseen(self, values: Array) -> Array:
         """For each feature with two values, the variance that too few events fail to show.
@@ -230,19 +215,26 @@ class CorrectedDistribution(FittedDistribution):
         low, high = values.min(1, keepdims=True), values.max(1, keepdims=True)
         is_binary = ((values == low) | (values == high)).all(1)
         share = (values == high) @ self._masses
-        room = min(4 / (self.size + 4), 0.5)
+        room = min(WILSON / (self.size + WILSON), 0.5)
         shortfall = np.maximum(room * (1 - room) - share * (1 - share), 0)
         return is_binary * (self.own.trust * (high - low)[:, 0]) ** 2 * shortfall / self.size
 
     def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]:
         totals = self.fit.problem.totals
         on_cells = features(self._cells.atoms).astype(float)
-        narrowing = self._narrowing(on_cells)
+
+        def variances(masses: Array) -> Array:
+            deviations = on_cells - (on_cells @ masses)[:, None]
+            return deviations**2 @ masses + 1e-300
+
+        # The model's error is no floor for rows that vary far less than the model expects.
+        ratio = variances(self._masses) / variances(self._model_masses)
+        narrowing = np.sqrt(np.minimum(ratio, 1))
 
         def of_chunk(part: slice) -> list[Array]:
             return [features(part) @ (self.unit(part) * totals[part])]
 
-        value = self._sum_over_atoms(of_chunk, size)[0]
+        value = sum_over_chunks(of_chunk, len(totals), size)[0]
         by_model = plugged = self.plug_in._linearise(features, size)[1]
         if self.predictor is not self.source:
             plugged = self.predictor.distribution(self.mixture)._linearise(features, size)[1]

@@ -59,7 +59,8 @@ class FittedDistribution(ABC):
         """The mass that a single observation at each atom carries."""
 
     @abstractmethod
-    def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]: ...
+    def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]:
+        """The means of `size` features, and how they move with the rows."""
 
     @property
     def masses(self) -> Array:
@@ -124,9 +125,6 @@ class FittedDistribution(ABC):
         influence = Influence.of(self.fit, linearisation)
         return value, influence if self.inflation == 1 else influence.scale(self.inflation**0.5)
 
-    def _sum_over_atoms(self, of_chunk: Callable[[slice], list[Array]], height: int) -> list[Array]:
-        return sum_over_chunks(of_chunk, self.fit.problem.atoms, height)
-
 
 @dataclass(frozen=True, eq=False)
 class DualDistribution(FittedDistribution):
@@ -146,7 +144,9 @@ class DualDistribution(FittedDistribution):
         for part in chunks(len(totals), len(self.rows)):
             block = self._log_units(part)
             top = block.max(1)
-            logs = np.logaddexp(logs, top + np.log(np.exp(block - top[:, None]) @ totals[part]))
+            shifted = block - top[:, None]
+            sums = np.exp(shifted) @ totals[part]
+            logs = np.logaddexp(logs, top + np.log(sums))
         return logs
 
     def _units(self, atoms: Index) -> Array:
@@ -170,9 +170,10 @@ class DualDistribution(FittedDistribution):
             units = np.exp(self._log_units(part) - log_normalisers)
             return [units * totals[part] @ features(part).T]
 
-        return self._sum_over_atoms(of_chunk, len(self.rows) + size // 4)[0]
+        return sum_over_chunks(of_chunk, len(totals), len(self.rows) + size // 4)[0]
 
     def _direct(self, features: Features, centres: Array, atoms: Index) -> Array:
+        """Features x atoms: the sum over rows of share * unit mass * (feature - row's centre)."""
         units = self.shares[:, None] * self._units(atoms)
         if len(units) == 1:
             return (features(atoms) - centres.T) * units
@@ -188,7 +189,7 @@ class DualDistribution(FittedDistribution):
             weights = masses[:, None] * (features(part) - centres[:, :, None])
             return [self.likelihood.tilt_gradient(z, self.rows, part, weights)]
 
-        slopes = self._sum_over_atoms(of_chunk, centres.size)[0]
+        slopes = sum_over_chunks(of_chunk, len(totals), centres.size)[0]
         gradient = np.vstack([np.zeros((self.likelihood.n_nuisance, centres.shape[1])), slopes])
         return Linearisation(
             centres.shape[1],
@@ -207,10 +208,7 @@ class DualDistribution(FittedDistribution):
 
 @dataclass(frozen=True, eq=False)
 class NodeDistribution(FittedDistribution):
-    """From a table on nodes. The parameters carry the part of a function that the nodes resolve.
-
-    `conditional` linearises the means of many single rows in the same way.
-    """
+    """From a table on nodes. The parameters carry the part of a function that the nodes resolve."""
 
     model: NodeModel
     parameters: Parameters
@@ -246,27 +244,20 @@ class NodeDistribution(FittedDistribution):
         return np.exp(nodes.interpolate(self._log_unit, atoms))
 
     def _unresolved(self, features: Features, projected: Array, atoms: Index) -> Array:
+        """Features x atoms: the unit mass times what `projected`, features x nodes, misses."""
         return (features(atoms) - self.model.nodes.interpolate(projected, atoms)) * self.unit(atoms)
 
     # A mixture of many rows is summed once, for every node, and then serves any features.
 
     @cached_property
     def _jacobian(self) -> Array:
-        """The derivative of the nodes' probabilities."""
+        """Parameters x nodes: the derivative of the nodes' probabilities."""
         indicators = np.eye(len(self.model.nodes))
         return self.model.gradient(self.parameters.z, *self._at_known_sites, indicators)
 
-    def _gradient(self, projected: Array) -> Array:
-        if len(self.rows) > len(self.model.nodes):
-            return self._jacobian @ projected.T
-        return self.model.gradient(self.parameters.z, *self._at_known_sites, projected)
-
-    def _row_means(self, projected: Array, samples: Index) -> Array:
-        return self.model.means(self.parameters.z, self.rows[samples], projected)
-
     @cached_property
     def _row_probabilities(self) -> Array:
-        return self._row_means(np.eye(len(self.model.nodes)), slice(None))
+        return self.model.means(self.parameters.z, self.rows, np.eye(len(self.model.nodes)))
 
     @property
     def _keeps_rows(self) -> bool:
@@ -276,17 +267,12 @@ class NodeDistribution(FittedDistribution):
         return self.mixture.samples is not None and len(self.rows) * len(self.model.nodes) <= room
 
     def _row_deviations(self, projected: Array, value: Array, samples: Index) -> Array:
+        """Features x some of the mixture's rows: their conditional means less the overall ones."""
         if self._keeps_rows:
             means = self._row_probabilities[samples] @ projected.T
         else:
-            means = self._row_means(projected, samples)
+            means = self.model.means(self.parameters.z, self.rows[samples], projected)
         return (means - value).T
-
-    def _deviations(self, projected: Array, value: Array) -> Features:
-        deviations = partial(self._row_deviations, projected, value)
-        if self.mixture.samples is None or len(self.rows) * len(value) > MAX_TABULATED:
-            return deviations
-        return tabulated(deviations(slice(None)))
 
     def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]:
         nodes = self.model.nodes
@@ -298,16 +284,23 @@ class NodeDistribution(FittedDistribution):
                 return [projected @ (self._unit * nodes.weights), projected]
             return [values @ (self.unit(part) * nodes.totals[part]), projected]
 
-        value, projected = self._sum_over_atoms(of_chunk, size // 2)
+        value, projected = sum_over_chunks(of_chunk, self.fit.problem.atoms, size // 2)
+        if len(self.rows) > len(nodes):
+            gradient = self._jacobian @ projected.T
+        else:
+            gradient = self.model.gradient(self.parameters.z, *self._at_known_sites, projected)
         sites = self.fit.problem.sites_of(self._at_known_sites[0])
         exact = len(nodes) == len(nodes.totals)
         linearisation = Linearisation(
             size,
             self.parameters,
-            self._gradient(projected),
+            gradient,
             by_atom=None if exact else partial(self._unresolved, features, projected),
             mostly_resolved=True,
             largest_mass=self._unit.max(),
             drawn=np.flatnonzero(np.ptp(sites, axis=0)).tolist(),
         )
-        return value, self._with_covariates(linearisation, self._deviations(projected, value))
+        deviations: Features = partial(self._row_deviations, projected, value)
+        if self.mixture.samples is not None and len(self.rows) * len(value) <= MAX_TABULATED:
+            deviations = tabulated(deviations(slice(None)))
+        return value, self._with_covariates(linearisation, deviations)

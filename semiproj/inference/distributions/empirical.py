@@ -15,11 +15,14 @@ from ..variances.residuals import Residuals
 from .distribution import Features, FittedDistribution, NodeDistribution, tabulated
 from .mixture import Mixture
 
+LARGEST_DEVIATION = 0.5  # of an event's indicator, so a CDF's error is at most this over sqrt(n)
+CERTAIN = 1 - 1e-9  # a hazard that leaves none at risk
+
 
 class OwnSample:
     """One sample's masses, on some atoms of the pooled problem."""
 
-    def __init__(self, problem: Problem, rows: Rows) -> None:
+    def __init__(self, rows: Rows) -> None:
         self.size = rows.weights.sum()
         self.atoms = rows.atom
         self.masses = rows.weights / self.size
@@ -59,6 +62,7 @@ class OwnCensoredSample(OwnSample):
         self.masses = self._distribution.masses
 
     def _renumbered(self, rows: Rows) -> Rows:
+        """From the pooled problem's atoms to this sample's own."""
         assert rows.first is not None
         last = self._ends.searchsorted(rows.atom, "right") - 1
         first = self._ends.searchsorted(rows.first)
@@ -77,7 +81,8 @@ def enters_in_time(problem: Problem, rows: Rows) -> bool:
     """Whether the mass that is gone before the first of these rows enters is within their error."""
     if rows.entry is None:
         return True
-    return problem.totals[: rows.entry.min()].sum() / problem.nobs < 0.5 / np.sqrt(len(rows))
+    gone = problem.totals[: rows.entry.min()].sum() / problem.nobs
+    return gone < LARGEST_DEVIATION / np.sqrt(len(rows))
 
 
 def follows_from_start(problem: Problem, positions: Array) -> bool:
@@ -85,13 +90,13 @@ def follows_from_start(problem: Problem, positions: Array) -> bool:
     if problem.rows.entry is None:
         return True
     rows = problem.rows.take(positions)
-    is_emptied = rows.hazards(problem.atoms)[: problem.rows.entry[positions].max()] > 1 - 1e-9
+    is_emptied = rows.hazards(problem.atoms)[: problem.rows.entry[positions].max()] > CERTAIN
     return enters_in_time(problem, rows) and not is_emptied.any()
 
 
 def own_sample(problem: Problem, rows: Rows) -> OwnSample:
     """The distribution of these rows alone."""
-    return OwnCensoredSample(problem, rows) if problem.censored else OwnSample(problem, rows)
+    return OwnCensoredSample(problem, rows) if problem.censored else OwnSample(rows)
 
 
 def parameters_of(fit: Fit) -> Parameters:

@@ -9,10 +9,13 @@ from ...blocks import Array
 from ...likelihood.problem.problem import mid_distribution
 from ..variances.influence import Influence
 from .distribution import FittedDistribution, applied
-from .measured import Measured
+from .measured import Measured, cell_widths, located_in_cells
 
 type Ties = str | Measured  # "step", "spread", or as a prediction spreads every value
 SLACK = 1e-11  # keeps rounding from skipping a step that the CDF just reaches
+NO_MASS = 1e-9  # a probability that counts as zero
+REACH = 1.96  # standard errors to each side of a level, across which the CDF's slope is taken
+TIED_JUMP = 0.5  # a jump of the CDF, in its standard errors, beyond which a value counts as tied
 
 
 def at_most(limits: Array, values: Array) -> Array:
@@ -83,7 +86,7 @@ class Marginal:
         first = self._position(low)
         last = self._position(high)
         # A quantile of tied data can be wrong by a whole step, so it reaches halfway to the next.
-        tied = self.cdf(at) - self.cdf(np.nextafter(at, -np.inf)) > errors / 2
+        tied = self.cdf(at) - self.cdf(np.nextafter(at, -np.inf)) > TIED_JUMP * errors
         before = (distinct[first] + distinct[np.maximum(first - 1, 0)]) / 2
         after = (distinct[last] + distinct[np.minimum(last + 1, len(distinct) - 1)]) / 2
         return np.where(tied, after - before, distinct[last] - distinct[first])
@@ -97,9 +100,9 @@ class Marginal:
         at = self.quantile(q)
         below = np.nextafter(at, -np.inf)
         # Of the two ends of the jump, the one nearer the median is never stuck at zero or one.
-        end = np.where((q > 0.5) & (self.cdf(below) > 1e-9), below, at)
+        end = np.where((q > 0.5) & (self.cdf(below) > NO_MASS), below, at)
         # A tie takes that end away from q, where a probability has another variance.
-        height = self.cdf(end).clip(1e-9, 1 - 1e-9)
+        height = self.cdf(end).clip(NO_MASS, 1 - NO_MASS)
         to_level = np.sqrt(q * (1 - q) / (height * (1 - height)))
         influence = self.cdf_influence(end).scale(to_level)
         return influence, influence.errors
@@ -109,7 +112,7 @@ class Marginal:
         least, most = self.distribution.limits
         bounded = (low > 0) & (high < 1)
         bounded &= (self.quantile(low) >= least) & (self.quantile(high) <= most)
-        return np.where(bounded, -run / np.maximum(high - low, 1e-9), np.nan)
+        return np.where(bounded, -run / np.maximum(high - low, NO_MASS), np.nan)
 
     def quantile_influence(self, q: Array) -> tuple[Influence, Array]:
         """The influence of the quantiles, and the standard error of the CDF there.
@@ -118,8 +121,8 @@ class Marginal:
         so it needs no bandwidth.
         """
         influence, errors = self.level_influence(q)
-        low = np.maximum(q - 1.96 * errors, 0)
-        high = np.minimum(q + 1.96 * errors, 1)
+        low = np.maximum(q - REACH * errors, 0)
+        high = np.minimum(q + REACH * errors, 1)
         run = self._run(self.quantile(q), low, high, errors)
         return influence.scale(self._slope(run, low, high)), errors
 
@@ -160,7 +163,7 @@ class IntervalMarginal(Marginal):
         # The CDF is known at an interval's ends, so its error is taken at the inner one.
         at_ends = Marginal(self.distribution, self.distinct, self.rank)
         influence, errors = at_ends.level_influence(q)
-        levels = np.clip(q[:, None] + 1.96 * errors[:, None] * [-1, 1], 0, 1)
+        levels = (q[:, None] + REACH * errors[:, None] * [-1, 1]).clip(0, 1)
         interpolated = self.quantile(levels)
         slack = np.abs(self.bounds(levels) - interpolated)
         slope = self._slope(np.ptp(interpolated, axis=1), *levels.T)
@@ -168,6 +171,7 @@ class IntervalMarginal(Marginal):
 
 
 def _up_to(atom: Array, share: Array, rank: Array) -> Array:
+    """Points x atoms: the share of each atom's mass at or below the points that were `located`."""
     return (rank < atom[:, None]) + share[:, None] * (rank == atom[:, None])
 
 
@@ -183,17 +187,12 @@ class SpreadMarginal(Marginal):
         """The start and the width of each value's cell."""
         problem = self.distribution.fit.problem
         tied = problem.rows.ties(self.rank, len(self.distinct)) > 1
-        gaps = np.diff(self.distinct)
-        width = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps)) * tied
+        width = cell_widths(self.distinct) * tied
         width[[0, -1]] = 0  # a pile at an end is a bound, and no rounding
         return self.distinct - width / 2, width
 
     def located(self, y: Array) -> tuple[Array, Array]:
-        start, width = self._cells
-        position = np.maximum(start.searchsorted(y, "right") - 1, 0)
-        distance = y - start[position]
-        ramp = np.clip(distance / np.maximum(width[position], 1e-150), 0, 1)
-        return position, np.where(width[position] > 0, ramp, distance >= 0)
+        return located_in_cells(*self._cells, y)
 
     def cdf_influence(self, y: Array) -> Influence:
         return self.distribution.expect(applied(partial(_up_to, *self.located(y)), self.rank))[1]

@@ -18,6 +18,20 @@ WIDENING = 1.5
 FINEST_SHARE = 1e-12  # of an end value's mass, at which its tail stops
 
 
+def cell_widths(values: Array) -> Array:
+    """For each of the sorted values, the gap to its nearer neighbour."""
+    gaps = np.diff(values)
+    return np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps))
+
+
+def located_in_cells(start: Array, width: Array, y: Array) -> tuple[Array, Array]:
+    """The last cell that starts at or below y, and the share of its width that lies there."""
+    position = np.maximum(start.searchsorted(y, "right") - 1, 0)
+    distance = y - start[position]
+    ramp = distance / np.maximum(width[position], 1e-150)
+    return position, np.where(width[position] > 0, ramp.clip(0, 1), distance >= 0)
+
+
 class _Tail:
     """The upper one. Half of the greatest value's mass lies beyond that value."""
 
@@ -57,8 +71,7 @@ class Measured:
         self._values, rank = problem.distinct[response]
         values = self._values
         totals = np.bincount(rank, problem.totals)
-        gaps = np.diff(values)
-        self._width = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps))
+        self._width = cell_widths(values)
         self._width[[0, -1]] *= values[[0, -1]] != bounds
         self._start = values - self._width / 2
         low, high = bounds
@@ -78,10 +91,7 @@ class Measured:
 
     def located(self, y: Array) -> tuple[Array, Array]:
         """The last value whose cell starts at or below y, and the share of its mass there."""
-        position = np.maximum(self._start.searchsorted(y, "right") - 1, 0)
-        distance = y - self._start[position]
-        width = self._width[position]
-        share = np.where(width > 0, distance / np.maximum(width, 1e-150), distance >= 0).clip(0, 1)
+        position, share = located_in_cells(self._start, self._width, y)
         if self._lower is not None:
             tail = y < self._values[0]
             share[tail] = self._lower.share_above(-y[tail])

@@ -14,10 +14,12 @@ from ...blocks import Array, chunks, one_blas_thread
 from ...likelihood.empirical.censoring import ObservedCurvature
 from ...likelihood.optimize.newton import Point, newton
 from ...likelihood.problem.problem import Problem, Rows
+from ...likelihood.table.penalty import TABLE_NOISE
 from ...likelihood.table.table import NodeModel
 from .distribution import Features
 
 ANCHORING = 1e-3  # the precision that keeps the model's shape where the rows were not followed
+TOLERANCE = 1e-2  # a decrement: the refit is then within a tenth of a standard error
 
 
 class Observed:
@@ -67,8 +69,8 @@ class CensoredObserved(Observed):
             information, bound = (m.shared[:size, :size] + anchoring for m in (observed, complete))
             return Point(baseline, value, gradient, ObservedCurvature(information, bound, size))
 
-        noise = 1e-11 * self.rows.count
-        return newton(evaluate, evaluate(np.zeros(size)), tolerance=1e-2, noise=noise).point
+        noise = TABLE_NOISE * self.rows.count
+        return newton(evaluate, evaluate(np.zeros(size)), tolerance=TOLERANCE, noise=noise).point
 
     @cached_property
     def masses(self) -> tuple[Array, Array]:

@@ -60,8 +60,8 @@ class OwnRows:
             return None
         return cls(np.flatnonzero(own if own.any() else has_level), covariates)
 
-    def equals(self, other: OwnRows | None) -> bool:
-        if other is None or (self.covariates is None) != (other.covariates is None):
+    def equals(self, other: OwnRows) -> bool:
+        if (self.covariates is None) != (other.covariates is None):
             return False
         return self.trust == other.trust and np.array_equal(self.positions, other.positions)
 

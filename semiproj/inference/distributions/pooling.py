@@ -15,6 +15,7 @@ from ...likelihood.empirical.quadrature import TableLikelihood
 from ...likelihood.optimize.fit import Fit
 from ...likelihood.problem.nodes import Nodes
 from ...likelihood.problem.problem import Problem, Rows
+from ...likelihood.remainder.assembly import MOST_BINS
 from ...likelihood.remainder.sites import SiteLikelihood, site_groups
 from ...likelihood.table.table import NodeModel
 from ...likelihood.table.terms import Terms
@@ -33,6 +34,8 @@ from .empirical import (
 )
 from .mixture import Mixture
 
+KEPT = 4  # the latest distributions, whose costly sums then serve further estimates
+
 
 class Pooling(ABC):
     """A source of fitted distributions. Rows are those of the standardised design."""
@@ -40,7 +43,7 @@ class Pooling(ABC):
     def __init__(self, fit: Fit, description: str) -> None:
         self.fit = fit
         self.description = description
-        self._averages: list[FittedDistribution] = []  # the latest few, which hold costly sums
+        self._averages: list[FittedDistribution] = []
 
     def __str__(self) -> str:
         return self.description
@@ -51,7 +54,7 @@ class Pooling(ABC):
         for average in self._averages:
             if average.mixture.equals(mixture):
                 return average
-        self._averages = [self._distribution(mixture), *self._averages[:3]]
+        self._averages = [self._distribution(mixture), *self._averages][:KEPT]
         return self._averages[0]
 
     def at(self, row: Array) -> FittedDistribution:
@@ -82,7 +85,7 @@ class SmoothPooling(Pooling):
     @cached_property
     def bins(self) -> Nodes:
         """On which the ratio of two distributions is all but level."""
-        return Nodes.bins(self.fit.problem, 256)
+        return Nodes.bins(self.fit.problem, MOST_BINS)
 
     @cached_property
     def _ladder(self) -> Ladder:
@@ -123,16 +126,16 @@ class SmoothPooling(Pooling):
         chief = term[np.abs(matrix).argmax(1)] if matrix.size else np.zeros(len(matrix))
         return self.of_slopes(matrix, matrix * (term == chief[:, None]) @ by_column)
 
-    def _log_density(self, tilt: Tilt, row: Array, y: Array) -> tuple[Array, Influence]:
-        """Less that of the baseline."""
-        log_weight, of_weight = self.log_weight(tilt, row, y)
-        log_normaliser, of_normaliser = self.log_normaliser(row)
-        return log_weight - log_normaliser, of_weight - of_normaliser[np.zeros(y.shape[1], int)]
-
     def log_ratio(self, tilt: Tilt, row: Array, other: Array, y: Array) -> tuple[Array, Influence]:
-        """log(g / g_other) at responses y."""
-        above, of_above = self._log_density(tilt, row, y)
-        below, of_below = self._log_density(tilt, other, y)
+        """log(g / g_other) at y, which is responses x points."""
+
+        def over_baseline(at: Array) -> tuple[Array, Influence]:
+            log_weight, of_weight = self.log_weight(tilt, at, y)
+            log_normaliser, of_normaliser = self.log_normaliser(at)
+            return log_weight - log_normaliser, of_weight - of_normaliser[np.zeros(y.shape[1], int)]
+
+        above, of_above = over_baseline(row)
+        below, of_below = over_baseline(other)
         return above - below, of_above - of_below
 
 

@@ -13,12 +13,15 @@ import numpy as np
 from ...blocks import Array
 from ...likelihood.problem.problem import mid_distribution
 
-RARE = 0.05
+RARE = 0.05  # a level's frequency in a gap, over its frequency overall
 LEAST_SHARE = 0.1  # of the rows
 # Over these ranges, from none of a gap to all of it is left out.
 GAPS = (LEAST_SHARE, 0.2)  # its share of the rows. A narrower one is ordinary imbalance
 SURPRISES = (11.0, 16.0)  # minus the log of its chance, which the fitted score makes look smaller
 LEAST_ROWS = 5  # of a level. Fewer are no such surprise until they miss nine tenths of the rows
+MOST_LEVERAGE = 0.9  # a score without its own row is divided by one less the leverage
+COLLINEAR = 1e-10  # a relative eigenvalue of the regressors' sums of squares that counts as zero
+SCORE_DIGITS = 9  # scores that agree to so many are tied
 
 
 class Covariates:
@@ -40,18 +43,19 @@ class Covariates:
         self.ranks = self._regressors[1 : 1 + len(ranks)]
 
     @cached_property
-    def _regression(self) -> tuple[Array, Array, Array]:
-        """The regressors, their inverse sums of squares, and each sample's leverage."""
+    def _regression(self) -> tuple[Array, Array]:
+        """The regressors' inverse sums of squares, and each sample's leverage."""
         x = self._regressors
-        inverse = np.linalg.pinv(x * self._sizes @ x.T, hermitian=True, rtol=1e-10)
-        return x, inverse, np.minimum(np.vecdot((inverse @ x).T, x.T), 0.9)
+        inverse = np.linalg.pinv(x * self._sizes @ x.T, hermitian=True, rtol=COLLINEAR)
+        return inverse, np.minimum(np.vecdot((inverse @ x).T, x.T), MOST_LEVERAGE)
 
     def lacking(self, own: Array) -> Array:
         """For each sample, whether the level that the `own` samples have lacks its covariates."""
-        sizes = self._sizes
-        x, inverse, leverage = self._regression
-        score = (inverse @ (x[:, own] @ sizes[own]) @ x - leverage * own) / (1 - leverage)
-        rank = np.unique(score.round(9), return_inverse=True)[1]
+        x, sizes = self._regressors, self._sizes
+        inverse, leverage = self._regression
+        slopes = inverse @ (x[:, own] @ sizes[own])
+        score = (slopes @ x - leverage * own) / (1 - leverage)  # from a fit without the row
+        rank = np.unique(score.round(SCORE_DIGITS), return_inverse=True)[1]
 
         # The gap ends where the level has fallen furthest short of its rare count.
         count = sizes @ own

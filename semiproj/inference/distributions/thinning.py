@@ -15,9 +15,9 @@ from ...likelihood.problem.problem import Problem, mid_shares
 from .mixture import Mixture
 from .own_rows import balancing_weights
 
-LEAST_STRATA = 2000
-AMPLE_STRATA = 20_000
+LEAST_STRATA, AMPLE_STRATA = 2000, 20_000  # the range of the number that `WORK` affords
 MOST_MERGED = 25  # rows of the design in one stratum, so that the loss falls as the error does
+SITE_STRATA = 4  # the least number of strata, over that of the largest random term's sites
 WORK = 10**6  # strata x terms^2, as a summary's averages cost; or x columns, as one of them holds
 
 
@@ -58,11 +58,13 @@ class Thinning:
         # Each random site keeps its share, so the rows go by site first.
         sites = problem.sites_of(problem.design[samples]).T
         order = np.lexsort([slopes @ x, *sorted(sites, key=np.max)])
-        strata = max(strata, len(samples) // MOST_MERGED, 4 * (sites.max(initial=0) + 1))
+        strata = max(strata, len(samples) // MOST_MERGED, SITE_STRATA * (sites.max(initial=0) + 1))
         stratum = np.arange(len(samples))
         if len(samples) > strata:
             stratum = (mid_shares(sizes[order]) * strata).astype(int)
-        _, first, stratum, lengths = np.unique(stratum, True, True, True)
+        _, first, stratum, lengths = np.unique(
+            stratum, return_index=True, return_inverse=True, return_counts=True
+        )
         middle = order[first + lengths // 2]
         place = np.empty(len(samples), int)
         place[order] = stratum

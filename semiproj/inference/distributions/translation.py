@@ -19,6 +19,7 @@ LEEWAY = 0.3  # in standard errors: a bias this large costs a 95% interval one p
 MOST_RAISED = 10.0  # the factor on a cell's mass. With none, a far outlier would take up any gap
 ROUNDING = 1e-13  # a step of a CDF that its sums cannot show. On an outlier it would move the mean
 OUT_OF_REACH = 1e8  # a feature so large that its cell could hold only rounding
+TOLERANCE, MAX_STEPS = 1e-20, 100  # the calibration's last decrement, and the most steps to it
 
 
 def proper_cdf(signed_masses: Array, values: Array) -> Array:
@@ -67,7 +68,8 @@ def calibrated(masses: Array, features: Array, targets: Array) -> Array | None:
         curvature = DenseCurvature(x * (raised * (1 - share)) @ x.T, 0)
         return Point(b, value, totals - x @ raised, curvature)
 
-    found = newton(evaluate, evaluate(np.zeros(len(x))), tolerance=1e-20, noise=1e-13, maxiter=100)
+    start = evaluate(np.zeros(len(x)))
+    found = newton(evaluate, start, tolerance=TOLERANCE, noise=ROUNDING, maxiter=MAX_STEPS)
     raised = masses * special.expit(found.point.z @ x - shift)
     return raised / raised.sum() if found.converged else None
 
