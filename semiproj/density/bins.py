@@ -9,7 +9,6 @@ from scipy import interpolate
 from ..blocks import Array
 from .support import Support
 
-ON_GRID = 4  # rows at each of two values, with none between, that show them to be neighbours
 EDGE_WIDTH = 1.5  # spacings of the outermost values, over which the density falls by e at an edge
 
 
@@ -103,16 +102,7 @@ def _inner_edges(support: Support, asinh: _Asinh, ends: Array) -> Array:
     count = int(np.clip(160 * (support.counts.sum() / 2000) ** 0.15, 96, 320))
     edges = asinh.inverse(np.interp(np.linspace(0, 1, count + 1)[1:-1], blend, knots))
     edges = edges[(edges > values[0]) & (edges < values[-1])]
-    edges = between_cells(edges, np.union1d(values, support.spikes), support.step)
-
-    # Scores may lie on a grid that widens in the tails. No bin may fall between two of its points.
-    gaps = np.diff(values)
-    beside = np.minimum(np.append(gaps[1:], np.inf), np.append(np.inf, gaps[:-1]))
-    is_step = (np.minimum(support.counts[1:], support.counts[:-1]) >= ON_GRID) & (
-        gaps <= 2.5 * beside
-    )
-    gap = (values.searchsorted(edges) - 1).clip(0, len(gaps) - 1)
-    return np.where(is_step[gap], values[gap] + gaps[gap] / 2, edges)
+    return between_cells(edges, np.union1d(values, support.spikes), support.step)
 
 
 def _outer_edges(support: Support, asinh: _Asinh, end: Array, sign: int) -> Array:

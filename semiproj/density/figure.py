@@ -17,6 +17,7 @@ MAX_BANDS = 3  # the same, with bands or histograms
 CROP_MARGIN = 0.12  # of the data's range
 MAX_BARS = 60  # the same, in bars
 MAX_CONTRAST = 8  # and so do curves whose heights differ by more than this
+SHARED_SCALE = 3  # panels whose heights differ by less than this get one vertical scale
 MIN_HISTOGRAM = 25  # fewer rows get a rug
 MAX_RUG = 200  # rows, whose marks can still be told apart
 type Observed = tuple[Array, Array, float]  # a sample's own values, their masses, and its size
@@ -206,7 +207,13 @@ def plot_densities(
     if ax is None:
         _crop(axes[0], densities, log)
         title = "\n".join(filter(None, [title, _beyond_axis(axes[0], first._support)]))
+    if first.discrete and any(own is not None for own in observed):
+        title = f"Fitted, over each sample's observed shares\n{title}".strip()
     if len(axes) > 1:
+        tops = [panel.get_ylim()[1] for panel in axes]
+        if max(tops) <= SHARED_SCALE * min(tops):
+            for panel in axes:
+                panel.set_ylim(0, max(tops))
         plots.tidy_grid(axes, title)
     elif title:
         axes[0].set_title(title, fontsize="medium", wrap=True)

@@ -260,6 +260,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         measure, differences, _ = self._differences
         rows = []
         for name, estimate, error, df in map(Difference._make, differences):
+            estimate = 0.0 if abs(estimate) < 1e-9 * error else estimate  # it is only rounding
             ratio = estimate / error if error > 0 else np.nan
             half = critical_value(alpha, df) * error
             pvalue = two_sided_pvalue(ratio, df)
@@ -283,6 +284,8 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         return cells
 
     def _coefficient_table(self, alpha: float) -> SimpleTable | None:
+        if self.params.isna().all():  # the note on separation says why
+            return None
         limits = self.conf_int(alpha).to_numpy()
         errors = self._tested.errors
         figures = np.column_stack([self.params, errors, self.tvalues, self.pvalues, limits])

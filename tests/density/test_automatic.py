@@ -312,15 +312,6 @@ def test_a_score_that_reaches_its_ceiling_has_no_mass_beyond_it():
     assert DensityRatio.from_formula("y ~ 1", {"y": y}).fit().density().sf(y.max()) > 0
 
 
-def test_scores_on_a_grid_that_widens_get_no_comb():
-    rng = np.random.default_rng(0)
-    grid = np.sinh(np.linspace(-3, 3, 61)) / 3
-    y = grid[np.abs(rng.normal(size=(4000, 1)) - grid).argmin(1)]
-    density = DensityRatio.from_formula("y ~ 1", {"y": y}).fit().density()
-    heights = density.pdf(np.linspace(1, 2.6, 60))
-    assert (np.diff(heights) < 0).all()
-
-
 def test_a_last_event_that_carries_much_mass_is_a_point_mass():
     rng = np.random.default_rng(0)
     time = np.concatenate([rng.exponential(10, 60), rng.uniform(1, 20, 59), [55]])

@@ -1,5 +1,5 @@
 # Writes survey.json. From the top folder:
-#   python -m tests.reference.test_survey | Rscript tests/reference/survey.R
+#   python -m tests.reference.test_against_r_survey | Rscript tests/reference/survey.R
 library(survey)
 rows <- read.csv(file("stdin"))
 figures <- function(found) list(value = as.vector(coef(found)), se = as.vector(SE(found)))

@@ -110,7 +110,7 @@ def separation_message(fit: Fit, tilt: Tilt) -> str:
         cure += " Another reference sample may show the contrasts that do exist."
     return (
         f"Separation: the tilt separates {who}. No finite estimate exists for "
-        f"{listing(missing, 2)}. The other coefficients, likelihood ratio tests, masses and "
+        f"{listing(missing, 2)}. Any other coefficients, likelihood ratio tests, masses and "
         f"densities are still right. {cure}"
     )
 

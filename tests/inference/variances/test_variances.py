@@ -130,7 +130,8 @@ def test_a_conditional_band_has_the_error_of_the_ratio(line):
 
 
 def test_a_conditional_band_has_the_error_of_the_pooled_curve(line):
-    found = error_of_integral(fit(line, "y ~ x").density({}), lambda y: y, -5, 5)
+    unrelated = line.assign(x=np.random.default_rng(0).normal(size=len(line)))
+    found = error_of_integral(fit(unrelated, "y ~ x").density({"x": 0.0}), lambda y: y, -5, 5)
     assert found == pytest.approx(line.y.sem(), rel=0.15)
 
 
