@@ -4,17 +4,6 @@ matplotlib is imported lazily, since it is slow to load.
 """
 
 # ruff: noqa: F401
-from .charts import ChartGroup, chart
-from .curves import (
-    cdfs,
-    curves_with_bands,
-    numbers_at_risk,
-    quantile_pairs,
-    roc,
-    sites,
-    survival,
-    visible_ticks,
-)
 from .densities import (
     SHOWN_SPIKE,
     bars,
@@ -25,5 +14,16 @@ from .densities import (
     rug,
     show_histograms,
 )
+from .estimates import (
+    cdfs,
+    curves_with_bands,
+    numbers_at_risk,
+    quantile_pairs,
+    roc,
+    sites,
+    survival,
+    visible_ticks,
+)
+from .partial import ChartGroup, chart
 from .style import MAX_INSIDE, axes, axis_scale, grid, needs_log_axis, panels, tidy_grid
 from .truncation import coefficients, mise, mise_by_basis

@@ -19,6 +19,7 @@ from semiproj import DensityRatio, InputError
 
 COVARIATES = [f"x{j}" for j in range(20)]
 CLUSTERS = {"cov_type": "cluster", "cov_kwds": {"groups": "site"}}
+SURVEY = {"cov_type": "survey", "cov_kwds": {"strata": "region", "groups": "site"}}
 # The formula, the tilt and the options of the fit.
 MODELS = {
     "skewed": ("cost ~ C(arm)", "gamma", {}),
@@ -28,6 +29,8 @@ MODELS = {
     "factors": ("y ~ C(arm) + C(region)", "normal", {}),
     "1 covariate": ("steep ~ C(arm) + x0", "normal", {}),
     "20 covariates": (f"y ~ C(arm) + {' + '.join(COVARIATES)}", "normal", {}),
+    "survey": ("y ~ C(arm) + x0", "normal", SURVEY),
+    "sites": ("y ~ C(arm) + (1 | site)", "normal", {}),
     "censored": ("Surv(time, event) ~ C(arm)", "gamma", {}),
 }
 A, B = {"arm": 0}, {"arm": 1}
@@ -57,6 +60,8 @@ CALLS = {
     "ratio": lambda r: str(r.ratio(r.samples[1], 1)),
     "roc": lambda r: r.roc(B, A).summary_frame(),
     "effects": lambda r: r.effects("arm"),
+    "effects by": lambda r: r.effects("arm", by="region"),
+    "evaluate": lambda r: r.evaluate(draw(2000)),
     "predict": lambda r: r.predict(),
     "get_prediction": lambda r: r.get_prediction(draw(2000)).summary_frame(),
     "plot_partial": lambda r: r.plot_partial("x0", quantiles=[0.1, 0.5, 0.9]),

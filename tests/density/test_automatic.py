@@ -319,7 +319,7 @@ def test_a_last_event_that_carries_much_mass_is_a_point_mass():
     data = {"time": time, "event": event, "group": np.arange(120) // 60}
     time[60:119] = np.where(event[60:119], time[60:119], 25)  # half are lost before the last event
     res = DensityRatio.from_formula("Surv(time, event) ~ C(group)", data).fit()
-    assert res.density(1).atoms[55] == pytest.approx(res.survival(1, 30).value, abs=0.07)
+    assert res.density(1).atoms.get(55, 0) == pytest.approx(res.survival(1, 30).value, abs=0.07)
 
 
 def test_a_miskeyed_row_makes_no_point_masses():
