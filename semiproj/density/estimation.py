@@ -137,6 +137,14 @@ class Densities:
         support = replace(masses.support, has_edges=own is not None and own.covariates is not None)
         return settled(Counts.of_masses(masses), support).curve(0, masses.pooling, 1.0)
 
+    def _of_level(self, masses: Masses) -> Curve:
+        """A standardised level. Its point masses are the pooled data's, so that levels compare."""
+        pooled = self._pooled_curve("adaptive")[1]
+        if pooled.discrete:
+            return replace(masses.as_points(), discrete=True)
+        spikes = np.array(list(pooled.spikes))
+        return self._of_masses(replace(masses, support=self.support.with_spikes(spikes)))
+
     def _log_series(self, mixture: Mixture, pooling: str) -> Curve:
         problem = self.fit.problem
         one_way = self.fit.likelihood.is_multinomial
@@ -145,20 +153,18 @@ class Densities:
         if one_way and single and len(mixture) == 1 and pooling != "none" and not is_corrected:
             return self._of_sample(mixture, pooling)
         masses = self._masses(mixture, pooling, self.support)
-        if (
-            (known := problem.intervals) is not None
-            and known.bracketed
-            and not self.support.discrete
-        ):
+        known = problem.intervals
+        if known is not None and known.bracketed and not self.support.discrete:
             return bracket_curve(masses, known)
         if (jumps := masses.jumps()).size:
             return self._of_masses(replace(masses, support=self.support.with_spikes(jumps)))
         source = self._binned[pooling]
         # A censored sample's ratio follows the ranks of few events, and so would be ragged.
         is_ragged = problem.censored and problem.saturated and pooling == "adaptive"
-        if (
-            is_corrected or is_ragged or not (single and isinstance(source, SmoothPooling))
-        ):  # no smooth ratio
+        has_smooth_ratio = single and isinstance(source, SmoothPooling) and not is_ragged
+        if is_corrected and mixture.own is not None and mixture.own.covariates is not None:
+            return self._of_level(masses)
+        if is_corrected or not has_smooth_ratio:
             return self._of_masses(masses)
         pooled, smooth = self._pooled_curve(pooling)
         return relative_curve(masses, pooled, smooth, source.bins.node_of, _is_by_rank(source))

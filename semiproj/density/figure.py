@@ -14,8 +14,10 @@ from .support import Support
 
 MAX_OVERLAID = 5  # more samples get a panel each
 MAX_BANDS = 3  # the same, with bands or histograms
+TAIL_REACH = 1.5  # beyond the outer deciles, in units of the distance between them
 CROP_MARGIN = 0.12  # of the data's range
 MAX_BARS = 60  # the same, in bars
+MAX_CODES = 12  # points that are drawn evenly, whatever their values
 MAX_CONTRAST = 8  # and so do curves whose heights differ by more than this
 SHARED_SCALE = 3  # panels whose heights differ by less than this get one vertical scale
 MIN_HISTOGRAM = 25  # fewer rows get a rug
@@ -81,7 +83,8 @@ def _points(densities: Sequence[Density]) -> Array:
     """At which to draw discrete distributions. All panels get the same, and so the same style."""
     support = densities[0]._support
     points = np.unique(np.concatenate([each._grid() for each in densities if each.discrete]))
-    if len(points) <= MAX_BARS / 2:
+    is_even = len(np.unique(np.diff(points))) == 1
+    if len(points) <= (MAX_BARS / 2 if is_even else MAX_CODES):
         return points
     low, high = _bulk(densities, False)
     margin = CROP_MARGIN * (high - low)
@@ -98,7 +101,7 @@ def _draw_bars(
 ) -> None:
     """Each sample's observed shares as bars side by side, with the fitted ones as points."""
     first = densities[0]
-    few = len(points) <= 12
+    few = len(points) <= MAX_CODES
     places = points
     categories = first._categories
     if few and not categories:  # they may be codes, however unevenly spaced
@@ -118,6 +121,8 @@ def _draw_bars(
                 edges = np.append(starts, len(points))
                 heights = np.add.reduceat(shares, starts) / np.diff(edges)
                 plots.histogram(ax, points[0] + (points[1] - points[0]) * (edges - 0.5), heights)
+        elif not even or few:  # dots alone would float
+            plots.bars(ax, at, density(points), width)
         limits = None
         if band is not None:
             limits = density.conf_int(points, simultaneous=band == "simultaneous")
@@ -129,14 +134,17 @@ def _draw_bars(
 def _bulk(densities: Sequence[Density], log: bool) -> tuple[float, float]:
     """The range of nearly all the data, with the point masses and the middle of every sample."""
     support = densities[0]._support
-    shown = np.quantile(
-        support.values, [0.005, 0.995], weights=support.counts, method="inverted_cdf"
-    ).tolist()
+    least, lower, upper, most = np.quantile(
+        support.values, [0.005, 0.1, 0.9, 0.995], weights=support.counts, method="inverted_cdf"
+    )
+    # On a linear axis, heavy tails are followed only so far that the middle can still be read.
+    reach = np.inf if log or upper == lower else TAIL_REACH * (upper - lower)
+    shown = [max(least, lower - reach), min(most, upper + reach)]
     for density in densities:
         shown += density.atoms.index[density.atoms > plots.SHOWN_SPIKE].tolist() * (
             not density.discrete
         )
-        shown += density.ppf([0.04, 0.96]).tolist()
+        shown += density.ppf([0.1, 0.9]).tolist()
     shown = [at for at in shown if at > (0 if log else -np.inf)]
     return min(shown), max(shown)
 

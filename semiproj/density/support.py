@@ -265,6 +265,7 @@ def infer_support(
 
     if not given:  # values pile up where they are cut off, so none lies beyond
         spiked[-1] |= _has_ceiling(counts)
+        spiked[0] |= counts[0] >= max(COMMON, 2 * counts[1 : NEARBY + 1].max(initial=0))  # a floor
         if spiked[0] and values[1] - values[0] < np.ptp(values[1:]) / 4:
             low = values[0]
         if spiked[-1] and values[-1] - values[-2] < np.ptp(values[:-1]) / 4:

@@ -24,6 +24,7 @@ from .comparisons import ComparisonMethods
 from .hypotheses import TestMethods
 
 MAX_LISTED = 200  # samples, in the table of sizes and alphas
+NOTED_GAP = 0.25  # of the rows
 MAX_DIFFERENCES = 30  # of one factor
 MAX_LISTED_CELLS = 24  # the same where samples share parameters
 
@@ -70,6 +71,24 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         table["statistic"] /= table["correction"]
         return list(table[["statistic", "df", "pvalue"]].itertuples(name=None))
 
+    def _extrapolation_notes(self, variable: Any) -> list[str]:
+        """On the level that lacks most of a covariate's range, if too few rows showed a gap."""
+        design, sizes = self._data.design, self._data.sizes
+        gaps = [(0.0, None, None)]
+        for level in design.levels.get(variable, ()):
+            own = design.has_level(variable, level)
+            for name in design.covariates if own is not None else ():
+                x = np.asarray(design.variables[name])
+                if x.ndim == 1 and x.dtype.kind in "if":
+                    is_outside = (x < x[own].min()) | (x > x[own].max())
+                    gaps.append((sizes @ is_outside / sizes.sum(), level, name))
+        share, level, name = max(gaps, key=lambda gap: gap[0])
+        note = (
+            f"{variable}: {share:.0%} of rows have a value of {name} outside the range of level "
+            f"{level}, so the model extrapolates for those. See over= in effects."
+        )
+        return [note] if share > NOTED_GAP else []
+
     @one_blas_thread()
     def _differences_of(self, variable: Any) -> tuple[str, list[tuple[Any, ...]], list[str]]:
         """As `_differences`, for one factor, or for a covariate's quartiles."""
@@ -84,6 +103,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             for level, share in shares.items()
             if not np.isclose(share, 1)
         ]
+        notes = notes or self._extrapolation_notes(variable)
         distributions = list(dict.fromkeys(each for pair in pairs.values() for each in pair))
         measure = ""
         rows: list[tuple[Any, ...]] = []

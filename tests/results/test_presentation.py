@@ -217,3 +217,10 @@ def test_the_summary_reconciles_a_terms_test_with_its_difference(data):
     data["y"] -= data.groupby("sex").y.transform("mean")
     text = " ".join(str(fit(data, "y ~ C(sex) + x").summary()).split())
     assert "The test of sex is of the whole distribution" in text and "alpha" not in text
+
+
+def test_the_summary_says_where_a_small_level_is_extrapolated(data):
+    data["rare"] = (data.x.rank() % 12 == 1) & (data.x.rank() < 100)
+    text = " ".join(str(fit(data, "y ~ C(rare) + x").summary()).split())
+    assert "35% of rows have a value of x outside the range of level True" in text
+    assert "extrapolates" not in str(fit(data, "y ~ C(sex) + x").summary())

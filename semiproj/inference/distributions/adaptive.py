@@ -11,6 +11,7 @@ from ...likelihood.optimize.fit import Fit
 from ...likelihood.remainder import assembly
 from ...likelihood.remainder.remainder import Remainder
 from ...likelihood.remainder.sites import site_groups
+from ...likelihood.table.table import KeptScores
 from ...tilts.base import Tilt
 from ..variances.influence import Influence
 from ..variances.linearisation import Parameters
@@ -59,7 +60,7 @@ class PenalisedPooling(NodePooling):
                 "pooling='full' for the formula alone, or pooling='none' for the rows' own figures."
             )
         curvature = solution.curvature
-        scores = partial(fitted.model.score_along, solution.z)
+        scores = KeptScores(fitted.model, solution.z)
         # The precision was inflated with the noise, and a sandwich inflates only the noise.
         precision = curvature.precision * fitted.design_effect * (solution.prior.group >= 0)
         sites = site_groups(fitted.layout, solution)

@@ -43,9 +43,10 @@ class Fit:
     def problem(self) -> Problem:
         return self.likelihood.problem
 
-    @property
+    @cached_property
     def rows(self) -> Rows:
-        return self.problem.rows
+        rows = self.problem.rows
+        return replace(rows, position=np.arange(len(rows))) if self.robust else rows
 
     @property
     def z(self) -> Array:

@@ -41,6 +41,7 @@ class Rows:
     weight: Array | None = None
     first: Array | None = None
     entry: Array | None = None
+    position: Array | None = None  # of each among a fit's observations, if they are those
 
     def __len__(self) -> int:
         return len(self.sample)
@@ -100,7 +101,7 @@ class Rows:
         return values[: len(self)] if self.own_atoms else values[self.atom]
 
     def take(self, index: Index) -> Rows:
-        optional = (self.freq, self.weight, self.first, self.entry)
+        optional = (self.freq, self.weight, self.first, self.entry, self.position)
         taken = (None if column is None else column[index] for column in optional)
         return Rows(self.sample[index], self.atom[index], *taken)
 

@@ -22,6 +22,8 @@ from ..problem.problem import Problem, Rows
 from .moments import Cells, Moments, mean_gradient, moments, row_chunks, total_log_normaliser
 from .terms import Columns, Terms
 
+MAX_KEPT_SCORES = 2 * 10**7  # numbers
+
 
 class Evaluation(NamedTuple):
     """The log-likelihood at z, its gradient and minus its Hessian."""
@@ -228,6 +230,31 @@ class NodeModel:
             x = self.columns.take(some.sample)
             scores[:, part] = self.terms.along(directions, x, self.residuals(z, some))
         return scores[:, cell]
+
+
+@dataclass(frozen=True, eq=False)
+class KeptScores:
+    """`score_along` at one z. Every sandwich needs the same rows' scores, so those are kept."""
+
+    model: NodeModel
+    z: Array
+
+    @cached_property
+    def _table(self) -> Array:
+        """Observations x parameters."""
+        model, rows = self.model, self.model.problem.rows
+        table = np.empty((len(rows), len(self.z)))
+        for part in chunks(len(rows), len(self.z)):
+            some = rows.take(part)
+            x = model.columns.take(some.sample)
+            table[part] = model.terms.by_row(x, model.residuals(self.z, some)).T
+        return table
+
+    def __call__(self, directions: Array, rows: Rows) -> Array:
+        """Directions x rows."""
+        if rows.position is None or len(self.model.problem.rows) * len(self.z) > MAX_KEPT_SCORES:
+            return self.model.score_along(self.z, directions, rows)
+        return (self._table[rows.position] @ directions).T
 
 
 def _cells(x: Columns, weights: Array) -> Cells:

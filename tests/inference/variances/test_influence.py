@@ -74,3 +74,13 @@ def test_copies_within_a_cluster_add_no_information(data):
     variances = (res.mise("b", "cosine", 8).table.variance for res in (thrice, once))
     assert_allclose(*variances, rtol=1e-5, atol=1e-12)
     assert_allclose(thrice.cdf("b", 5).se, once.cdf("b", 5).se, rtol=0.03)
+
+
+def test_kept_scores_give_the_errors_of_fresh_ones(data, monkeypatch):
+    def errors():
+        res = fit(data, "y ~ C(group) + x", weights="w")
+        return res.quantile({"group": "b"}, [0.3, 0.6]).se
+
+    kept = errors()
+    monkeypatch.setattr("semiproj.likelihood.table.table.MAX_KEPT_SCORES", 0)
+    assert_allclose(kept, errors())
