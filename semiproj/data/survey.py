@@ -33,6 +33,7 @@ def read_sampling(data: ModelData, cov_type: str | None, cov_kwds: Any) -> Sampl
     keys = set(cov_kwds) if isinstance(cov_kwds, Mapping) else set()
     if cov_type == "survey":
         return _survey(data, {key: cov_kwds[key] for key in keys if cov_kwds[key] is not None})
+    groups = cov_kwds["groups"] if "groups" in keys else None
     wanted = {"groups"} if cov_type == "cluster" else set()
     if keys != wanted or not isinstance(cov_kwds, Mapping | None):
         raise InputError(
@@ -42,7 +43,7 @@ def read_sampling(data: ModelData, cov_type: str | None, cov_kwds: Any) -> Sampl
     if cov_type != "cluster":
         return Sampling()
     frame = data.table
-    codes = _coded(frame, cov_kwds["groups"], "groups", frame.kept)[0]
+    codes = _coded(frame, groups, "groups", frame.kept)[0]
     return Sampling(np.unique(codes[frame.kept], return_inverse=True)[1])
 
 

@@ -161,10 +161,9 @@ class Densities:
         source = self._binned[pooling]
         # A censored sample's ratio follows the ranks of few events, and so would be ragged.
         is_ragged = problem.censored and problem.saturated and pooling == "adaptive"
-        has_smooth_ratio = single and isinstance(source, SmoothPooling) and not is_ragged
         if is_corrected and mixture.own is not None and mixture.own.covariates is not None:
             return self._of_level(masses)
-        if is_corrected or not has_smooth_ratio:
+        if is_corrected or is_ragged or not single or not isinstance(source, SmoothPooling):
             return self._of_masses(masses)
         pooled, smooth = self._pooled_curve(pooling)
         return relative_curve(masses, pooled, smooth, source.bins.node_of, _is_by_rank(source))
