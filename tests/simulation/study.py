@@ -1,8 +1,9 @@
 """Levels, power and coverage by seeded simulation.
 
-``python -m tests.simulation.study`` prints the full table. Each experiment draws one data set and
-returns named outcomes. An outcome says, for each level in ALPHAS, whether the test rejected or the
-interval missed the truth. So the whole distribution of the p-values is seen, and not one tail.
+``python -m tests.simulation.study`` prints the full table, and fails if a figure is out of range.
+Each experiment draws one data set and returns named outcomes. An outcome says, for each level in
+ALPHAS, whether the test rejected or the interval missed the truth. So the whole distribution of the
+p-values is seen, and not one tail.
 """
 
 import argparse
@@ -316,24 +317,25 @@ def censored_level_and_coverage(rng):
     }
 
 
-def band_misses(density, law):
-    """From the 5% to the 95% quantile: on average, and anywhere by the simultaneous band."""
+def band_misses(density, law, simultaneous=False):
+    """From the 5% to the 95% quantile: on average, or anywhere by the simultaneous band."""
     y = law.ppf(np.linspace(0.05, 0.95, 19))
 
-    def limits(alpha, **options):
-        return density.conf_int(y, alpha, **options)[["lower", "upper"]]
+    def limits(alpha):
+        return density.conf_int(y, alpha, simultaneous=simultaneous)[["lower", "upper"]]
 
-    return misses(limits, law.pdf(y)), misses(
-        lambda a: limits(a, simultaneous=True), law.pdf(y), True
-    )
+    return misses(limits, law.pdf(y), any_of=simultaneous)
 
 
-@experiment(0.75, 1.15, cost=4)
+@experiment(0.75, 1.15, cost=2)
 def band_coverage(rng):
     group = groups(200, 150, 100)
     normal = DensityRatio(rng.normal(0.5 * group), group).fit()
-    pointwise, joint = band_misses(normal.density(1, "cosine", 16), stats.norm(0.5))
-    return {"16 cosines, normal": pointwise, "the same, simultaneous": joint}
+    density, law = normal.density(1, "cosine", 16), stats.norm(0.5)
+    return {
+        "16 cosines, normal": band_misses(density, law),
+        "the same, simultaneous": band_misses(density, law, simultaneous=True),
+    }
 
 
 @experiment(0.75, 1.15, cost=4)
@@ -347,7 +349,7 @@ def default_band_coverage(rng):
     }
     for name, law in laws.items():  # shifted, so that the tilt is wrong
         y = law.rvs(len(group), random_state=rng) + 0.3 * (group - 1) * (name != "beta")
-        outcomes[f"default, {name}"] = band_misses(DensityRatio(y, group).fit().density(1), law)[0]
+        outcomes[f"default, {name}"] = band_misses(DensityRatio(y, group).fit().density(1), law)
     return outcomes
 
 
@@ -359,8 +361,8 @@ def allowance_for_misfit_that_is_absent(rng):
     skewed = DensityRatio(rng.gamma(4, 1 + 0.1 * group), group).fit()
     cutoff = (1 - 0.8 * np.sqrt(1 - 0.72 * np.log(0.8))) / 0.36
     return {
-        "default band, normal": band_misses(res.density(1), stats.norm(0.5, 1.25))[0],
-        "default band, gamma": band_misses(skewed.density(1), stats.gamma(4, scale=1.1))[0],
+        "default band, normal": band_misses(res.density(1), stats.norm(0.5, 1.25)),
+        "default band, gamma": band_misses(skewed.density(1), stats.gamma(4, scale=1.1)),
         "Youden cut-off": misses(res.roc(2, 0).youden[0], cutoff),
     }
 
@@ -394,10 +396,15 @@ def main():
     parser.add_argument("names", nargs="*", default=list(EXPERIMENTS))
     parser.add_argument("--runs", type=int, default=800)
     options = parser.parse_args()
+    failed = []
     for name in options.names:
         table = simulate(name, options.runs)
         runs = options.runs // EXPERIMENTS[name].cost
         print(f"{name} ({runs} runs)\n{table.round(3).to_string()}\n", flush=True)
+        if not in_range(name, table):
+            failed.append(name)
+    if failed:
+        raise SystemExit(f"Out of range: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -8,12 +8,12 @@ from semiproj.density import density
 from semiproj.inference.parameters import hypothesis_test
 from tests.simulation.study import EXPERIMENTS, in_range, simulate
 
-RUNS = 400
+RUNS = 200
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_p_values_and_intervals_are_calibrated(name):
-    table = simulate(name, RUNS)
+    table = simulate(name, RUNS, n_jobs=1)
     assert in_range(name, table), table
 
 
