@@ -472,14 +472,18 @@ class Density:
         return float(np.quantile(heights, 2 / 3, weights=masses, method="inverted_cdf"))
 
     def _drawn_grid(self, log: bool) -> Array:
-        """Without the last sliver of mass beside a bound, where the scale's pole makes a hook."""
+        """Without any rise in the last sliver of mass beside a bound: the scale's pole makes it."""
         y = self._grid(log)
         masses = self._cells[0]
         if log or self.discrete or not masses.any():
             return y
+        y = y[(y > self._support.low) & (y < self._support.high)]
         share = np.interp(y, self._nodes[1:], masses.cumsum() / masses.sum(), left=0)
         to_bound = np.abs(y - np.array([[self._support.low], [self._support.high]])) / np.ptp(y)
-        return y[~((to_bound < SLIVER) & (np.array([share, 1 - share]) < 2 * SLIVER)).any(0)]
+        in_sliver = (to_bound < SLIVER) & (np.array([share, 1 - share]) < 2 * SLIVER)
+        in_sliver[:, [0, -1]] |= np.eye(2, dtype=bool)
+        first, last = np.where(in_sliver, self.pdf(y), np.inf).argmin(1)
+        return y[first : last + 1]
 
     def _spike_names(self) -> dict[str, float]:
         return {

@@ -1,6 +1,7 @@
 """Densities and probabilities, over histograms, rugs or bars."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,23 @@ def density(
                 "markersize": max(9 - 2 * earlier, 4),
             }
             ax.plot([at, at], [0, mass], transform=ax.get_xaxis_transform(), **arrow)
+    if any(at > 0 or not log for at in spikes) and not ax.child_axes:
+        _mass_axis(ax)
     return finish(ax, name, f"density of log10({name})" if log else "density")
+
+
+def _to_share(ax: Axes, height: Array) -> Array:
+    return height / ax.get_ylim()[1]
+
+
+def _to_height(ax: Axes, share: Array) -> Array:
+    return share * ax.get_ylim()[1]
+
+
+def _mass_axis(ax: Axes) -> None:
+    """The arrows' scale, from 0 to 1 however the density's axis is set later."""
+    right = ax.secondary_yaxis("right", (partial(_to_share, ax), partial(_to_height, ax)))
+    right.set_ylabel("probability (arrows)")
 
 
 def histogram(ax: Axes, edges: Array, heights: Array) -> None:

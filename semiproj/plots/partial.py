@@ -23,6 +23,8 @@ from .style import (
 
 MAX_CHART_CURVES = 6  # on one Axes, each with a band
 TALLEST_BAND = 0.3  # of the frame, on average. A taller one would hide the curves
+REACH = 0.3  # how far the frame goes beyond the bulk, as a share of that
+DATA_REACH = 0.75  # the same, for responses
 MARKS = {"+": "censored", "D": "beyond the frame"}
 
 
@@ -35,6 +37,11 @@ class ChartGroup(NamedTuple):
     censored: Array  # whether each y is only a limit
 
 
+def _near(values: Array, low: float, high: float, reach: float) -> Array:
+    """Those that the frame takes in. It is not stretched towards a value that it cannot reach."""
+    return values[(values >= low - reach) & (values <= high + reach)]
+
+
 def _shown_range(ax: Axes, groups: Collection[ChartGroup]) -> tuple[float, float]:
     """Of the curves and the bulk of the data. Far values and limits must not flatten the curves."""
     scale = ax.yaxis.get_transform()
@@ -45,9 +52,10 @@ def _shown_range(ax: Axes, groups: Collection[ChartGroup]) -> tuple[float, float
         bulk += np.quantile(observed, [0.01, 0.99]).tolist()
     low, high = scale.transform([min(bulk), max(bulk)])
     span = high - low or abs(high) or 1.0
-    whole = scale.transform(np.append(fitted, observed))
-    whole = whole[np.isfinite(whole)].clip(low - 0.3 * span, high + 0.3 * span)
-    least, most = whole.min(), whole.max()
+    limits = scale.transform(fitted.to_numpy().ravel())
+    limits = limits[np.isfinite(limits)].clip(low - REACH * span, high + REACH * span)
+    shown = np.append(limits, _near(scale.transform(observed), low, high, DATA_REACH * span))
+    least, most = shown.min(), shown.max()
     least, bottom, top = scale.inverted().transform([least, least - span / 20, most + span / 20])
     if least > 0:  # so that the user can ask for a log scale
         bottom = max(bottom, least / 2)
@@ -61,9 +69,18 @@ def _covariate_range(ax: Axes, groups: Collection[ChartGroup]) -> tuple[float, f
     low, high = scale.transform([drawn.min(), drawn.max()])
     span = high - low or 1.0
     rows = scale.transform(np.concatenate([drawn, *(group.x for group in groups)]))
-    rows = rows.clip(low - 0.3 * span, high + 0.3 * span)
+    rows = _near(rows, low, high, REACH * span)
     left, right = scale.inverted().transform([rows.min() - span / 25, rows.max() + span / 25])
     return left, right
+
+
+def _scale_covariate(ax: Axes, x: Array) -> None:
+    """Logarithmic if it is very skewed. Any zeros then get a short linear stretch."""
+    positive = x[x > 0]
+    if x.min() == 0 and axis_scale(positive) == "log":
+        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive.min())), linscale=0.4)
+    else:
+        ax.set_xscale(axis_scale(x))
 
 
 def _band_height(ax: Axes, table: pd.DataFrame) -> float:
@@ -95,7 +112,8 @@ def _chart_group(ax: Axes, group: ChartGroup, number: int, as_bands: bool) -> No
     marks = np.select([is_outside, group.censored], ["D", "+"], ".")
     for mark in sorted(set(marks.tolist()) | {"."}, key=".+D".index):
         x, y = group.x[marks == mark].clip(left, right), group.y[marks == mark].clip(low, high)
-        ax.plot(x, y, mark, color=colour, ms=5, alpha=faint, mew=0.8 * (mark == "+"), clip_on=False)
+        alpha = 1 if mark == "D" else faint
+        ax.plot(x, y, mark, color=colour, ms=5, alpha=alpha, mew=0.8 * (mark == "+"), clip_on=False)
     dashes = _dashes(len(group.curves))
     for position, table in enumerate(group.curves.values()):
         ax.plot(table.estimate, color=colour, linestyle=dashes[position])
@@ -130,11 +148,14 @@ def chart(ax: Axes | None, groups: Mapping[str, ChartGroup], x: str, y: str, tit
     is_crowded = ax is None and len(groups) > 1 and len(groups) * len(names) > MAX_CHART_CURVES
     frames = grid(len(groups), sharey=True) if is_crowded else [axes(ax)] * len(groups)
     tables = [table for group in groups.values() for table in group.curves.values()]
+    x_values = np.concatenate([each.x for each in groups.values()])
     if ax is None:
-        frames[0].set_xscale(axis_scale(np.concatenate([each.x for each in groups.values()])))
+        _scale_covariate(frames[0], x_values)
         frames[0].set_yscale(axis_scale(np.concatenate([each.y for each in groups.values()])))
     frames[0].set_ylim(_shown_range(frames[0], groups.values()))
     frames[0].set_xlim(_covariate_range(frames[0], groups.values()))
+    if (x_values % 1 == 0).all() and frames[0].get_xscale() == "linear":
+        frames[0].locator_params(axis="x", integer=True, steps=[1, 2, 5, 10])
     as_bands = max(_band_height(frames[0], table) for table in tables) <= TALLEST_BAND
 
     for number, (frame, (label, group)) in enumerate(zip(frames, groups.items(), strict=True)):

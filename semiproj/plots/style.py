@@ -15,7 +15,7 @@ from ..blocks import Array
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", ":", "-.")
 MAX_INSIDE = 8  # entries of a legend; more go beside the plot
-LEGEND: dict[str, Any] = {"edgecolor": "none", "framealpha": 0.75, "fontsize": "small"}
+LEGEND: dict[str, Any] = {"edgecolor": "0.85", "framealpha": 0.85, "fontsize": "small"}
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -55,6 +55,8 @@ def tidy_grid(panels: Sequence[Axes], title: str = "") -> None:
         panel.xaxis.label.set_visible(False)
         panel.yaxis.label.set_visible(False)
         panel.legend().remove()
+        for right in panel.child_axes:
+            right.yaxis.label.set_fontsize("x-small")
 
 
 def plain_text(label: object) -> str:

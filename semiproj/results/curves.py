@@ -353,7 +353,7 @@ class CurveMethods(EstimateMethods):
 def _grid(x: Array) -> Array:
     """Across the bulk of the values, and closer together where they are."""
     distinct = np.unique(x)
-    if len(distinct) <= GRID_POINTS:
+    if len(distinct) <= min(GRID_POINTS, len(x) / 3):  # settings, each with several rows
         return distinct
     by_rank = np.quantile(x, np.linspace(0.01, 0.99, GRID_POINTS))
     spaced: Any = np.geomspace if plots.axis_scale(x) == "log" else np.linspace

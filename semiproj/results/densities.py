@@ -17,7 +17,7 @@ from ..inference.distributions.empirical import own_sample
 from .naming import NamingMethods
 
 MAX_PANELS = 64
-FEW_ROWS = 5
+FEW_ROWS = 10
 
 
 class DensityMethods(NamingMethods):
@@ -144,13 +144,13 @@ class DensityMethods(NamingMethods):
         followed = y == y.clip(*problem.limits)
         return y[followed], own.masses[followed], own.size
 
-    def _few_rows(self, l: Any) -> int | None:
-        """A sample's size, if it is so small that its curve is mostly borrowed."""
-        sample = self._data.design.position(l)
-        if sample is None or self._data.design.has_covariate:
+    def _small_sizes(self, labels: list[Any]) -> list[int] | None:
+        """The samples' sizes, if one is so small that its curve is much borrowed."""
+        samples = [self._data.design.position(l) for l in labels]
+        if None in samples or self._data.design.has_covariate:
             return None
-        size = round(self._data.sizes[sample])
-        return size if size < FEW_ROWS else None
+        sizes = [round(self._data.sizes[sample]) for sample in samples]
+        return sizes if min(sizes) < FEW_ROWS else None
 
     def plot_densities(
         self,
@@ -201,9 +201,9 @@ class DensityMethods(NamingMethods):
             density._label = density._label.removesuffix(f", {note}")
         if note.startswith("standardised"):
             note = note.replace("standardised", f"standardised for {self._others(labels[0])}")
-        for density, l in zip(densities, labels, strict=True):
-            if (count := self._few_rows(l)) is not None:
-                density._label += f" ({count} row{'s' * (count > 1)})"
+        if sizes := self._small_sizes(labels):
+            for density, size in zip(densities, sizes, strict=True):
+                density._label += f" ({size} row{'s' * (size > 1)})"
         return figure.plot_densities(
             ax, densities, observed, band, log, note[:1].upper() + note[1:]
         )

@@ -15,7 +15,7 @@ from ..exceptions import NOT_CONVERGED, InputError, UnavailableError, listing
 from ..inference.distributions.adaptive import LEARNT, PenalisedPooling, RemainderError
 from ..inference.estimates.effects import Measures
 from ..inference.estimates.estimate import join
-from ..inference.parameters import theta, wald
+from ..inference.parameters import theta
 from ..inference.parameters.coefficients import critical_value, two_sided_pvalue
 from ..inference.parameters.hypothesis_test import HypothesisTest
 from ..inference.parameters.sites import site_deviations, site_pvalue
@@ -25,6 +25,7 @@ from .hypotheses import TestMethods
 
 MAX_LISTED = 200  # samples, in the table of sizes and alphas
 NOTED_GAP = 0.25  # of the rows
+CONFLICT = 5  # the ratio of two p-values on either side of 5%, from which a note explains them
 MAX_DIFFERENCES = 30  # of one factor
 MAX_LISTED_CELLS = 24  # the same where samples share parameters
 
@@ -38,7 +39,7 @@ class Difference(NamedTuple):
     df: float
 
 
-def _shortened(text: str, most: int = 30) -> str:
+def _shortened(text: str, most: int = 40) -> str:
     """Cut after a comma, if it has one, so that no name is left broken."""
     start = text[: most - 3]
     return (
@@ -71,23 +72,41 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         table["statistic"] /= table["correction"]
         return list(table[["statistic", "df", "pvalue"]].itertuples(name=None))
 
-    def _extrapolation_notes(self, variable: Any) -> list[str]:
-        """On the level that lacks most of a covariate's range, if too few rows showed a gap."""
+    def _extrapolation_notes(self, variable: Any, levels: list[Any]) -> list[str]:
+        """On those `levels` that lack much of a covariate's range, in too few rows to show a gap."""
         design, sizes = self._data.design, self._data.sizes
-        gaps = [(0.0, None, None)]
-        for level in design.levels.get(variable, ()):
+        gaps = []
+        for level in levels if variable in design.levels else ():
             own = design.has_level(variable, level)
+            outside = {}
             for name in design.covariates if own is not None else ():
                 x = np.asarray(design.variables[name])
                 if x.ndim == 1 and x.dtype.kind in "if":
-                    is_outside = (x < x[own].min()) | (x > x[own].max())
-                    gaps.append((sizes @ is_outside / sizes.sum(), level, name))
-        share, level, name = max(gaps, key=lambda gap: gap[0])
+                    outside[name] = sizes @ ((x < x[own].min()) | (x > x[own].max())) / sizes.sum()
+            worst = max(outside, key=outside.__getitem__, default=None)
+            if outside.get(worst, 0) > NOTED_GAP:
+                gaps.append(f"{level} ({outside[worst]:.0%}, in {worst})")
         note = (
-            f"{variable}: {share:.0%} of rows have a value of {name} outside the range of level "
-            f"{level}, so the model extrapolates for those. See over= in effects."
+            f"{variable}: the model extrapolates for the rows outside the range of "
+            f"{', '.join(gaps)}. See over= in effects."
         )
-        return [note] if share > NOTED_GAP else []
+        return [note] if gaps else []
+
+    def _overlap_notes(self, variable: Any, base: Any, shares: dict[Any, float]) -> list[str]:
+        """`shares` gives the rows over which each level is compared with the `base`."""
+        notes = []
+        whole = []
+        for level, share in shares.items():
+            pair = f"{variable}: {level} and {base}"
+            if np.isclose(share, 1):
+                whole.append(level)
+            elif share:
+                notes.append(
+                    f"{pair} are compared in the {share:.0%} of rows whose covariates overlap."
+                )
+            else:
+                notes.append(f"{pair} are not compared, since their covariates hardly overlap.")
+        return notes + self._extrapolation_notes(variable, [base, *whole] if whole else [])
 
     @one_blas_thread()
     def _differences_of(self, variable: Any) -> tuple[str, list[tuple[Any, ...]], list[str]]:
@@ -97,13 +116,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         if len(levels) > MAX_DIFFERENCES:
             raise InputError(f"it has {len(levels) + 1:,} levels. See effects({variable!r}).")
         pairs, shares = self._paired(variable, {v: (v, base) for v in levels}, None, "adaptive")
-        notes = [
-            f"{variable}: {level} and {base} are compared in the {share:.0%} of rows "
-            "whose covariates overlap."
-            for level, share in shares.items()
-            if not np.isclose(share, 1)
-        ]
-        notes = notes or self._extrapolation_notes(variable)
+        notes = self._overlap_notes(variable, base, shares)
         distributions = list(dict.fromkeys(each for pair in pairs.values() for each in pair))
         measure = ""
         rows: list[tuple[Any, ...]] = []
@@ -289,20 +302,6 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         header = [f"difference in {measure}", *coefficient_header(True, alpha, "estimate")[1:]]
         return text_table(rows, header) if rows else None
 
-    def _joint_pvalues(self, column_of: Array, null: Array) -> list[str]:
-        """The Wald test of each column of the design, shown beside its first coefficient."""
-        cells = [""] * len(column_of)
-        exists = self.params.notna().to_numpy()
-        for column in np.unique(column_of):
-            own = np.flatnonzero(column_of == column)
-            tested = own
-            if exists[own].any() and not self.separated:
-                tested = own[exists[own]]
-            matrix = (tested[:, None] == np.arange(len(column_of))).astype(float)
-            test = wald.wald_test(self._tested, matrix, null[tested], self._df_if(None))
-            cells[own[0]] = p_value(float(test.pvalue))
-        return cells
-
     def _coefficient_table(self, alpha: float) -> SimpleTable | None:
         if self.params.isna().all():  # the note on separation says why
             return None
@@ -313,12 +312,6 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         header = coefficient_header(self.use_t, alpha)
         if self._options.guarded:
             header[2] = "robust se"
-        column_of = np.array(self._tilt.labels.column_of)
-        if len(set(column_of)) < len(column_of) and self._null_params is not None:
-            # A column's terms are often nearly collinear, so that each alone looks like nothing.
-            joint = self._joint_pvalues(column_of, self._null_params)
-            rows = [[*row, cell] for row, cell in zip(rows, joint, strict=True)]
-            header.append("joint P")
         return text_table(rows, header) if rows else None
 
     def _sample_table(self) -> SimpleTable | None:
@@ -383,22 +376,26 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         return notes
 
     def _reconciling_notes(self) -> list[str]:
-        """Where a term's test and its differences seem to disagree, since they ask other things."""
+        """Where a term's test seems to disagree with its coefficients or its differences."""
         differences = [Difference(*each) for each in self._differences[1] if each[2] > 0]
         notes = []
+        term_of = np.array(self._tilt.labels.term_of)
+        significant = [term for term, _, _, pvalue in self._term_tests if pvalue < 0.05]
+        if any(self.pvalues[term_of == term].min() > 0.05 for term in significant):
+            notes.append("A term's coefficients are correlated: judge them together, by its test.")
         for term, _, _, pvalue in self._term_tests:
             name = term.removeprefix("C(").removesuffix(")")
             own = [each for each in differences if each.name.startswith(f"{name}: ")]
             if len(own) != 1:
                 continue
             of_mean = two_sided_pvalue(own[0].estimate / own[0].error, own[0].df)
-            if pvalue < 0.01 and of_mean > 0.05:
+            if pvalue < 0.05 < of_mean and of_mean > CONFLICT * pvalue:
                 see = "effects" if name in self._data.design.levels else "plot_partial"
                 notes.append(
                     f"The test of {name} is of the whole distribution, and finds an effect that "
                     f"this one difference of means leaves in doubt. See {see}({name!r})."
                 )
-            elif of_mean < 0.01 and pvalue > 0.05:
+            elif of_mean < 0.05 < pvalue and pvalue > CONFLICT * of_mean:
                 notes.append(
                     f"The test of {name} is of the formula's tilt, and is cautious where few rows "
                     "carry it. Its difference does not rest on the tilt, and shows an effect."
@@ -438,8 +435,10 @@ class SummaryMethods(TestMethods, ComparisonMethods):
 
         Notes
         -----
-        "joint P" is the Wald test of all the coefficients of one column of the design. The
-        constants alpha have no p-value: they normalise, and are degenerate where the slopes vanish.
+        The coefficients of one column of the design are often nearly collinear, so that each alone
+        looks like nothing. The term's test takes them together, as `compare_samples` does for each
+        pair. The constants alpha have no p-value: they normalise, and are degenerate where the
+        slopes vanish.
 
         Examples
         --------

@@ -120,8 +120,7 @@ def test_summary_leads_with_terms_and_differences(data):
         f"{effect.estimate:#.4g}",
         f"{effect.se:#.4g}",
     ]
-    joint = res.wald_test(np.eye(6)[4:]).pvalue
-    assert float(coefficients.data[5][-1]) == pytest.approx(joint, abs=5e-4)
+    assert float(coefficients.data[5][4]) == pytest.approx(res.pvalues.iloc[4], abs=5e-4)
     assert len(str(fit(data).summary()).splitlines()) <= 40
 
 
@@ -222,5 +221,5 @@ def test_the_summary_reconciles_a_terms_test_with_its_difference(data):
 def test_the_summary_says_where_a_small_level_is_extrapolated(data):
     data["rare"] = (data.x.rank() % 12 == 1) & (data.x.rank() < 100)
     text = " ".join(str(fit(data, "y ~ C(rare) + x").summary()).split())
-    assert "35% of rows have a value of x outside the range of level True" in text
+    assert "outside the range of True (35%, in x)" in text
     assert "extrapolates" not in str(fit(data, "y ~ C(sex) + x").summary())
