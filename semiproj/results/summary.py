@@ -73,7 +73,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         return list(table[["statistic", "df", "pvalue"]].itertuples(name=None))
 
     def _extrapolation_notes(self, variable: Any, levels: list[Any]) -> list[str]:
-        """On those `levels` that lack much of a covariate's range, in too few rows to show a gap."""
+        """On `levels` that lack much of a covariate's range, in too few rows to show a gap."""
         design, sizes = self._data.design, self._data.sizes
         gaps = []
         for level in levels if variable in design.levels else ():
