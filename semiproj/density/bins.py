@@ -10,6 +10,9 @@ from ..blocks import Array
 from .support import Support
 
 EDGE_WIDTH = 1.5  # spacings of the outermost values, over which the density falls by e at an edge
+# Second differences of the counts: of single bins, and of overlapping pairs.
+BINWISE = np.array([-1, 2, -1])
+PAIRWISE = np.array([-1, -2, 1, 4, 1, -2, -1])
 
 
 @dataclass(frozen=True)
@@ -164,20 +167,29 @@ def required_edges(support: Support, bins: Bins) -> tuple[bool, bool]:
     return bool(lower), bool(upper)
 
 
+def _roughness(counts: Array, widths: Array, contrast: Array) -> float:
+    """The variance of a contrast of neighbouring bins, over that of multinomial counts."""
+    window = np.ones(len(contrast))
+    totals = np.convolve(counts, window, "valid")
+    spans = np.convolve(widths, window, "valid")
+    # The contrast's moments for one observation, were the density flat across the window.
+    mean = np.convolve(widths, contrast, "valid") / spans
+    variance = np.convolve(widths, contrast**2, "valid") / spans - mean**2
+    residuals = np.convolve(counts, contrast, "valid") - totals * mean
+    return float(residuals @ residuals / (totals @ variance))
+
+
 def tie_dispersion(support: Support, bins: Bins, counts: Array) -> float:
     """How many times noisier than Poisson the pooled counts are, for heaps on round numbers.
 
-    Each bin is compared with its two neighbours, which no smooth shape can upset. Only ties can
-    cause such noise, so it is at most their mean size.
+    Each bin is compared with its neighbours, which no smooth shape can upset. Counts that merely
+    alternate, as of whole years among half years, mislead no wave, and the second contrast is blind
+    to them. Only ties can cause such noise, so it is at most their mean size.
     """
     counts = counts[bins.used]
     most = support.counts @ support.counts / support.counts.sum()
-    if support.discrete or len(counts) < 5 or most <= 1:  # on points, a heap is to be shown
+    if support.discrete or len(counts) < len(PAIRWISE) or most <= 1:  # on points, show a heap
         return 1.0
     widths = bins.widths[bins.used]
-    window = np.ones(3)
-    local = np.convolve(counts, window, "valid")
-    share = widths[1:-1] / np.convolve(widths, window, "valid")
-    variance = local * share * (1 - share)
-    # Given the total of three bins, the middle count is binomial.
-    return float(np.clip(np.square(counts[1:-1] - local * share).sum() / variance.sum(), 1, most))
+    least = min(_roughness(counts, widths, contrast) for contrast in (BINWISE, PAIRWISE))
+    return float(np.clip(least, 1, most))

@@ -37,11 +37,16 @@ def _histogram_edges(support: Support, grid: Array, size: float, log: bool) -> A
         if cell:
             width = max(round(width / cell), 1) * cell
             start -= (start - support.values[support.counts.argmax()] + cell / 2) % cell
+        if start < 0 < grid[-1]:  # no bar mixes the signs
+            start -= (start + cell / 2) % width
         edges = np.arange(start, grid[-1] + width, width)
     if cell:
         inside = (edges > support.values[0]) & (edges < support.values[-1])
         edges[inside] = between_cells(edges[inside], support.values, cell)
-    edges = np.unique(edges.clip(max(support.low, grid[0] / 2 if log else -np.inf), support.high))
+    # A point mass at a bound takes its half cell out of the histogram.
+    low = support.low + cell / 2 * (support.low in support.spikes)
+    high = support.high - cell / 2 * (support.high in support.spikes)
+    edges = np.unique(edges.clip(max(low, grid[0] / 2 if log else -np.inf), high))
     # A bound can cut an end bin to a sliver, whose bar would tower. It joins the next one.
     widths = np.diff(np.log(edges) if log else edges)
     slivers = [place for end, place in ((0, 1), (-1, -2)) if widths[end] < 0.4 * np.median(widths)]
@@ -65,7 +70,9 @@ def _draw_curves(
     pairs = zip(densities, observed, strict=True)
     sizes = [own[2] * each._cells[0].sum() for each, own in pairs if own is not None] or [0]
     all_rugs = min(sizes) < MIN_HISTOGRAM and max(sizes) <= MAX_RUG
-    for density, own in zip(densities, observed, strict=True):
+    # Curves that coincide would hide each other, so a few get a kind of line each.
+    dashes = plots.DASHES if 2 < len(densities) <= MAX_OVERLAID else ()
+    for index, (density, own) in enumerate(zip(densities, observed, strict=True)):
         if own is not None and density._cells[0].any():
             values, masses, count = own
             smooth = ~np.isin(values, density.atoms.index)
@@ -75,7 +82,8 @@ def _draw_curves(
                 edges = _histogram_edges(density._support, grid, size, log)
                 totals = np.histogram(values[smooth], edges, weights=masses[smooth])[0]
                 plots.histogram(ax, edges, totals / np.diff(np.log10(edges) if log else edges))
-        density.plot(ax, band=band, log=log)
+        style = {"linestyle": dashes[index % len(dashes)]} if dashes else {}
+        density.plot(ax, band=band, log=log, **style)
     plots.show_histograms(ax)
 
 
@@ -166,7 +174,10 @@ def _beyond_axis(ax: Axes, support: Support) -> str:
     is_place = isinstance(ax.xaxis.get_major_locator(), FixedLocator)  # the axis numbers categories
     if is_place or not values.size or (left <= values.min() and values.max() <= right):
         return ""
-    return f"The data run from {values.min():,.6g} to {values.max():,.6g}"
+    least, most = (
+        f"{v:,.0f}" if abs(v) >= 1000 else f"{v:.4g}" for v in (min(values), max(values))
+    )
+    return f"The data run from {least} to {most}"
 
 
 def _contrast(densities: Sequence[Density], log: bool) -> float:
@@ -214,6 +225,7 @@ def plot_densities(
             _draw_curves(panel, [densities[index] for index in group], own, band, log)
     if ax is None:
         _crop(axes[0], densities, log)
+        plots.label_log_axis(axes[0].xaxis)
         title = "\n".join(filter(None, [title, _beyond_axis(axes[0], first._support)]))
     if first.discrete and any(own is not None for own in observed):
         title = f"Fitted, over each sample's observed shares\n{title}".strip()

@@ -25,5 +25,15 @@ from .estimates import (
     visible_ticks,
 )
 from .partial import ChartGroup, chart
-from .style import MAX_INSIDE, axes, axis_scale, grid, needs_log_axis, panels, tidy_grid
+from .style import (
+    DASHES,
+    MAX_INSIDE,
+    axes,
+    axis_scale,
+    grid,
+    label_log_axis,
+    needs_log_axis,
+    panels,
+    tidy_grid,
+)
 from .truncation import coefficients, mise, mise_by_basis

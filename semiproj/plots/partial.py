@@ -16,6 +16,7 @@ from .style import (
     axis_scale,
     finish,
     grid,
+    label_log_axis,
     plain_text,
     shade,
     tidy_grid,
@@ -74,10 +75,12 @@ def _covariate_range(ax: Axes, groups: Collection[ChartGroup]) -> tuple[float, f
     return left, right
 
 
-def _scale_covariate(ax: Axes, x: Array) -> None:
-    """Logarithmic if it is very skewed. Any zeros then get a short linear stretch."""
+def _scale_covariate(ax: Axes, x: Array, is_logged: bool) -> None:
+    """Logarithmic if the formula says so, or if it is very skewed. Zeros get a linear stretch."""
     positive = x[x > 0]
-    if x.min() == 0 and axis_scale(positive) == "log":
+    if is_logged:
+        ax.set_xscale("log")
+    elif x.min() == 0 and axis_scale(positive) == "log":
         ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive.min())), linscale=0.4)
     else:
         ax.set_xscale(axis_scale(x))
@@ -142,7 +145,9 @@ def _key(label: str, **style: Any) -> Any:
     return Line2D([], [], color="grey", label=label, **style)
 
 
-def chart(ax: Axes | None, groups: Mapping[str, ChartGroup], x: str, y: str, title: str) -> Axes:
+def chart(
+    ax: Axes | None, groups: Mapping[str, ChartGroup], x: str, y: str, title: str, is_logged: bool
+) -> Axes:
     """Curves over a covariate. Too many to tell apart get a panel for each group."""
     names = list(next(iter(groups.values())).curves)
     is_crowded = ax is None and len(groups) > 1 and len(groups) * len(names) > MAX_CHART_CURVES
@@ -150,12 +155,15 @@ def chart(ax: Axes | None, groups: Mapping[str, ChartGroup], x: str, y: str, tit
     tables = [table for group in groups.values() for table in group.curves.values()]
     x_values = np.concatenate([each.x for each in groups.values()])
     if ax is None:
-        _scale_covariate(frames[0], x_values)
+        _scale_covariate(frames[0], x_values, is_logged)
         frames[0].set_yscale(axis_scale(np.concatenate([each.y for each in groups.values()])))
     frames[0].set_ylim(_shown_range(frames[0], groups.values()))
     frames[0].set_xlim(_covariate_range(frames[0], groups.values()))
     if (x_values % 1 == 0).all() and frames[0].get_xscale() == "linear":
         frames[0].locator_params(axis="x", integer=True, steps=[1, 2, 5, 10])
+    if ax is None:
+        label_log_axis(frames[0].xaxis)
+        label_log_axis(frames[0].yaxis)
     as_bands = max(_band_height(frames[0], table) for table in tables) <= TALLEST_BAND
 
     for number, (frame, (label, group)) in enumerate(zip(frames, groups.items(), strict=True)):

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 lazy import matplotlib.pyplot as plt
-lazy from matplotlib import cbook, lines
+lazy from matplotlib import cbook, lines, ticker
 lazy from matplotlib.axes import Axes
+lazy from matplotlib.axis import Axis
 
 from ..blocks import Array
 
@@ -100,6 +101,19 @@ def shade(ax: Axes, x: Any, lower: Any, upper: Any, colour: str, **options: Any)
 def needs_log_axis(low: float, middle: float, high: float) -> bool:
     """From the 2%, 50% and 98% points: whether a linear axis would hide the bulk in a corner."""
     return bool(low > 0 and high - middle > 6 * (middle - low) and high > 40 * low)
+
+
+def label_log_axis(axis: Axis) -> None:
+    """Over a few decades, the powers of ten alone are too few to read values from."""
+    if axis.get_scale() != "log":
+        return
+    ends = np.log10(axis.get_view_interval())
+    decades = np.ptp(ends)
+    labels = axis.get_tick_space() / decades  # that fit in one decade
+    if labels >= 2 and decades >= 1 and abs(ends).max() < 6:  # longer numbers need exponents
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if labels >= 4 else (1, 3)))
+        axis.set_major_formatter("{x:,g}")
+        axis.set_minor_formatter(ticker.NullFormatter())
 
 
 def axis_scale(values: Array) -> str:

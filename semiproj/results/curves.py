@@ -208,7 +208,7 @@ class CurveMethods(EstimateMethods):
             Bands give way to a few bars if one would fill over 30% of the frame.
         ax : Axes, optional
             Without it, the levels get a panel each if they have over six curves in all, and a
-            very skewed positive variable gets a log axis.
+            variable that is very skewed, or logged in the formula, gets a log axis.
         alpha : float
             0.05 gives 95% bands.
         response : str, optional
@@ -273,7 +273,9 @@ class CurveMethods(EstimateMethods):
         named = [] if by is None else self._subgroups(by)[0]
         if others := self._others([variable, *named]):
             title += f"\nAveraged over {others}" + " in each group's own rows" * bool(named)
-        return plots.chart(ax, groups, str(variable), data.responses[column], title)
+        logs = (f"{name}({variable})" for name in ("log", "log2", "log10"))
+        is_logged = any(log in term for log in logs for term in data.design.terms)
+        return plots.chart(ax, groups, str(variable), data.responses[column], title, is_logged)
 
     # Sites
 

@@ -268,7 +268,10 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         fits = {"Log-Likelihood:": self.llf, "LL-Null:": self.llnull, "AIC:": self.aic}
         right = [
             ("No. Observations:", str(self.nobs)),
-            ("No. Samples:", str(len(data.design))),
+            (
+                "No. Design Rows:" if data.design.has_covariate else "No. Samples:",
+                str(len(data.design)),
+            ),
             *((name, "-" if np.isnan(value) else f"{value:.2f}") for name, value in fits.items()),
             *_test_facts("Homogeneity", self._homogeneity),
             *_test_facts("Lack of fit", self._lack_of_fit),
@@ -361,8 +364,8 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             )
         if self._options.guarded and self.df_model:
             notes.append(
-                "Tests hold if the rest of the model is wrong: each takes the more cautious of the "
-                "model's variance, which bse gives, and a sandwich."
+                "Tests hold even if the rest of the model is wrong: each takes the more cautious "
+                "of the model's variance, which bse gives, and a sandwich."
             )
         if self._default_limits is not None:
             notes.append("The coefficients' intervals are from the profile likelihood.")

@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, special
+from scipy import interpolate, linalg, special
 
 from ...arrays import pairs
 from ...blocks import Array
@@ -18,6 +18,7 @@ from ..problem.problem import Problem, mid_shares, nearest_key, separating_direc
 from .shapes import regression, whitening
 
 KNOTS = 200  # at which a line or a curve is tabulated
+SCORE_STEP = 1.0  # at most, between the normal scores that a covariate's scale passes through
 SINES = 12  # the columns of a curve
 MOST_LINEAR = 0.75  # the share of x in a line, beside its normal scores, when the two agree
 SHARE_DIGITS = 10  # of a row's share in a level, so that rounding leaves it none in any other
@@ -192,11 +193,18 @@ def _knots(x: Array, sizes: Array) -> tuple[Array, Array, Array]:
     return distinct, ranks, np.bincount(nearest, sizes) / sizes.sum()
 
 
+def _smooth_scores(knots: Array, ranks: Array) -> Array:
+    """Normal scores, as a smooth function of x. Raw ones would put a step at every heap."""
+    scores = special.ndtri(ranks)
+    anchors = np.linspace(scores[0], scores[-1], 2 + int(np.ptp(scores) / SCORE_STEP))
+    return interpolate.PchipInterpolator(np.interp(anchors, scores, knots), anchors)(knots)
+
+
 def line_and_curve(term: DesignTerm, sizes: Array) -> tuple[Effect, Effect]:
     """Of a numeric column with three or more values."""
     knots, ranks, weights = _knots(term.values[:, 0], sizes)
     x = _standardised(knots, weights)
-    scores = _standardised(special.ndtri(ranks), weights)
+    scores = _standardised(_smooth_scores(knots, ranks), weights)
     # The scale lies between x and its normal scores, nearer those the less x is like them. A skewed
     # covariate then acts like its logarithm, and an outlier has no leverage.
     agreement = x * scores @ weights
