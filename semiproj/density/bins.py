@@ -61,7 +61,9 @@ class Bins:
         """
         distances = np.array([self.data_ends[0] - y, y - self.data_ends[1]])
         distances /= self.edge_widths[:, None]
-        return np.clip(np.logaddexp(0, distances) if self.soft else distances, 0, 30)
+        # max(d, 0), with a parabola in place of its corner, which the curve would show.
+        hinge = np.maximum(distances, (distances.clip(-1, 1) + 1) ** 2 / 4)
+        return np.minimum(np.logaddexp(0, distances) if self.soft else hinge, 30)
 
 
 def _of_points(support: Support, points: Array) -> Bins:

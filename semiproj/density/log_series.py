@@ -175,7 +175,8 @@ def _with_variants(smooth: Candidate, counts: Array) -> Iterator[Member]:
     first = smooth.fit(counts, TYPICAL)
     variances = first.fit.variances
     # An edge can gain only where the smooth fit expects observations beyond the data.
-    outside = bins.beyond_data(bins.centres[bins.used]) > 0
+    centres = bins.centres[bins.used]
+    outside = np.array([centres < bins.data_ends[0], centres > bins.data_ends[1]])
     expected = outside @ (counts.sum(1) @ first.probabilities)
     choices = [[False, True] if count > 1.5 else [False] for count in expected]
     if bins.soft:  # the edges are not in question

@@ -58,7 +58,11 @@ def density(
     else:  # there are only point masses, whose arrows are shares of the axis
         ax.set_ylim(0, 1)
     if not log:
-        ax.ticklabel_format(axis="x", scilimits=(-4, 5))  # long numbers would run together
+        # Long numbers would run together, so they are fewer, or in a narrow panel get an exponent.
+        is_wide = ax.xaxis.get_tick_space() >= 10
+        ax.ticklabel_format(axis="x", scilimits=(-4, 6 if is_wide else 5))
+        if is_wide and np.abs(curve.index.to_numpy()).max(initial=0) >= 1e5:
+            ax.locator_params(axis="x", nbins=6)
     for at, (_, mass) in spikes.items():
         # A probability has no height on a density's axis, so it is drawn as a share of that axis.
         if at > 0 or not log:

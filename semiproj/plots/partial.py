@@ -26,6 +26,7 @@ MAX_CHART_CURVES = 6  # on one Axes, each with a band
 TALLEST_BAND = 0.3  # of the frame, on average. A taller one would hide the curves
 REACH = 0.3  # how far the frame goes beyond the bulk, as a share of that
 DATA_REACH = 0.75  # the same, for responses
+DOT, LARGEST_DOT = 10, 200  # areas, in square points
 MARKS = {"+": "censored", "D": "beyond the frame"}
 
 
@@ -105,18 +106,28 @@ def _dashes(count: int) -> list[Any]:
     return [("-", "--", ":", "-.")[min(step, 3)] for step in steps]
 
 
+def _scatter(ax: Axes, x: Array, y: Array, colour: str) -> None:
+    """Rows that coincide share a dot, whose area is in proportion to their number."""
+    points, counts = np.unique([x, y], axis=1, return_counts=True)
+    area = min(DOT, LARGEST_DOT / counts.max(initial=1))
+    faint = np.clip(10 / np.sqrt(len(counts) + 1), 0.15, 0.5)
+    ax.scatter(*points, np.maximum(area * counts, 3), colour, alpha=faint, lw=0, gid="rows")
+
+
 def _chart_group(ax: Axes, group: ChartGroup, number: int, as_bands: bool) -> None:
     """The intervals are bands, or else a few bars. An infinite limit runs to the edge."""
     colour = COLOURS[number]
-    faint = np.clip(10 / np.sqrt(len(group.x) + 1), 0.15, 0.6)
     low, high = ax.get_ylim()
     left, right = ax.get_xlim()
     is_outside = (group.y > high) | (group.y < low) | (group.x < left) | (group.x > right)
     marks = np.select([is_outside, group.censored], ["D", "+"], ".")
     for mark in sorted(set(marks.tolist()) | {"."}, key=".+D".index):
         x, y = group.x[marks == mark].clip(left, right), group.y[marks == mark].clip(low, high)
-        alpha = 1 if mark == "D" else faint
-        ax.plot(x, y, mark, color=colour, ms=5, alpha=alpha, mew=0.8 * (mark == "+"), clip_on=False)
+        if mark == ".":
+            _scatter(ax, x, y, colour)
+        else:
+            look: dict[str, Any] = {"mew": 0} if mark == "D" else {"mew": 0.8, "alpha": 0.5}
+            ax.plot(x, y, mark, color=colour, ms=5, clip_on=False, **look)
     dashes = _dashes(len(group.curves))
     for position, table in enumerate(group.curves.values()):
         ax.plot(table.estimate, color=colour, linestyle=dashes[position])
@@ -175,6 +186,11 @@ def chart(
     lines += [
         _key(name, marker=mark, linestyle="") for mark, name in MARKS.items() if mark in drawn
     ]
+    dots: list[Any] = [
+        each for frame in frames for each in frame.collections if each.get_gid() == "rows"
+    ]
+    if any(each.get_sizes().max(initial=0) > 3 * DOT for each in dots):
+        lines.append(_key("area shows the number of rows", marker="o", linestyle=""))
     if is_crowded:
         tidy_grid(frames, title)
         if lines:

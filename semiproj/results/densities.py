@@ -17,7 +17,7 @@ from ..inference.distributions.empirical import own_sample
 from .naming import NamingMethods
 
 MAX_PANELS = 64
-FEW_ROWS = 10
+FEW_ROWS = 20
 
 
 class DensityMethods(NamingMethods):
@@ -201,9 +201,10 @@ class DensityMethods(NamingMethods):
             density._label = density._label.removesuffix(f", {note}")
         if note.startswith("standardised"):
             note = note.replace("standardised", f"standardised for {self._others(labels[0])}")
+        title = note[:1].upper() + note[1:]
         if sizes := self._small_sizes(labels):
             for density, size in zip(densities, sizes, strict=True):
                 density._label += f" ({size} row{'s' * (size > 1)})"
-        return figure.plot_densities(
-            ax, densities, observed, band, log, note[:1].upper() + note[1:]
-        )
+            if len(self._data.design) > 1 and options.get("pooling") != "none":
+                title = title or "Small samples are shrunk towards the others"
+        return figure.plot_densities(ax, densities, observed, band, log, title)

@@ -118,3 +118,12 @@ def test_no_bar_of_a_histogram_mixes_the_signs():
     ax = fit(data, "total_personal_income ~ C(sex)").plot_densities()
     edges = ax.patches[0].get_data().edges
     assert edges[0] < 0 and abs(edges).min() < 0.05 * np.diff(edges).max()
+
+
+def test_rows_that_coincide_share_a_dot_whose_area_counts_them():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.integers(4, size=400), "y": rng.integers(3, size=400)})
+    dots = fit(data, "y ~ x").plot_partial("x").collections[0]
+    counts = data.groupby(["x", "y"]).size()
+    assert_allclose(dots.get_offsets(), counts.index.to_frame())
+    assert_allclose(dots.get_sizes() / dots.get_sizes().sum(), counts / 400)

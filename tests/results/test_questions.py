@@ -144,7 +144,7 @@ def test_a_partial_plot_draws_the_estimates(data):
     x, y = next(line for line in ax.lines if line.get_linestyle() == "--").get_data()
     expected = res.quantile(pd.DataFrame({"sex": "f", "x": x}), 0.75, ties="spread")
     assert_allclose(y, expected.value)
-    assert len(ax.lines[0].get_xdata()) == (data.sex == "f").sum()
+    assert len(ax.collections[0].get_offsets()) == (data.sex == "f").sum()
     with pytest.raises(InputError, match="no numeric column"):
         res.plot_partial("sex")
 
