@@ -475,7 +475,11 @@ class Density:
         """Without any rise in the last sliver of mass beside a bound: the scale's pole makes it."""
         y = self._grid(log)
         masses = self._cells[0]
-        if log or self.discrete or not masses.any():
+        if self.discrete or not masses.any():
+            return y
+        reached = np.flatnonzero(self.pdf(y))  # a drop to zero would be drawn as a wall
+        y = y[reached[0] : reached[-1] + 1]
+        if log:
             return y
         y = y[(y > self._support.low) & (y < self._support.high)]
         share = np.interp(y, self._nodes[1:], masses.cumsum() / masses.sum(), left=0)
@@ -487,7 +491,8 @@ class Density:
 
     def _spike_names(self) -> dict[str, float]:
         return {
-            f"{self._regions.get(at, 'at')} {at:.5g}": m for at, m in self._curve.spikes.items()
+            f"{self._regions.get(at, 'at')} {at:.{max(5, len(f'{at:.0f}'))}g}": m
+            for at, m in self._curve.spikes.items()
         }
 
     def plot(

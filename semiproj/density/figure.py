@@ -43,9 +43,14 @@ def _histogram_edges(support: Support, grid: Array, size: float, log: bool) -> A
     if cell:
         inside = (edges > support.values[0]) & (edges < support.values[-1])
         edges[inside] = between_cells(edges[inside], support.values, cell)
+        for end, outward in (support.values[0], -cell / 2), (support.values[-1], cell / 2):
+            edges[~inside & (abs(edges - end) < cell / 2)] = end + outward
     # A point mass at a bound takes its half cell out of the histogram.
-    low = support.low + cell / 2 * (support.low in support.spikes)
-    high = support.high - cell / 2 * (support.high in support.spikes)
+    low, high = support.low, support.high
+    if low in support.spikes:
+        low += min(cell, support.values[0] - low) / 2
+    if high in support.spikes:
+        high -= min(cell, high - support.values[-1]) / 2
     edges = np.unique(edges.clip(max(low, grid[0] / 2 if log else -np.inf), high))
     # A bound can cut an end bin to a sliver, whose bar would tower. It joins the next one.
     widths = np.diff(np.log(edges) if log else edges)
@@ -148,11 +153,13 @@ def _bulk(densities: Sequence[Density], log: bool) -> tuple[float, float]:
     # On a linear axis, heavy tails are followed only so far that the middle can still be read.
     reach = np.inf if log or upper == lower else TAIL_REACH * (upper - lower)
     shown = [max(least, lower - reach), min(most, upper + reach)]
+    # A far outlier is a point mass too, but the legend must do for it.
+    span = np.ptp(support.values)
+    near = (-np.inf, np.inf) if log else (support.values[0] - span, support.values[-1] + span)
     for density in densities:
-        shown += density.atoms.index[density.atoms > plots.SHOWN_SPIKE].tolist() * (
-            not density.discrete
-        )
-        shown += density.ppf([0.1, 0.9]).tolist()
+        atoms = density.atoms.index[(density.atoms > plots.SHOWN_SPIKE) & (not density.discrete)]
+        shown += [at for at in atoms if at in support.end_spikes or near[0] <= at <= near[1]]
+        shown += [at for at in density.ppf([0.1, 0.9]) if near[0] <= at <= near[1]]
     shown = [at for at in shown if at > (0 if log else -np.inf)]
     return min(shown), max(shown)
 
@@ -226,6 +233,8 @@ def plot_densities(
     if ax is None:
         _crop(axes[0], densities, log)
         plots.label_log_axis(axes[0].xaxis)
+        for panel in axes:
+            plots.drop_far_arrows(panel)
         title = "\n".join(filter(None, [title, _beyond_axis(axes[0], first._support)]))
     if first.discrete and any(own is not None for own in observed):
         title = f"Fitted, over each sample's observed shares\n{title}".strip()

@@ -264,11 +264,12 @@ def infer_support(
         return Support(points[0], points[-1], values, counts, given, points, tuple(values[spiked]))
 
     if not given:  # values pile up where they are cut off, so none lies beyond
-        spiked[-1] |= _has_ceiling(counts)
+        is_cut = _has_ceiling(counts)
+        spiked[-1] |= is_cut and counts[-1] >= 2 * np.median(counts[-1 - NEARBY : -1])  # a pile
         spiked[0] |= counts[0] >= max(COMMON, 2 * counts[1 : NEARBY + 1].max(initial=0))  # a floor
         if spiked[0] and values[1] - values[0] < np.ptp(values[1:]) / 4:
             low = values[0]
-        if spiked[-1] and values[-1] - values[-2] < np.ptp(values[:-1]) / 4:
+        if (spiked[-1] or is_cut) and values[-1] - values[-2] < np.ptp(values[:-1]) / 4:
             high = values[-1]
     if censored_ends[0]:
         low = values[0]

@@ -8,6 +8,7 @@ from .densities import (
     SHOWN_SPIKE,
     bars,
     density,
+    drop_far_arrows,
     histogram,
     label_points,
     probabilities,

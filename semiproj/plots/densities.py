@@ -99,6 +99,15 @@ def _mass_axis(ax: Axes) -> None:
     right.set_ylabel("probability (arrows)")
 
 
+def drop_far_arrows(ax: Axes) -> None:
+    """Those beyond the axis, which no frame clips; and their scale, if none is left."""
+    left, right = ax.get_xlim()
+    arrows = [line for line in ax.lines if str(line.get_gid()).startswith("spike")]
+    far = [line for line in arrows if not left <= np.max(line.get_xdata()) <= right]
+    for artist in [*far, *ax.child_axes * (far == arrows)]:
+        artist.remove()
+
+
 def histogram(ax: Axes, edges: Array, heights: Array) -> None:
     """In the colour of the next curve."""
     colour = next_style(ax)["color"]

@@ -110,7 +110,7 @@ def _scatter(ax: Axes, x: Array, y: Array, colour: str) -> None:
     """Rows that coincide share a dot, whose area is in proportion to their number."""
     points, counts = np.unique([x, y], axis=1, return_counts=True)
     area = min(DOT, LARGEST_DOT / counts.max(initial=1))
-    faint = np.clip(10 / np.sqrt(len(counts) + 1), 0.15, 0.5)
+    faint = np.clip(6 / np.sqrt(len(counts) + 1), 0.12, 0.5)
     ax.scatter(*points, np.maximum(area * counts, 3), colour, alpha=faint, lw=0, gid="rows")
 
 
@@ -172,6 +172,8 @@ def chart(
     frames[0].set_xlim(_covariate_range(frames[0], groups.values()))
     if (x_values % 1 == 0).all() and frames[0].get_xscale() == "linear":
         frames[0].locator_params(axis="x", integer=True, steps=[1, 2, 5, 10])
+    if frames[0].get_yscale() == "linear":
+        frames[0].ticklabel_format(axis="y", scilimits=(-5, 8))
     if ax is None:
         label_log_axis(frames[0].xaxis)
         label_log_axis(frames[0].yaxis)

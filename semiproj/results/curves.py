@@ -22,6 +22,7 @@ from ..likelihood.problem.problem import mid_shares
 from .estimates import EstimateMethods, Functional
 
 MAX_CURVES = 28
+FEW_CURVES = 3  # whose bands can still be told apart where they overlap
 MAX_LEVELS = 7  # of the factor in a partial plot, each with a colour
 BAND_POINTS = 200
 GRID_POINTS = 25
@@ -132,10 +133,15 @@ class CurveMethods(EstimateMethods):
 
     # Curves over a covariate
 
-    def _separate_factor(self, x: Array) -> Any:
-        """A factor with a level that lacks much of the covariate's range, if there is one."""
+    def _separate_factor(self, x: Array, curves: int) -> Any:
+        """The only factor, if it makes few curves; else one whose levels lack parts of x."""
+        factors = self._data.design.levels
+        if len(factors) == 1:
+            ((variable, levels),) = factors.items()
+            if variable in self._data.columns and len(levels) * curves <= FEW_CURVES:
+                return variable
         covariate = Covariates(x[:, None], [0], np.ones(len(x)))
-        for variable, levels in self._data.design.levels.items():
+        for variable, levels in factors.items():
             if len(levels) <= MAX_LEVELS:
                 owns = (self._covered({variable: level})[0] for level in levels)
                 if any(covariate.lacking(own).any() for own in owns):
@@ -196,9 +202,10 @@ class CurveMethods(EstimateMethods):
         ----------
         variable : str
             A numeric column of the design.
-        by : str or array_like, optional
+        by : str, array_like or False, optional
             A column with up to seven levels. Each gets curves across its own range, averaged over
-            its own rows. By default, any factor whose levels lack parts of the range.
+            its own rows. By default, the formula's only factor if that makes up to three curves,
+            or any factor whose levels lack parts of the range. False averages over all the rows.
         quantiles : sequence of float, optional
             By default the mean is drawn, or under censoring the median. Times that are not
             followed well past their median get the 25% or the 10% quantile.
@@ -238,7 +245,10 @@ class CurveMethods(EstimateMethods):
                 f"{listing(numeric) or 'none'}. For a factor, use plot_effects or plot_densities."
             )
         x = data.column(variable).to_numpy(float)
-        by = self._separate_factor(x) if by is None else by
+        if by is None:
+            by = self._separate_factor(x, 1 if quantiles is None else len(np.ravel(quantiles)))
+        elif by is False:
+            by = None
         subgroups = self._partial_groups(by, x)
         if quantiles is None and data.censored:
             quantiles = [self._reached_level(subgroups.values())]

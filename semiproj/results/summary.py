@@ -56,6 +56,11 @@ def _shown_value(value: float) -> str:
     return f"({text})" if value < 0 else text
 
 
+def _shown_level(level: Any) -> str:
+    """Whole numbers are floats in a column that has missing values, but are still codes."""
+    return short_name(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+
 def _test_facts(name: str, test: HypothesisTest) -> list[tuple[str, str]]:
     df = "" if np.isnan(test.df) else f" ({test.df:g} df)"
     statistic = number(test.statistic / test.correction)
@@ -92,6 +97,24 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         )
         return [note] if gaps else []
 
+    def _quartile_notes(self, covariate: Any, lower: float, upper: float) -> list[str]:
+        """On factors many of whose rows are in levels that do not reach both quartiles."""
+        data = self._data
+        x = data.column(covariate).to_numpy(float)
+        notes = []
+        for factor, levels in data.design.levels.items():
+            short = np.zeros(len(x), bool)
+            for level in levels if len(levels) <= MAX_DIFFERENCES else ():
+                own = data.design.has_level(factor, level)
+                if own is not None and (own := own[data.sample]).any():
+                    short[own] = x[own].min() > lower or x[own].max() < upper
+            if (share := self._share_of(short)) > NOTED_GAP:
+                notes.append(
+                    f"{covariate}: the model extrapolates for the {share:.0%} of rows whose level "
+                    f"of {factor} does not reach both quartiles."
+                )
+        return notes
+
     def _overlap_notes(self, variable: Any, base: Any, shares: dict[Any, float]) -> list[str]:
         """`shares` gives the rows over which each level is compared with the `base`."""
         notes = []
@@ -117,6 +140,8 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             raise InputError(f"it has {len(levels) + 1:,} levels. See effects({variable!r}).")
         pairs, shares = self._paired(variable, {v: (v, base) for v in levels}, None, "adaptive")
         notes = self._overlap_notes(variable, base, shares)
+        if variable not in data.design.levels and pairs:
+            notes += self._quartile_notes(variable, base, levels[0])
         distributions = list(dict.fromkeys(each for pair in pairs.values() for each in pair))
         measure = ""
         rows: list[tuple[Any, ...]] = []
@@ -127,7 +152,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             if gaps._influence.only_bounded.any():
                 raise InputError(f"the intervals only bound them. See effects({variable!r}).")
             stem = f"{response}, " if len(data.responses) > 1 else ""
-            shown = str if variable in data.design.levels else _shown_value
+            shown = _shown_level if variable in data.design.levels else _shown_value
             names = [f"{stem}{variable}: {shown(level)} - {shown(base)}" for level in pairs]
             rows += zip(names, gaps.value.tolist(), gaps.se.tolist(), gaps.df.tolist(), strict=True)
         return measure, rows, notes
@@ -159,7 +184,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         if rows and len(self._data.design.variables) > 1:
             notes.append("The differences are standardised: averaged over the other variables.")
         if set(measures) - {"mean"}:
-            notes.append("In those means, a value beyond the limit counts as the limit.")
+            notes.append("In the differences, a value beyond the limit counts as the limit.")
         return measures[0] if len(measures) == 1 else "mean", rows, notes
 
     @cached_property
@@ -332,10 +357,10 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         else:
             return None
         sizes = self._data.sizes
-        reference = f"{short_name(self.reference)} (reference)"
+        reference = f"{_shown_level(self.reference)} (reference)"
         rows = [[reference, f"{sizes[design.reference]:.0f}", *of_reference]]
         for sample, own in zip(design.others, figures, strict=True):
-            name = short_name(design.labels[sample])
+            name = _shown_level(design.labels[sample])
             rows.append([name, f"{sizes[sample]:.0f}", *map(number, own)])
         return text_table(rows, ["sample", "size", *header])
 
@@ -401,7 +426,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             elif of_mean < 0.05 < pvalue and pvalue > CONFLICT * of_mean:
                 notes.append(
                     f"The test of {name} is of the formula's tilt, and is cautious where few rows "
-                    "carry it. Its difference does not rest on the tilt, and shows an effect."
+                    "carry it. Its difference does not rest on the tilt."
                 )
         return notes
 
