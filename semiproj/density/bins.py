@@ -10,8 +10,8 @@ from ..blocks import Array
 from .support import Support
 
 EDGE_WIDTH = 1.5  # spacings of the outermost values, over which the density falls by e at an edge
-# Second differences of the counts: of single bins, and of overlapping pairs.
-BINWISE = np.array([-1, 2, -1])
+# Contrasts of neighbouring counts: the sixth difference, and the second of overlapping pairs.
+BINWISE = np.array([-1, 6, -15, 20, -15, 6, -1])
 PAIRWISE = np.array([-1, -2, 1, 4, 1, -2, -1])
 
 
@@ -24,6 +24,7 @@ class Bins:
     edge_widths: Array  # at those two ends
     discrete: bool = False
     soft: bool = False  # whether an edge is rounded off, since the data need not stop short there
+    open_ends: tuple[bool, bool] = (False, False)  # whether the bins stop short of any bound
 
     def __len__(self) -> int:
         return len(self.centres)
@@ -50,6 +51,25 @@ class Bins:
         centres = self.centres[self.used]
         spline = interpolate.make_interp_spline(centres, np.eye(len(centres)), 1, axis=1)
         return spline(self.centres.clip(centres[0], centres[-1]))
+
+    def falling_outward(self, heights: Array, centre: float) -> Array:
+        """Beyond the data, heights fall at least as a Cauchy's do, unless they run up to a bound.
+
+        Nothing holds a series there, and a small sample's could turn up again.
+        """
+        heights = heights.copy()
+        squares = (self.centres - centre) ** 2 + 1e-300
+        inside = np.flatnonzero(
+            (self.edges[1:] > self.data_ends[0]) & (self.edges[:-1] < self.data_ends[1])
+        )
+        for is_open, tail in zip(
+            self.open_ends, (slice(inside[0], None, -1), slice(inside[-1], None)), strict=True
+        ):
+            if is_open:
+                heights[..., tail] = (
+                    np.minimum.accumulate(heights[..., tail] * squares[tail], -1) / squares[tail]
+                )
+        return heights
 
     def of(self, y: Array) -> Array:
         return np.clip(self.edges.searchsorted(y, "right") - 1, 0, len(self) - 1)
@@ -157,9 +177,9 @@ def make_bins(support: Support) -> Bins:
     if support.has_edges:  # a sharp one would claim to know where the response ends
         edge_widths = np.maximum(edge_widths, np.abs(support.quantile([0.16, 0.84]) - extremes) / 4)
     centres = (edges[1:] + edges[:-1]) / 2
-    return Bins(
-        edges, centres, _widths(support, edges, cell), ends, edge_widths, soft=support.has_edges
-    )
+    widths = _widths(support, edges, cell)
+    open_ends = bool(edges[0] > low), bool(edges[-1] < high)
+    return Bins(edges, centres, widths, ends, edge_widths, False, support.has_edges, open_ends)
 
 
 def required_edges(support: Support, bins: Bins) -> tuple[bool, bool]:
@@ -184,9 +204,9 @@ def _roughness(counts: Array, widths: Array, contrast: Array) -> float:
 def tie_dispersion(support: Support, bins: Bins, counts: Array) -> float:
     """How many times noisier than Poisson the pooled counts are, for heaps on round numbers.
 
-    Each bin is compared with its neighbours, which no smooth shape can upset. Counts that merely
-    alternate, as of whole years among half years, mislead no wave, and the second contrast is blind
-    to them. Only ties can cause such noise, so it is at most their mean size.
+    It is the lesser of two contrasts' variances. One is blind to a smooth peak, even a narrow one.
+    The other is blind to counts that merely alternate, as of whole years among half years, which
+    mislead no wave. Only ties can cause such noise, so it is at most their mean size.
     """
     counts = counts[bins.used]
     most = support.counts @ support.counts / support.counts.sum()

@@ -89,7 +89,7 @@ class Smoothing:
         # In a very small sample the priors widen it instead.
         size = np.maximum(self._binned.sum(1, keepdims=True), 20)
         heights = np.exp(logs * size / (size + 2) @ bins.bridging)
-        heights *= bins.drawn
+        heights = bins.falling_outward(heights, float(self.support.quantile(0.5))) * bins.drawn
         return heights / (heights @ bins.extents)[..., None]
 
     def _function(self, heights: Array) -> Callable[[Array], Array]:

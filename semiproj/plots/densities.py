@@ -20,6 +20,7 @@ from .style import (
 )
 
 SHOWN_SPIKE = 0.005  # the least mass that is drawn
+SCALED_SPIKE = 0.05  # a shorter arrow is all head, and could not be read on a scale
 MAX_DOTS = 60  # probabilities; more run together, and are drawn as a line
 
 
@@ -80,7 +81,8 @@ def density(
                 "markersize": max(9 - 2 * earlier, 4),
             }
             ax.plot([at, at], [0, mass], transform=ax.get_xaxis_transform(), **arrow)
-    if any(at > 0 or not log for at in spikes) and not ax.child_axes:
+    tallest = max((mass for at, (_, mass) in spikes.items() if at > 0 or not log), default=0)
+    if top and tallest >= SCALED_SPIKE and not ax.child_axes:
         _mass_axis(ax)
     return finish(ax, name, f"density of log10({name})" if log else "density")
 

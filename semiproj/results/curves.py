@@ -133,12 +133,13 @@ class CurveMethods(EstimateMethods):
 
     # Curves over a covariate
 
-    def _separate_factor(self, x: Array, curves: int) -> Any:
-        """The only factor, if it makes few curves; else one whose levels lack parts of x."""
+    def _separate_factor(self, name: Any, x: Array, curves: int) -> Any:
+        """The only other variable, if it makes few curves; else a factor that lacks parts of x."""
         factors = self._data.design.levels
         if len(factors) == 1:
             ((variable, levels),) = factors.items()
-            if variable in self._data.columns and len(levels) * curves <= FEW_CURVES:
+            is_alone = variable in self._data.columns and not self._others([name, variable])
+            if is_alone and len(levels) * curves <= FEW_CURVES:
                 return variable
         covariate = Covariates(x[:, None], [0], np.ones(len(x)))
         for variable, levels in factors.items():
@@ -204,7 +205,7 @@ class CurveMethods(EstimateMethods):
             A numeric column of the design.
         by : str, array_like or False, optional
             A column with up to seven levels. Each gets curves across its own range, averaged over
-            its own rows. By default, the formula's only factor if that makes up to three curves,
+            its own rows. By default, the only other variable if it makes up to three curves,
             or any factor whose levels lack parts of the range. False averages over all the rows.
         quantiles : sequence of float, optional
             By default the mean is drawn, or under censoring the median. Times that are not
@@ -246,7 +247,9 @@ class CurveMethods(EstimateMethods):
             )
         x = data.column(variable).to_numpy(float)
         if by is None:
-            by = self._separate_factor(x, 1 if quantiles is None else len(np.ravel(quantiles)))
+            by = self._separate_factor(
+                variable, x, 1 if quantiles is None else len(np.ravel(quantiles))
+            )
         elif by is False:
             by = None
         subgroups = self._partial_groups(by, x)

@@ -77,11 +77,11 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         table["statistic"] /= table["correction"]
         return list(table[["statistic", "df", "pvalue"]].itertuples(name=None))
 
-    def _extrapolation_notes(self, variable: Any, levels: list[Any]) -> list[str]:
-        """On `levels` that lack much of a covariate's range, in too few rows to show a gap."""
+    def _extrapolation_notes(self, variable: Any, shares: dict[Any, float]) -> list[str]:
+        """On levels that lack much of a covariate's range in the share of rows that they get."""
         design, sizes = self._data.design, self._data.sizes
         gaps = []
-        for level in levels if variable in design.levels else ():
+        for level, share in shares.items() if variable in design.levels else ():
             own = design.has_level(variable, level)
             outside = {}
             for name in design.covariates if own is not None else ():
@@ -89,7 +89,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
                 if x.ndim == 1 and x.dtype.kind in "if":
                     outside[name] = sizes @ ((x < x[own].min()) | (x > x[own].max())) / sizes.sum()
             worst = max(outside, key=outside.__getitem__, default=None)
-            if outside.get(worst, 0) > NOTED_GAP:
+            if outside.get(worst, 0) - (1 - share) > NOTED_GAP:
                 gaps.append(f"{level} ({outside[worst]:.0%}, in {worst})")
         note = (
             f"{variable}: the model extrapolates for the rows outside the range of "
@@ -118,18 +118,17 @@ class SummaryMethods(TestMethods, ComparisonMethods):
     def _overlap_notes(self, variable: Any, base: Any, shares: dict[Any, float]) -> list[str]:
         """`shares` gives the rows over which each level is compared with the `base`."""
         notes = []
-        whole = []
         for level, share in shares.items():
             pair = f"{variable}: {level} and {base}"
-            if np.isclose(share, 1):
-                whole.append(level)
-            elif share:
-                notes.append(
-                    f"{pair} are compared in the {share:.0%} of rows whose covariates overlap."
-                )
-            else:
+            if not share:
                 notes.append(f"{pair} are not compared, since their covariates hardly overlap.")
-        return notes + self._extrapolation_notes(variable, [base, *whole] if whole else [])
+            elif not np.isclose(share, 1):
+                notes.append(
+                    f"{pair} are compared in {share:.0%} of rows: one of them clearly lacks the "
+                    "covariates of the rest."
+                )
+        shares = {base: max(shares.values())} | shares
+        return notes + self._extrapolation_notes(variable, shares)
 
     @one_blas_thread()
     def _differences_of(self, variable: Any) -> tuple[str, list[tuple[Any, ...]], list[str]]:
@@ -414,19 +413,20 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         for term, _, _, pvalue in self._term_tests:
             name = term.removeprefix("C(").removesuffix(")")
             own = [each for each in differences if each.name.startswith(f"{name}: ")]
-            if len(own) != 1:
+            if not own:
                 continue
-            of_mean = two_sided_pvalue(own[0].estimate / own[0].error, own[0].df)
+            each = [two_sided_pvalue(gap.estimate / gap.error, gap.df) for gap in own]
+            of_mean = min(each)
             if pvalue < 0.05 < of_mean and of_mean > CONFLICT * pvalue:
                 see = "effects" if name in self._data.design.levels else "plot_partial"
                 notes.append(
                     f"The test of {name} is of the whole distribution, and finds an effect that "
-                    f"this one difference of means leaves in doubt. See {see}({name!r})."
+                    f"the means above leave in doubt. See {see}({name!r})."
                 )
             elif of_mean < 0.05 < pvalue and pvalue > CONFLICT * of_mean:
                 notes.append(
                     f"The test of {name} is of the formula's tilt, and is cautious where few rows "
-                    "carry it. Its difference does not rest on the tilt."
+                    "carry it. Differences of means do not rest on the tilt."
                 )
         return notes
 

@@ -233,7 +233,28 @@ def cdf(
         marginal = marginal_of(distribution, response)
         value, influence = marginal.cdf(at), marginal.cdf_influence(at)
     value = np.where(beyond(at, *distribution.limits), np.nan, value)
-    return probability(value, influence, [f"cdf({name}, {each})" for each in shown], not np.ndim(y))
+    labels = [f"cdf({name}, {each})" for each in shown]
+    estimate = probability(value, influence, labels, not np.ndim(y))
+    if not distribution.fit.problem.censored:
+        return estimate
+    return replace(estimate, _limits=partial(_after_last_event, estimate, _heaviest(distribution)))
+
+
+def _heaviest(distribution: FittedDistribution) -> float:
+    """The most mass that one event carries. A late one has that of those censored before it."""
+    problem = distribution.fit.problem
+    events = problem.rows.ties(np.arange(problem.atoms), problem.atoms)
+    return float((distribution.masses / events.clip(1))[events > 0].max(initial=0))
+
+
+def _after_last_event(cdf: Estimate, mass: float, critical: Array) -> Array:
+    """The CDF's limits, which allow for survivors once the event of this `mass` is past.
+
+    The last event shows little: the share of such rows that outlive it is uniform.
+    """
+    limits = cdf._interval(critical)
+    least = np.where(1 - cdf._values < mass / 2, 1 - mass * special.ndtr(critical), 1)
+    return np.column_stack([np.minimum(limits[:, 0], least), limits[:, 1]])
 
 
 def _crossing(marginal: Marginal, q: float, side: int, critical: float) -> float:
