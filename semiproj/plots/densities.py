@@ -105,7 +105,7 @@ def drop_far_arrows(ax: Axes) -> None:
     """Those beyond the axis, which no frame clips; and their scale, if none is left."""
     left, right = ax.get_xlim()
     arrows = [line for line in ax.lines if str(line.get_gid()).startswith("spike")]
-    far = [line for line in arrows if not left <= np.max(line.get_xdata()) <= right]
+    far = [line for line in arrows if not left <= np.ravel(line.get_xdata())[0] <= right]
     for artist in [*far, *ax.child_axes * (far == arrows)]:
         artist.remove()
 

@@ -25,7 +25,7 @@ from .style import (
 MAX_CHART_CURVES = 6  # on one Axes, each with a band
 TALLEST_BAND = 0.3  # of the frame, on average. A taller one would hide the curves
 REACH = 0.3  # how far the frame goes beyond the bulk, as a share of that
-DATA_REACH = 0.75  # the same, for responses
+DATA_REACH = 0.5  # the same, for responses
 DOT, LARGEST_DOT = 10, 200  # areas, in square points
 MARKS = {"+": "censored", "D": "beyond the frame"}
 
@@ -111,10 +111,11 @@ def _scatter(ax: Axes, x: Array, y: Array, colour: str) -> None:
     points, counts = np.unique([x, y], axis=1, return_counts=True)
     area = min(DOT, LARGEST_DOT / counts.max(initial=1))
     faint = np.clip(6 / np.sqrt(len(counts) + 1), 0.12, 0.5)
-    ax.scatter(*points, np.maximum(area * counts, 3), colour, alpha=faint, lw=0, gid="rows")
+    areas = np.maximum(area * counts, 3)
+    ax.scatter(points[0], points[1], areas, colour, alpha=faint, lw=0, gid="rows")
 
 
-def _chart_group(ax: Axes, group: ChartGroup, number: int, as_bands: bool) -> None:
+def _chart_group(ax: Axes, group: ChartGroup, number: int, as_bands: bool, is_alone: bool) -> None:
     """The intervals are bands, or else a few bars. An infinite limit runs to the edge."""
     colour = COLOURS[number]
     low, high = ax.get_ylim()
@@ -124,7 +125,7 @@ def _chart_group(ax: Axes, group: ChartGroup, number: int, as_bands: bool) -> No
     for mark in sorted(set(marks.tolist()) | {"."}, key=".+D".index):
         x, y = group.x[marks == mark].clip(left, right), group.y[marks == mark].clip(low, high)
         if mark == ".":
-            _scatter(ax, x, y, colour)
+            _scatter(ax, x, y, "0.4" if is_alone else colour)
         else:
             look: dict[str, Any] = {"mew": 0} if mark == "D" else {"mew": 0.8, "alpha": 0.5}
             ax.plot(x, y, mark, color=colour, ms=5, clip_on=False, **look)
@@ -180,7 +181,7 @@ def chart(
     as_bands = max(_band_height(frames[0], table) for table in tables) <= TALLEST_BAND
 
     for number, (frame, (label, group)) in enumerate(zip(frames, groups.items(), strict=True)):
-        _chart_group(frame, group, number, as_bands)
+        _chart_group(frame, group, number, as_bands, len(groups) == 1)
         frame.plot([], [], color=COLOURS[number], label=plain_text(label) if label else None)
     ax = finish(frames[0], x, y)
     lines = _dash_legend(names) if len(names) > 1 else []

@@ -277,6 +277,8 @@ class CurveMethods(EstimateMethods):
             curves = {name: table.iloc[j :: len(names)] for j, name in enumerate(names)}
             if table.estimate.isna().mean() > 0.5:
                 label = f"{label} (mostly beyond the follow-up)".strip()
+            if len(grid) == 1:
+                label = f"{label} (at one value only)".strip()
             shown = np.flatnonzero(members)[::step]
             groups[label] = plots.ChartGroup(curves, x[shown], y[shown], is_censored[shown])
         title = "Fitted mean" if quantiles is None else f"Fitted {names[0]} quantile"
@@ -368,8 +370,11 @@ class CurveMethods(EstimateMethods):
 def _grid(x: Array) -> Array:
     """Across the bulk of the values, and closer together where they are."""
     distinct = np.unique(x)
-    if len(distinct) <= min(GRID_POINTS, len(x) / 3):  # settings, each with several rows
+    if len(distinct) <= np.clip(len(x) / 3, 1, GRID_POINTS):  # settings, each with several rows
         return distinct
-    by_rank = np.quantile(x, np.linspace(0.01, 0.99, GRID_POINTS))
+    # The ends are rows' values. Between two far rows, the curve would end over no data.
+    ends = np.quantile(x, 0.01, method="higher"), np.quantile(x, 0.99, method="lower")
+    ends = ends if ends[0] < ends[1] else (distinct[0], distinct[-1])
+    by_rank = np.quantile(x, np.linspace(0.01, 0.99, GRID_POINTS)).clip(*ends)
     spaced: Any = np.geomspace if plots.axis_scale(x) == "log" else np.linspace
     return (by_rank + spaced(by_rank[0], by_rank[-1], GRID_POINTS)) / 2

@@ -90,9 +90,11 @@ class SummaryMethods(TestMethods, ComparisonMethods):
                     outside[name] = sizes @ ((x < x[own].min()) | (x > x[own].max())) / sizes.sum()
             worst = max(outside, key=outside.__getitem__, default=None)
             if outside.get(worst, 0) - (1 - share) > NOTED_GAP:
-                gaps.append(f"{level} ({outside[worst]:.0%}, in {worst})")
+                gaps.append(
+                    f"{worst} in level {_shown_level(level)} ({outside[worst]:.0%} of rows)"
+                )
         note = (
-            f"{variable}: the model extrapolates for the rows outside the range of "
+            f"{variable}: the model extrapolates beyond the range of "
             f"{', '.join(gaps)}. See over= in effects."
         )
         return [note] if gaps else []
@@ -119,13 +121,13 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         """`shares` gives the rows over which each level is compared with the `base`."""
         notes = []
         for level, share in shares.items():
-            pair = f"{variable}: {level} and {base}"
+            pair = f"{variable}: levels {_shown_level(level)} and {_shown_level(base)}"
             if not share:
                 notes.append(f"{pair} are not compared, since their covariates hardly overlap.")
             elif not np.isclose(share, 1):
                 notes.append(
-                    f"{pair} are compared in {share:.0%} of rows: one of them clearly lacks the "
-                    "covariates of the rest."
+                    f"{pair} are compared in {share:.0%} of rows. The others are left out, since "
+                    "one of the two levels has almost no rows with covariates like theirs."
                 )
         shares = {base: max(shares.values())} | shares
         return notes + self._extrapolation_notes(variable, shares)
@@ -397,7 +399,9 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         _, _, on_differences = self._differences
         notes += on_differences + self._reconciling_notes()
         if self._learnt:
-            notes.append("Estimates add the remainder to the formula. A few df arise by chance.")
+            notes.append(
+                "The remainder is what estimates add to the formula. A few df arise by chance."
+            )
         if len(data.design) == 1:
             notes.append("One sample has no tilt. See mean(), quantile(q), density() and mise().")
         return notes

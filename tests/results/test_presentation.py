@@ -222,5 +222,5 @@ def test_the_summary_reconciles_a_terms_test_with_its_difference(data):
 def test_the_summary_says_where_a_small_level_is_extrapolated(data):
     data["rare"] = (data.x.rank() % 12 == 1) & (data.x.rank() < 100)
     text = " ".join(str(fit(data, "y ~ C(rare) + x").summary()).split())
-    assert "outside the range of True (35%, in x)" in text
+    assert "beyond the range of x in level True (35% of rows)" in text
     assert "extrapolates" not in str(fit(data, "y ~ C(sex) + x").summary())
