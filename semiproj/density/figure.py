@@ -1,6 +1,7 @@
 """All samples' densities in one figure, over their histograms."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 lazy from matplotlib.axes import Axes
@@ -87,7 +88,7 @@ def _draw_curves(
                 edges = _histogram_edges(density._support, grid, size, log)
                 totals = np.histogram(values[smooth], edges, weights=masses[smooth])[0]
                 plots.histogram(ax, edges, totals / np.diff(np.log10(edges) if log else edges))
-        style = {"linestyle": dashes[index % len(dashes)]} if dashes else {}
+        style: dict[str, Any] = {"linestyle": dashes[index % len(dashes)]} if dashes else {}
         density.plot(ax, band=band, log=log, **style)
     plots.show_histograms(ax)
 

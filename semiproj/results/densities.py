@@ -149,7 +149,7 @@ class DensityMethods(NamingMethods):
         samples = [self._data.design.position(l) for l in labels]
         if None in samples or self._data.design.has_covariate:
             return None
-        sizes = [round(self._data.sizes[sample]) for sample in samples]
+        sizes = [round(float(self._data.sizes[sample])) for sample in samples]
         return sizes if min(sizes) < FEW_ROWS else None
 
     def plot_densities(

@@ -75,6 +75,11 @@ density/log_series.py | further if loss < LARGE_LOSS else fit.z | further | a_mi
 density/estimation.py | masses.jumps()).size: | masses.jumps()).size < 0: | a_last_event
 inference/parameters/hypotheses.py | robust=bool(fit.problem.sites) | robust=True | strong_effect_in_few_rows
 density/support.py | _has_ceiling(counts) | False | reaches_its_ceiling
+density/bins.py | in (BINWISE, PAIRWISE) | in (BINWISE,) | half_years
+density/bins.py | in (BINWISE, PAIRWISE) | in (PAIRWISE,) | a_narrow_peak_is_not
+density/bins.py | if is_open: | if False: | turns_up_beyond
+inference/estimates/functionals.py | cdf._values < mass / 2 | cdf._values < 0 | last_one_at_risk
+likelihood/remainder/covariates.py | _standardised(_smooth_scores(knots, ranks) | _standardised(special.ndtri(ranks) | puts_no_step
 """
 
 
