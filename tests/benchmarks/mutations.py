@@ -71,7 +71,7 @@ inference/variances/residuals.py | if not sampling.is_survey: | if True: | those
 inference/parameters/hypotheses.py | return allowing_for_survey(fit, test) | return test | hotellings_f
 data/survey.py | (stratum >= 0) & (label >= 0) | in_use | those_of_r
 density/estimation.py | has_edges=own is not None and | has_edges=False and | ends_where_all_the_data
-density/log_series.py | further if loss < LARGE_LOSS else fit.z | further | a_miskeyed_row
+density/log_series.py | further if loss < LARGE_LOSS else fit.z | further | would_wreck_the_fit
 density/estimation.py | masses.jumps()).size: | masses.jumps()).size < 0: | a_last_event
 inference/parameters/hypotheses.py | robust=bool(fit.problem.sites) | robust=True | strong_effect_in_few_rows
 density/support.py | _has_ceiling(counts) | False | reaches_its_ceiling

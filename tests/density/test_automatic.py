@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import signal, stats
 
 from semiproj import DensityRatio, SeparationWarning
+from semiproj.density import log_series
 
 GROUP = np.repeat([0, 1], 300)
 METHODS = ["projection", "log-series", "kernel"]
@@ -334,3 +335,18 @@ def test_a_factors_standardised_levels_have_the_same_point_masses():
     y = np.where(rng.random(600) < 0.05 + 0.4 * arm, 0.5, (x / 2 + rng.normal(size=600)).round(1))
     res = DensityRatio.from_formula("y ~ C(arm) + x", {"y": y, "arm": arm, "x": x}).fit()
     assert [res.density({"arm": level}).atoms.index.tolist() for level in (0, 1)] == [[0.5], [0.5]]
+
+
+def test_a_last_step_that_would_wreck_the_fit_is_not_taken(monkeypatch):
+    """Far in a tail the curvature is nearly nil, so Newton's step can be huge."""
+    y = np.random.default_rng(0).normal(size=200)
+    expected = DensityRatio(y, np.arange(200) % 2).fit().density(0).pdf([-1, 0, 1])
+
+    def with_a_wild_step(candidate, fit, log_odds):
+        fit.__dict__["step"] = np.full(len(fit.z), 3.0)
+        return member(candidate, fit, log_odds)
+
+    member = log_series.Member
+    monkeypatch.setattr(log_series, "Member", with_a_wild_step)
+    found = DensityRatio(y, np.arange(200) % 2).fit().density(0).pdf([-1, 0, 1])
+    assert_allclose(found, expected, rtol=0.05)
