@@ -340,7 +340,7 @@ def test_a_factors_standardised_levels_have_the_same_point_masses():
 def test_a_last_step_that_would_wreck_the_fit_is_not_taken(monkeypatch):
     """Far in a tail the curvature is nearly nil, so Newton's step can be huge."""
     y = np.random.default_rng(0).normal(size=200)
-    expected = DensityRatio(y, np.arange(200) % 2).fit().density(0).pdf([-1, 0, 1])
+    expected = DensityRatio(y, np.arange(200) % 2).fit().density(0, pooling="full").pdf([-1, 0, 1])
 
     def with_a_wild_step(candidate, fit, log_odds):
         fit.__dict__["step"] = np.full(len(fit.z), 3.0)
@@ -348,5 +348,5 @@ def test_a_last_step_that_would_wreck_the_fit_is_not_taken(monkeypatch):
 
     member = log_series.Member
     monkeypatch.setattr(log_series, "Member", with_a_wild_step)
-    found = DensityRatio(y, np.arange(200) % 2).fit().density(0).pdf([-1, 0, 1])
+    found = DensityRatio(y, np.arange(200) % 2).fit().density(0, pooling="full").pdf([-1, 0, 1])
     assert_allclose(found, expected, rtol=0.05)
