@@ -87,5 +87,5 @@ if __name__ == "__main__":
     table = pd.DataFrame([row for rows in found for row in rows], columns=columns)
     by_population = table.groupby(columns[:3], sort=False).mean()
     summary = by_population.groupby(columns[:2], sort=False).agg(["mean", "min"])
-    summary["runs"] = table.groupby(columns[:2], sort=False).size()
+    summary["runs", ""] = table.groupby(columns[:2], sort=False).size()
     print(summary.round(3).to_string())
