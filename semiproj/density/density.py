@@ -477,16 +477,19 @@ class Density:
         masses = self._cells[0]
         if self.discrete or not masses.any():
             return y
-        reached = np.flatnonzero(self.pdf(y))  # a drop to zero would be drawn as a wall
-        y = y[reached[0] : reached[-1] + 1]
+        heights = self.pdf(y)
+        reached = np.flatnonzero(heights)  # a drop to zero would be drawn as a wall
+        drawn = slice(reached[0], reached[-1] + 1)
+        y, heights = y[drawn], heights[drawn]
         if log:
             return y
-        y = y[(y > self._support.low) & (y < self._support.high)]
+        inside = (y > self._support.low) & (y < self._support.high)
+        y, heights = y[inside], heights[inside]
         share = np.interp(y, self._nodes[1:], masses.cumsum() / masses.sum(), left=0)
         to_bound = np.abs(y - np.array([[self._support.low], [self._support.high]])) / np.ptp(y)
         in_sliver = (to_bound < SLIVER) & (np.array([share, 1 - share]) < 2 * SLIVER)
         in_sliver[:, [0, -1]] |= np.eye(2, dtype=bool)
-        first, last = np.where(in_sliver, self.pdf(y), np.inf).argmin(1)
+        first, last = np.where(in_sliver, heights, np.inf).argmin(1)
         return y[first : last + 1]
 
     def _spike_names(self) -> dict[str, float]:

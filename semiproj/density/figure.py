@@ -183,7 +183,7 @@ def _beyond_axis(ax: Axes, support: Support) -> str:
     if is_place or not values.size or (left <= values.min() and values.max() <= right):
         return ""
     least, most = (
-        f"{v:,.0f}" if abs(v) >= 1000 else f"{v:.4g}" for v in (min(values), max(values))
+        f"{v:,.0f}" if abs(v) >= 1000 else f"{v:.4g}" for v in (values.min(), values.max())
     )
     return f"The data run from {least} to {most}"
 

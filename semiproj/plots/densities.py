@@ -64,25 +64,15 @@ def density(
         ax.ticklabel_format(axis="x", scilimits=(-4, 6 if is_wide else 5))
         if is_wide and np.abs(curve.index.to_numpy()).max(initial=0) >= 1e5:
             ax.locator_params(axis="x", nbins=6)
-    for at, (_, mass) in spikes.items():
-        # A probability has no height on a density's axis, so it is drawn as a share of that axis.
-        if at > 0 or not log:
-            arrow: dict[str, Any] = {
-                "marker": "^",
-                "markevery": [1],
-                "clip_on": False,
-                "color": colour,
-            }
-            # At one value, the shorter arrow lies in front, and the earlier has the larger head.
-            earlier = sum(line.get_gid() == f"spike {at}" for line in ax.lines)
-            arrow |= {
-                "gid": f"spike {at}",
-                "zorder": 3 - mass,
-                "markersize": max(9 - 2 * earlier, 4),
-            }
-            ax.plot([at, at], [0, mass], transform=ax.get_xaxis_transform(), **arrow)
-    tallest = max((mass for at, (_, mass) in spikes.items() if at > 0 or not log), default=0)
-    if top and tallest >= SCALED_SPIKE and not ax.child_axes:
+    # A probability has no height on a density's axis, so it is drawn as a share of that axis.
+    arrows = {at: mass for at, (_, mass) in spikes.items() if at > 0 or not log}
+    for at, mass in arrows.items():
+        arrow: dict[str, Any] = {"marker": "^", "markevery": [1], "clip_on": False, "color": colour}
+        # At one value, the shorter arrow lies in front, and the earlier has the larger head.
+        earlier = sum(line.get_gid() == f"spike {at}" for line in ax.lines)
+        arrow |= {"gid": f"spike {at}", "zorder": 3 - mass, "markersize": max(9 - 2 * earlier, 4)}
+        ax.plot([at, at], [0, mass], transform=ax.get_xaxis_transform(), **arrow)
+    if top and max(arrows.values(), default=0) >= SCALED_SPIKE and not ax.child_axes:
         _mass_axis(ax)
     return finish(ax, name, f"density of log10({name})" if log else "density")
 
