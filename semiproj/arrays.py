@@ -16,7 +16,7 @@ def softmax(eta: Array, axis: int, out: Array) -> tuple[Array, Array, Array]:
     """
     top = eta.max(axis, keepdims=True)
     eta -= top
-    np.exp(np.maximum(eta, LEAST_LOG, out=out), out=out)
+    np.exp(eta.clip(LEAST_LOG, 0, out=out), out=out)
     total = out.sum(axis, keepdims=True)
     out *= np.reciprocal(total)
     return out, top, total

@@ -94,12 +94,13 @@ class Factor:
     def take(self, rows: Array) -> Factor:
         return Factor(self.values.take(rows, axis=0), self.levels, self.contrast)
 
-    def for_patsy(self) -> Any:
+    def for_patsy(self, with_contrast: bool = False) -> Any:
+        """patsy takes a bare categorical's codes, but goes through labels or a C() row by row."""
         if self.levels is None:
             return self.values
-        # patsy is slow on labels and fails on some dtypes, but takes a categorical's codes.
         index = pd.Index(self.levels, dtype=object, tupleize_cols=False)
-        return patsy.builtins.C(pd.Categorical.from_codes(self.values, index), self.contrast)
+        categorical = pd.Categorical.from_codes(self.values, index)
+        return patsy.builtins.C(categorical, self.contrast) if with_contrast else categorical
 
     def shown(self) -> Any:
         if self.levels is not None:
@@ -217,7 +218,8 @@ class FormulaCoder:
                         f"{code!r} names the level {named!r}, which the rows in use do not have. "
                         f"Their levels are {listing(factor.levels)}."
                     )
-        values = {code: factor.take(np.arange(1)).for_patsy() for code, factor in factors.items()}
+        first = np.arange(1)
+        values = {c: each.take(first).for_patsy(with_contrast=True) for c, each in factors.items()}
         terms = [patsy.Term([patsy.LookupFactor(f.code) for f in t.factors]) for t in self._terms]
         with reported("Cannot code the design"):
             termlists = [[patsy.INTERCEPT, *terms]]

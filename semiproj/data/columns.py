@@ -140,7 +140,10 @@ def restore_decimals(values: Array) -> Array:
 
 
 def factorize(values: Any) -> tuple[Array, Any]:
-    """Codes, and the levels that occur: in a categorical's own order, or else sorted."""
+    """Codes, and the levels that occur: in a categorical's own order, or else sorted.
+
+    Small integers are their own codes, which need no sort and no copy.
+    """
     dtype = values.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         codes = np.asarray(values.array.codes, np.intp)
@@ -148,9 +151,9 @@ def factorize(values: Any) -> tuple[Array, Any]:
     elif dtype == np.float64:
         levels, codes = np.unique(np.asarray(values), return_inverse=True)
         return codes, levels
-    elif dtype == np.int64 and 0 <= values.min() <= values.max() < max(len(values), 4096):
-        codes = np.array(values, np.intp)  # small integers are their own codes, with no sort
-        levels = np.arange(int(values.max()) + 1)
+    elif dtype == np.int64 and 0 <= values.min() <= (most := values.max()) < len(values):
+        codes = np.asarray(values)
+        levels = np.arange(most + 1)
     else:
         codes, levels = pd.factorize(values, sort=True)
     used = np.bincount(codes, minlength=len(levels)) > 0

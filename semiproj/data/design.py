@@ -84,7 +84,7 @@ class Design:
     @classmethod
     def of_labels(cls, groups: Any, name: str) -> tuple[Design, Array]:
         """The design of a one-way layout, and each row's sample."""
-        sample, levels = labels(groups, name)
+        sample, levels = labels(groups.copy(), name)
         check_several(levels)
         check_size(len(levels) - 1, f"The grouping {name!r}")
         matrix = np.eye(len(levels))[:, 1:]

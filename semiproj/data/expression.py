@@ -263,7 +263,9 @@ class Expression:
             compared = [columns[name].isna().to_numpy() for name in self.reading.only_compared]
             return Evaluated(data, np.any([np.isnan(data.bounds[0]), *compared], axis=0))
         data = np.asarray(data) if np.ndim(data) == 2 else as_series(data)
-        missing = np.asarray(pd.isna(data)).reshape(len(index), -1).any(1)
+        missing = np.asarray(pd.isna(data))
+        if missing.ndim > 1:
+            missing = missing.any(1)
         if not self.reading.is_bare and self.columns and (invalid or self.reading.is_arithmetic):
             # The log of a negative number is not a gap, and a comparison with a gap is one.
             gaps = np.any([columns[name].isna().to_numpy() for name in self.columns], axis=0)

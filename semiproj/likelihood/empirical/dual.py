@@ -16,8 +16,8 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import linalg
 
-from ...arrays import LEAST_LOG, distinct_pairs, normalise, softmax
-from ...blocks import CACHE, Array, Index, chunks, in_parallel, sum_in_parallel, sum_over_chunks
+from ...arrays import distinct_pairs, normalise, softmax
+from ...blocks import CACHE, Array, Index, chunks, in_parallel, sum_in_parallel
 from ..optimize.curvature import Curvature, DenseCurvature, RootCurvature, solve_symmetric
 from ..optimize.newton import Point, newton
 from ..optimize.separation import VANISHED
@@ -170,34 +170,19 @@ class ExponentialDual(LogLinear, DualLikelihood):
             return -products.take(picked, -1).take(picked, -2)
         return -self.embedding.T @ products @ self.embedding
 
-    def _sums_of_denominator(self, theta: Array, part: slice) -> list[Array]:
-        """Over some atoms: of its log, and of the log's derivative in theta (samples x terms)."""
-        q = self.problem.terms[:, part]
-        totals = self.problem.totals[part]
-        weights = theta @ q
-        top = weights.max(0)
-        weights -= top
-        np.exp(weights.clip(LEAST_LOG, 0, out=weights), out=weights)
-        denominator = weights.sum(0)
-        expected = np.vecdot(weights[:, None], q * (totals / denominator))
-        return [np.vecdot(totals, top + np.log(denominator)), expected]
-
     def evaluate(self, z: Array) -> Point:
         problem = self.problem
         stack = z.shape[:-1]
         theta = (z @ self.embedding.T).reshape(*stack, problem.samples, len(problem.terms))
-        curvature: Curvature
         if not stack and (table := self._aggregate) and table.resolves(theta):
-            of_chunk = partial(self._sums_of_denominator, theta)
-            logs, expected = sum_over_chunks(of_chunk, problem.atoms, problem.samples + 3)
-            value = np.vdot(theta, table.sums) - logs
-            score = table.sums - expected
-            curvature = self._coarse.evaluate(z).curvature
-        else:
-            parts = chunks(problem.atoms, problem.samples + self._scratch_rows // 2)
-            value, score, products = sum_in_parallel(partial(self._sums, theta), parts)
-            curvature = DenseCurvature(self._information(products, stack), self.n_nuisance)
+            # The likelihood is linear in the sufficient statistics, so what bins lose is put back.
+            _, value, gradient, curvature = self._coarse.evaluate(z)
+            lost = table.lost.ravel() @ self.embedding
+            return Point(z, value + lost @ z, gradient + lost, curvature)
+        parts = chunks(problem.atoms, problem.samples + self._scratch_rows // 2)
+        value, score, products = sum_in_parallel(partial(self._sums, theta), parts)
         gradient = score.reshape(*stack, -1) @ self.embedding
+        curvature = DenseCurvature(self._information(products, stack), self.n_nuisance)
         return Point(z, value - self._null_value, gradient, curvature)
 
     @cached_property
@@ -267,7 +252,7 @@ class ExponentialDual(LogLinear, DualLikelihood):
         is_large = problem.atoms > BINS and problem.atoms * problem.samples > 2 * CACHE
         if not is_large or len(problem.values) > 1:
             return None
-        return aggregate(problem, min(4 * BINS, problem.atoms // 6, 8 * CACHE // problem.samples))
+        return aggregate(problem, min(2 * BINS, problem.atoms // 12, 4 * CACHE // problem.samples))
 
     @cached_property
     def _coarse(self) -> ExponentialDual:
@@ -286,7 +271,7 @@ class ExponentialDual(LogLinear, DualLikelihood):
         return (theta - theta[problem.anchor]).ravel() @ self.embedding
 
     def warm_starts(self) -> list[Array]:
-        """For many rows, the maximum on binned data, which leaves one exact pass to confirm it."""
+        """For many rows, the maximum on binned data."""
         problem = self.problem
         if self._aggregate is None:
             is_plain = problem.saturated and self.reach < PLAIN_REACH
@@ -297,10 +282,8 @@ class ExponentialDual(LogLinear, DualLikelihood):
         rough = solve(coarse, starts=coarse.warm_starts(), maxiter=COARSE_STEPS)
         if not rough.converged or rough.recession.size:
             return []
-        # Most of what binning loses is in each sample's sums of the terms.
-        table = coarse.problem
-        lost = self._aggregate.sums - table.counts[..., slice(0, table.atoms)] @ table.terms.T
-        return [rough.point.z + rough.point.curvature.ascent(lost.ravel() @ self.embedding, None)]
+        lost = self._aggregate.lost.ravel() @ self.embedding
+        return [rough.point.z + rough.point.curvature.ascent(lost, None)]
 
     def binned(self, apart: tuple[float, ...]) -> ExponentialDual | None:
         if self.problem.atoms <= 2 * BINS or len(self.problem.values) > 1:

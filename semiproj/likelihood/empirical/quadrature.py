@@ -97,7 +97,7 @@ class TableLikelihood(LogLinear):
         return model.score_along(self.in_table(z), self.in_table(directions), rows)
 
     def log_normalisers(self, z: Array) -> Array:
-        return self.model.log_normalisers(self.in_table(z), self.problem.design)
+        return self.model.log_normalisers(self.in_table(z))
 
 
 class _Balancing(DenseCurvature):

@@ -81,7 +81,11 @@ class Fit:
         move = restriction.offset - self.slopes
         weighted = free.T @ curvature.information
         move -= free @ np.linalg.lstsq(weighted @ free, weighted @ move)[0]
-        return solve(self.likelihood, restriction, starts=[self.z + curvature.lift(move)])
+        start = self.z + curvature.lift(move)
+        # A concave function with a maximum has one in every subspace.
+        is_finite = self.solution.converged and not self.solution.recession.size
+        has_maximum = self.likelihood.concave and is_finite
+        return solve(self.likelihood, restriction, starts=[start], has_maximum=has_maximum)
 
     def on_bins(self, nodes: Nodes) -> tuple[Array, Array, Array]:
         """The bins' log-masses, and the log-weights there as samples' loadings and functions."""

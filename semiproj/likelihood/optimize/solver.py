@@ -15,6 +15,10 @@ from .separation import VANISHED, directions_of_recession
 
 # A far outlier makes the decrement fall to about 1 / reach at a wrong answer, then rebound.
 BELOW_REBOUND = 1e-4  # so a tolerance is at most this share of 1 / reach
+# A refit that is known to have a maximum stops sooner among many rows, where a pass is costly and
+# the likelihood all but quadratic. Its last step is taken on that quadratic.
+REFIT_POWER = 3  # of the rows over LEAST_NOBS, by which its tolerance grows
+REFIT_BELOW_REBOUND = 1e-2
 PLAIN_STEPS = 70  # after which a concave likelihood is taken to have a ridge
 RIDGE_STEPS = 12  # along a ridge, between checks that the value still rises
 RIDGE_TOLERANCE = 1e-11  # on the decrement there
@@ -139,13 +143,19 @@ def solve(
     *,
     starts: Sequence[Array] = (),
     maxiter: int = MAX_ITERATIONS,
+    has_maximum: bool = False,
 ) -> Solution:
-    """Maximise from the best of `starts`, which must meet the restriction, or from the default."""
+    """Maximise from the best of `starts`, which must meet the restriction, or from the default.
+
+    If it is known that the likelihood `has_maximum`, no separation is looked for.
+    """
     free = None if restriction is None else restriction.free
     n = likelihood.problem.nobs
-    # A refit behind a test can stop sooner among many rows, where a step hardly matters.
-    per_row = TOLERANCE if restriction is None else TOLERANCE * max(n / LEAST_NOBS, 1)
-    tolerance = min(per_row * max(n, LEAST_NOBS), BELOW_REBOUND / likelihood.reach)
+    tolerance = TOLERANCE * max(n, LEAST_NOBS)
+    if has_maximum:
+        tolerance *= max(n / LEAST_NOBS, 1) ** REFIT_POWER
+    most = REFIT_BELOW_REBOUND if has_maximum else BELOW_REBOUND
+    tolerance = min(tolerance, most / likelihood.reach)
     can_follow_ridge = maxiter >= MAX_ITERATIONS and likelihood.concave
     found = newton(
         likelihood.evaluate,
@@ -159,9 +169,10 @@ def solve(
     recession = np.zeros((likelihood.n_slopes, 0))
     drifting = np.abs(found.step).max(initial=0) * likelihood.reach > MAX_DRIFT
     vague = np.abs(covariance.diagonal()).max(initial=0) * n > MAX_VARIANCE
-    if found.converged and not (drifting or vague):
-        last_step = found.step if maxiter else 0  # too small to need checking
-        point = found.point._replace(z=found.point.z + last_step)
+    if found.converged and (has_maximum or not (drifting or vague)):
+        point = found.point
+        if maxiter:  # the last step is too small to need checking
+            point = point._replace(z=point.z + found.step, value=point.value + found.decrement / 2)
         finite = bool(point.value > -np.inf)
         return Solution(point, finite, found.iterations, recession, free, covariance)
 

@@ -9,7 +9,10 @@ from ...blocks import Array, sum_over_chunks
 from .problem import Problem, Rows
 
 BINS = 2048  # of a binned problem
-HESSIAN_TOLERANCE = 1e-5  # the relative error that summing it over bins may bring
+# Of the log-weights' deviations within bins, summed over the rows. A bin is all but symmetric, so
+# the log-likelihood errs by about 1e-5 at most.
+MOST_CUBES = 0.25
+ROUNDING = 1e-14  # of a mean square, and so of a variance that is taken from it
 
 
 def _asinh(x: Array) -> Array:
@@ -64,14 +67,19 @@ def binned(problem: Problem, apart: tuple[float, ...]) -> Problem:
 
 
 class Aggregate(NamedTuple):
-    problem: Problem  # its rows are the cells of the table, and its values number the bins
-    sums: Array  # samples x terms: the exact sufficient statistics
-    lost_variance: float  # of the standardised terms, within bins
+    """Each bin as two atoms, one deviation of the terms to either side of their mean.
+
+    A smooth function of the terms then has the rows' own sum but for its third derivative.
+    """
+
+    problem: Problem  # its rows are the cells of the table, and its values number the atoms
+    lost: Array  # samples x terms: what the table lacks of the sufficient statistics
+    cubes: float  # the sum over the rows of their bin's deviation, cubed
 
     def resolves(self, theta: Array) -> bool:
-        """Whether the log-weights vary so little within bins that the Hessian cannot tell."""
-        steepness = 1 + (np.ptp(theta[:, 1:], axis=0) ** 2).sum() / 4
-        return self.lost_variance * steepness < HESSIAN_TOLERANCE
+        """Whether the log-weights vary so little within bins that the likelihood cannot tell."""
+        steepness = np.sqrt(1 + np.square(np.ptp(theta[:, 1:], axis=0)).sum() / 4)
+        return self.cubes * steepness**3 < MOST_CUBES
 
 
 def aggregate(problem: Problem, count: int) -> Aggregate:
@@ -83,22 +91,36 @@ def aggregate(problem: Problem, count: int) -> Aggregate:
     def of_chunk(part: slice) -> list[Array]:
         rows = problem.rows.take(part)
         atoms = part if problem.rows.own_atoms else rows.atom
-        cell = bin_of(y[atoms]) + rows.sample * (count + 1)
+        key = bin_of(y[atoms])
+        cell = key + rows.sample * (count + 1)
         terms = problem.terms[:, atoms]
         weighted = terms if rows.case_weight is None else terms * rows.case_weight
-        sums = np.array([np.bincount(cell, term, cells) for term in weighted])
-        return [sums, np.vecdot(weighted, terms).sum()]
+        sums = [np.bincount(cell, term, cells) for term in weighted]
+        squares = [np.bincount(key, square, count + 1) for square in weighted[1:] * terms[1:]]
+        return [np.array(sums), np.array(squares)]
 
-    sums, squares = sum_over_chunks(of_chunk, len(problem.rows), 4, least=cells)
+    sums, squares = sum_over_chunks(of_chunk, len(problem.rows), 8, least=cells)
     sums = sums.reshape(-1, problem.samples, count + 1)
-    used = np.flatnonzero(sums[0].any(0))
+    used = sums[0].any(0)
     table = sums[0][:, used]
     totals = table.sum(0)
-    terms = sums.sum(1)[:, used] / totals
-    atom, sample = np.nonzero(table.T)
-    rows = Rows(sample, atom, weight=table[sample, atom])
+    means = sums.sum(1)[:, used] / totals
+    squares = squares[:, used] / totals
+    variances = np.abs(squares - means[1:] ** 2)
+    cubes = totals @ (variances + ROUNDING * squares).sum(0) ** 1.5
+
+    # Across so narrow a bin each term is a line, which rises or falls as the bins' means do.
+    deviations = np.zeros(means.shape)
+    deviations[1:] = np.copysign(np.sqrt(variances), np.gradient(means[1:], axis=1))
+    terms = np.stack([means - deviations, means + deviations], -1).reshape(len(means), -1)
+    halves = np.repeat(table / 2, 2, axis=1)
+    atom, sample = np.nonzero(halves.T)
     coarse = replace(
-        problem, values=1.0 * used[None], terms=terms, rows=rows, counts=table, totals=totals
+        problem,
+        values=1.0 * np.arange(terms.shape[1])[None],
+        terms=terms,
+        rows=Rows(sample, atom, weight=halves[sample, atom]),
+        counts=halves,
+        totals=halves.sum(0),
     )
-    within = abs(squares - (terms**2).sum(0) @ totals) + 1e-14 * squares  # and its rounding
-    return Aggregate(coarse, sums.sum(2).T, within / problem.nobs)
+    return Aggregate(coarse, sums.sum(2).T - table @ means.T, cubes)

@@ -62,6 +62,7 @@ MAX_TYPED = 2 * MAX_ADDED  # coefficients of the formula's shapes, beyond which 
 # Each coefficient costs a sum over the distinct rows. Those that enter without evidence are held to
 # this many rows x coefficients, but may always number LEAST_UNPROVEN.
 UNPROVEN_WORK = 4e6
+PROVEN_ODDS = 2.0  # in log-odds. Of many parts that are not there, a third have odds above zero
 LEAST_UNPROVEN = 60
 MAX_SHAPED = 50  # sites as columns that get a shape, besides those with a strong one
 MAX_PAIRS = 200  # interactions that are judged on every function, after a first look at all
@@ -274,7 +275,7 @@ class Regression:
         factors = screening.log_bayes_factors(model, z, candidates, remainder.design_effect)
         sizes = np.array([part.shared_size for part in candidates])
         odds = factors[:, 0] - COST * sizes
-        is_unproven = odds <= 0
+        is_unproven = odds <= PROVEN_ODDS
         odds += [_expected_odds(part) for part in candidates]
         # A curve's location is cheap and often matters, so it needs no evidence.
         is_required = np.array([part.effect.kind == "curve" for part in candidates])

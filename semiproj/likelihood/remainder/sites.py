@@ -214,7 +214,8 @@ class SiteLikelihood(TableLikelihood):
     @one_blas_thread()
     def selected(self) -> PenalisedFit:
         """The maximum at the sites' variances."""
-        table, prior, z = self.model.table, self._prior, self.start()
+        table, prior = self.model.table, self._prior
+        z = np.zeros(len(table.terms))
         if self._is_chosen:
             fit = select(table, prior, z, prior.typical)
         else:
@@ -260,7 +261,7 @@ class SiteLikelihood(TableLikelihood):
         return SiteLikelihood(problem, self.variances, self)
 
     def start(self) -> Array:
-        return np.zeros(self.n_nuisance + self.n_slopes)
+        return self._null.z.copy()
 
     def warm_starts(self) -> list[Array]:
         return [self.from_table(self.selected.z)]
@@ -286,19 +287,20 @@ class SiteLikelihood(TableLikelihood):
         return Point(z, value, self.from_table(observed.gradient - pull), curvature)
 
     @cached_property
-    def _null_value(self) -> float:
+    def _null(self) -> Point:
         """The maximum with the sites alone."""
         noise = NOISE * max(self.problem.nobs, LEAST_NOBS)
         best = self._penalised(self.from_table(self.selected.z))
-        start = self._penalised(best.z - best.curvature.lift(best.z[self.n_nuisance :]))
-        start = max(start, self._penalised(self.start()), key=lambda point: point.value)
+        projected = best.z - best.curvature.lift(best.z[self.n_nuisance :])
+        projected[self.n_nuisance :] = 0
+        start = max(map(self._penalised, (projected, 0 * projected)), key=lambda point: point.value)
         none_free = np.zeros((self.n_slopes, 0))
         found = newton(self._penalised, start, tolerance=noise, noise=noise, free=none_free)
-        return found.point.value
+        return found.point
 
     def evaluate(self, z: Array) -> Point:
         point = self._penalised(z)
-        return point._replace(value=point.value - self._source._null_value)
+        return point._replace(value=point.value - self._source._null.value)
 
     def prior_variance(self, directions: Array) -> Array:
         return directions.T * self.from_table(self.precision) @ directions

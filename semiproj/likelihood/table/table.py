@@ -183,8 +183,14 @@ class NodeModel:
 
         return np.concatenate(list(in_parallel(work, row_chunks(self.terms, len(rows)))), axis=-1)
 
-    def log_normalisers(self, z: Array, rows: Array) -> Array:
-        return self.by_rows(z, rows, lambda eta: normalise(eta, 0)[1])
+    def log_normalisers(self, z: Array) -> Array:
+        """Of the problem's samples."""
+
+        def work(parts: Sequence[slice]) -> Array:
+            each = (self.terms.log_weights(z, self.columns.take(part)) for part in parts)
+            return np.concatenate([normalise(eta, 0)[1] for eta in each])
+
+        return np.concatenate(list(in_parallel(work, row_chunks(self.terms, self.problem.samples))))
 
     def means(self, z: Array, rows: Array, features: Array) -> Array:
         """Rows x features: the conditional means of functions on the nodes."""

@@ -93,9 +93,11 @@ class Terms:
         gamma[self.index.functions, self.index.columns] = z[self.baseline : self.n_shared]
         loadings = np.ones((len(gamma) + 1, x.dense.shape[1]))
         np.matmul(gamma, x.dense, out=loadings[:-1])  # each row's coefficient of each function
-        row = np.arange(loadings.shape[1])
         for level, share in zip(x.level, x.share, strict=True):
-            loadings[self.own[level].T, row] += self.own_part(z)[level].T * share
+            present, place = np.unique(level, return_inverse=True)
+            by_level = np.zeros((len(loadings), len(present)))
+            by_level[self.own[present].T, np.arange(len(present))] = self.own_part(z)[present].T
+            loadings += by_level.take(place, axis=1) * share
         # What all the rows share is one more function, which each of them loads on once.
         common = np.zeros(self.functions.shape[1]) + self.offset
         common[: self.baseline] += z[: self.baseline]
@@ -106,7 +108,12 @@ class Terms:
 
     def row_statistics(self, x: Columns, means: Array) -> Array:
         """The terms' coefficients x rows: x u, from each row's means of the functions."""
-        return x.dense[self.index.columns] * means[self.index.functions]
+        statistics = np.empty((len(self.index.columns), means.shape[1]))
+        for term, span in zip(self.shared, self.spans, strict=True):
+            block = statistics[span.start - self.baseline : span.stop - self.baseline]
+            by_pair = block.reshape(len(term.columns), len(term.functions), means.shape[1])
+            np.multiply(x.dense[term.columns, None], means[term.functions], out=by_pair)
+        return statistics
 
     def node_statistics(self, by_column: Array) -> Array:
         """The terms' coefficients x nodes: x u, from the columns' totals at each node."""
