@@ -1,10 +1,12 @@
 """Long computations in blocks: sized for the cache, spread over the cores, with a progress bar."""
 
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import joblib
@@ -79,8 +81,10 @@ def in_parallel[Item, Result](
     if len(blocks) <= per_task:
         yield work(blocks)
         return
-    starts = range(0, len(blocks), per_task)
-    runs = [blocks[start : start + per_task] for start in starts]
+    count = math.ceil(len(blocks) / per_task)
+    count = min(count + count % 2, len(blocks))  # an even number of even runs keeps two cores busy
+    ends = np.arange(count + 1) * len(blocks) // count
+    runs = [blocks[start:stop] for start, stop in pairwise(ends)]
     with one_blas_thread() as threads, ThreadPoolExecutor(threads) as pool:
         yield from progress(pool.map(work, runs), "block", total=len(runs))
 

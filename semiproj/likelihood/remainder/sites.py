@@ -267,8 +267,11 @@ class SiteLikelihood(TableLikelihood):
         return [self.from_table(self.selected.z)]
 
     def _penalised(self, z: Array) -> Point:
+        return self._point(self.model.table.evaluate(self.in_table(z)))
+
+    def _point(self, evaluation: Evaluation) -> Point:
         """The log-likelihood less sum(precision z^2) / 2, with the slopes' curvature set apart."""
-        table_z, observed, complete = self.model.table.evaluate(self.in_table(z))
+        table_z, observed, complete = evaluation
         pull = self.precision * table_z
         first = len(observed.shared) - self.n_slopes
 
@@ -284,16 +287,19 @@ class SiteLikelihood(TableLikelihood):
         cross = np.vstack([observed.shared[:first, first:], with_blocks])
         curvature = Curvature(nuisance, cross, observed.shared[first:, first:])
         value = observed.value - pull @ table_z / 2
-        return Point(z, value, self.from_table(observed.gradient - pull), curvature)
+        gradient = self.from_table(observed.gradient - pull)
+        return Point(self.from_table(table_z), value, gradient, curvature)
 
     @cached_property
     def _null(self) -> Point:
         """The maximum with the sites alone."""
         noise = NOISE * max(self.problem.nobs, LEAST_NOBS)
-        best = self._penalised(self.from_table(self.selected.z))
+        best = self._point(self.selected.curvature.evaluation)
         projected = best.z - best.curvature.lift(best.z[self.n_nuisance :])
         projected[self.n_nuisance :] = 0
-        start = max(map(self._penalised, (projected, 0 * projected)), key=lambda point: point.value)
+        start = self._penalised(projected)
+        if not start.value > self.model.table.value(0 * projected):
+            start = self._penalised(0 * projected)
         none_free = np.zeros((self.n_slopes, 0))
         found = newton(self._penalised, start, tolerance=noise, noise=noise, free=none_free)
         return found.point
