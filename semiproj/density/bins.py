@@ -2,17 +2,28 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from scipy import interpolate
 
 from ..blocks import Array
-from .support import Support
+from .support import ONE_DEVIATION, Support
 
 EDGE_WIDTH = 1.5  # spacings of the outermost values, over which the density falls by e at an edge
 # Contrasts of neighbouring counts: the sixth difference, and the second of overlapping pairs.
 BINWISE = np.array([-1, 6, -15, 20, -15, 6, -1])
 PAIRWISE = np.array([-1, -2, 1, 4, 1, -2, -1])
+MOST_EDGE_FALL = 30  # in logs. No count can show a deeper one, and it would stall the fit
+ADJACENT = 1.5  # steps of rounding: values that are nearer have no possible one between them
+# The bins number 160 at 2,000 rows, and grow slowly, since more rows can show finer detail.
+USUAL_BINS, USUAL_ROWS, BIN_GROWTH, BIN_RANGE = 160, 2000, 0.15, (96, 320)
+RANK_SHARE = 0.3  # of the scale on which they are even. The rest is asinh y, which keeps the gaps
+RANK_KNOTS = 41  # at which that scale is tabulated
+OUTER_BINS, OUTER_WIDENING = 10, 1.5  # beyond each end of the data, and the power that spaces them
+END_VALUES = 2, 20  # the least and the most that show the spacing at an end
+ROUNDING = 1e-9  # of the spread: a length that counts as none
+SLIVER = 1e-6  # of a bin: what a spike's cell leaves of it by rounding alone
 
 
 @dataclass(frozen=True)
@@ -62,13 +73,10 @@ class Bins:
         inside = np.flatnonzero(
             (self.edges[1:] > self.data_ends[0]) & (self.edges[:-1] < self.data_ends[1])
         )
-        for is_open, tail in zip(
-            self.open_ends, (slice(inside[0], None, -1), slice(inside[-1], None)), strict=True
-        ):
-            if is_open:
-                heights[..., tail] = (
-                    np.minimum.accumulate(heights[..., tail] * squares[tail], -1) / squares[tail]
-                )
+        tails = slice(inside[0], None, -1), slice(inside[-1], None)
+        for tail in compress(tails, self.open_ends):
+            against_cauchy = np.minimum.accumulate(heights[..., tail] * squares[tail], -1)
+            heights[..., tail] = against_cauchy / squares[tail]
         return heights
 
     def of(self, y: Array) -> Array:
@@ -83,7 +91,7 @@ class Bins:
         distances /= self.edge_widths[:, None]
         # max(d, 0), with a parabola in place of its corner, which the curve would show.
         hinge = np.maximum(distances, (distances.clip(-1, 1) + 1) ** 2 / 4)
-        return np.minimum(np.logaddexp(0, distances) if self.soft else hinge, 30)
+        return np.minimum(np.logaddexp(0, distances) if self.soft else hinge, MOST_EDGE_FALL)
 
 
 def _of_points(support: Support, points: Array) -> Bins:
@@ -101,14 +109,14 @@ def between_cells(edges: Array, values: Array, step: float) -> Array:
     right = values[after]
     margin = np.minimum(step, right - left) / 2
     moved = np.clip(edges, left + margin, right - margin)
-    return np.where(right - left < 1.5 * step, (left + right) / 2, moved)
+    return np.where(right - left < ADJACENT * step, (left + right) / 2, moved)
 
 
 class _Asinh:
     """A scale that is linear in the bulk of the data, and logarithmic far from it."""
 
     def __init__(self, support: Support) -> None:
-        lower, self.centre, upper = support.quantile([0.16, 0.5, 0.84])
+        lower, self.centre, upper = support.quantile(ONE_DEVIATION)
         self.unit = upper - lower
 
     def __call__(self, y: Array) -> Array:
@@ -121,22 +129,22 @@ class _Asinh:
 def _inner_edges(support: Support, asinh: _Asinh, ends: Array) -> Array:
     """Even in a blend of asinh y and the pooled ranks."""
     values = support.values
-    levels = np.linspace(0, 1, 41)
+    levels = np.linspace(0, 1, RANK_KNOTS)
     knots = asinh(np.r_[ends[0], support.quantile(levels[1:-1]), ends[1]])
-    blend = 0.3 * levels + 0.7 * (knots - knots[0]) / np.ptp(knots)
-    count = int(np.clip(160 * (support.counts.sum() / 2000) ** 0.15, 96, 320))
+    blend = RANK_SHARE * levels + (1 - RANK_SHARE) * (knots - knots[0]) / np.ptp(knots)
+    count = int(np.clip(USUAL_BINS * (support.counts.sum() / USUAL_ROWS) ** BIN_GROWTH, *BIN_RANGE))
     edges = asinh.inverse(np.interp(np.linspace(0, 1, count + 1)[1:-1], blend, knots))
     edges = edges[(edges > values[0]) & (edges < values[-1])]
     return between_cells(edges, np.union1d(values, support.spikes), support.step)
 
 
 def _outer_edges(support: Support, asinh: _Asinh, end: Array, sign: int) -> Array:
-    """Ten bins that widen outward from one end of the data, as far as the support allows."""
-    reach = 0.5 + 2 / np.sqrt(support.counts.sum())
+    """Bins that widen outward from one end of the data, as far as the support allows."""
+    reach = 0.5 + 2 / np.sqrt(support.counts.sum())  # few rows leave more of the tail unseen
     limit = asinh.inverse(asinh(end) + sign * reach).clip(support.low, support.high)
     if limit == end:
         return np.zeros(0)
-    along = np.linspace(0, 1, 11)[1:-1] ** 1.5
+    along = np.linspace(0, 1, OUTER_BINS + 1)[1:-1] ** OUTER_WIDENING
     return np.append(asinh.inverse(asinh(end) + along * (asinh(limit) - asinh(end))), limit)
 
 
@@ -147,16 +155,17 @@ def _widths(support: Support, edges: Array, cell: float) -> Array:
     for spike in set(support.spikes) - set(support.regions):
         widths -= np.diff(np.clip(edges, spike - cell / 2, spike + cell / 2))
     occupied = np.histogram(support.values, edges)[0] > 0
-    return np.where(occupied, np.maximum(widths, whole / 4), widths * (widths > 1e-6 * whole))
+    return np.where(occupied, np.maximum(widths, whole / 4), widths * (widths > SLIVER * whole))
 
 
 def make_bins(support: Support) -> Bins:
+    """Inner bins that split no rounding cell, outer ones for the tails, and each edge's width."""
     if support.points is not None:
         return _of_points(support, support.points)
     values = support.values
     extremes = values[[0, -1]]
     asinh = _Asinh(support)
-    tiny = 1e-9 * asinh.unit
+    tiny = ROUNDING * asinh.unit
     cell = min(support.step, np.median(np.diff(values)))
     ends = extremes + (cell / 2 + tiny) * np.array([-1, 1])
     # A value that is rounded to a censoring limit has half its cell beyond that limit.
@@ -170,12 +179,13 @@ def make_bins(support: Support) -> Bins:
     edges = np.unique(edges.clip(support.low, support.high))
 
     n = support.counts.sum()
-    few = int(np.clip(np.sqrt(n) / 2, 2, 20))
+    few = int(np.clip(np.sqrt(n) / 2, *END_VALUES))
     spacings = np.abs(support.quantile([few / n, 1 - few / n]) - extremes) / few
     spacings = np.maximum(spacings, cell / (support.counts[[0, -1]] + 1))  # within the last cell
     edge_widths = EDGE_WIDTH * spacings + tiny
     if support.has_edges:  # a sharp one would claim to know where the response ends
-        edge_widths = np.maximum(edge_widths, np.abs(support.quantile([0.16, 0.84]) - extremes) / 4)
+        tails = np.abs(support.quantile(ONE_DEVIATION[::2]) - extremes)
+        edge_widths = np.maximum(edge_widths, tails / 4)
     centres = (edges[1:] + edges[:-1]) / 2
     widths = _widths(support, edges, cell)
     open_ends = bool(edges[0] > low), bool(edges[-1] < high)

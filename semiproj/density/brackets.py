@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from ..blocks import Array
+from ..inference.distributions.marginal import NO_MASS
 from ..likelihood.problem.known import Known
 from .curves import Curve
 from .masses import Masses
@@ -28,7 +29,7 @@ def _heights(known: Known, masses: Masses, y: Array) -> Array:
 def bracket_curve(masses: Masses, known: Known) -> Curve:
     """Its band allows for the error of the brackets' masses, and not for the shape within them."""
     all_masses = masses.distribution.masses
-    apart = ~known.wide & (all_masses > 1e-9)
+    apart = ~known.wide & (all_masses > NO_MASS)
     return Curve(
         partial(_heights, known, masses),
         partial(masses.covariance, partial(_kernel, known)),

@@ -13,7 +13,7 @@ from scipy import interpolate, sparse
 
 from ..blocks import Array
 from ..inference.distributions.distribution import applied
-from ..inference.distributions.marginal import among
+from ..inference.distributions.marginal import NO_MASS, among
 from ..likelihood.optimize.fit import Fit
 from ..likelihood.problem.sampling import Sandwich, tally
 from .masses import Masses
@@ -22,6 +22,9 @@ from .support import Support
 # From each value's bin, and the number of bins, to the covariance of the table's cells. That is a
 # function of how each cell moves some quantities, as samples x bins x quantities.
 CellCovariance = Callable[[Array, int], Callable[[Array], Array]]
+EVEN_KNOTS, END_KNOTS = 400, 30  # of the spline through h. A log bends most at an end
+PERCENTILES = np.linspace(0.01, 0.99, 99)
+COLLINEAR = 1e-8  # the relative length of a combination of the terms that is constant in the bulk
 
 
 def _no_terms(y: Array) -> Array:
@@ -43,17 +46,16 @@ def tilt_terms(fit: Fit, support: Support) -> Callable[[Array], Array]:
     atom = np.empty(len(distinct), int)
     atom[rank] = np.arange(len(rank))
     last = len(support.values) - 1
-    near_an_end = np.geomspace(1, last, 30)
-    positions = np.concatenate([np.linspace(0, last, 400), near_an_end, last - near_an_end])
+    near_an_end = np.geomspace(1, last, END_KNOTS)
+    positions = np.concatenate([np.linspace(0, last, EVEN_KNOTS), near_an_end, last - near_an_end])
     knots = support.values[np.unique(positions.round().astype(int))]
     terms = problem.terms[1:, atom[distinct.searchsorted(knots)]]
 
     # Orthonormal over the bulk of the data, so that one prior variance suits them all.
-    percentiles = support.quantile(np.linspace(0.01, 0.99, 99))
     smooth = interpolate.CubicSpline(knots, terms, axis=1)
-    bulk = smooth(percentiles).T
+    bulk = smooth(support.quantile(PERCENTILES)).T
     _, lengths, directions = np.linalg.svd(bulk - bulk.mean(0), full_matrices=False)
-    varying = lengths > 1e-8 * lengths[0]
+    varying = lengths > COLLINEAR * lengths[0]
     whitening = directions[varying] * (np.sqrt(len(bulk)) / lengths[varying, None])
     return partial(_continued, smooth, bulk.mean(0)[:, None], whitening)
 
@@ -83,7 +85,7 @@ class Counts:
         distinct, rank = fit.problem.distinct[masses.response]
         size = masses.size / masses.masses.sum()
         table = np.bincount(rank, masses.distribution.masses) * size
-        table[table < 1e-9] = 0
+        table[table < NO_MASS] = 0
         tilt = tilt_terms(fit, masses.support)
         sampling = partial(_of_masses, masses, size)
         return cls(distinct, sparse.csr_array(table[None]), np.zeros(1, bool), tilt, sampling)

@@ -10,6 +10,9 @@ from scipy import interpolate
 from ..bases import Basis
 from ..blocks import Array
 
+PEAK = 1.5  # a bin's height over its neighbours', from which the cubic loses its mass
+MOST_LOG = 700  # beyond this exp overflows, as the cubic may far outside the bins
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -44,7 +47,7 @@ class Heights:
         self._logs = interpolate.PchipInterpolator(centres, logs, -1)
         # A peak as narrow as its bin would lose much of its mass, and is raised to keep it.
         around = np.pad(logs, [(0, 0)] * (logs.ndim - 1) + [(1, 1)], constant_values=np.inf)
-        is_peak = logs > np.maximum(around[..., :-2], around[..., 2:]) + np.log(1.5)
+        is_peak = logs > np.maximum(around[..., :-2], around[..., 2:]) + np.log(PEAK)
         within = centres[:, None] + np.outer(np.diff(edges)[drawn], [-3, -1, 1, 3]) / 8
         for _ in range(2 * is_peak.any()):
             logs = logs - is_peak * np.log(self(within).mean(-1) / heights[..., drawn])
@@ -52,7 +55,7 @@ class Heights:
 
     def __call__(self, y: Array) -> Array:
         own = self.heights[..., self.edges[1:-1].searchsorted(y, "right")]
-        return np.exp(self._logs(y).clip(None, 700)).clip(own / 2, 2 * own)
+        return np.exp(self._logs(y).clip(None, MOST_LOG)).clip(own / 2, 2 * own)
 
 
 def cells(nodes: Array, discrete: bool) -> tuple[Array, Array]:

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
+from ..arrays import LEAST_LOG
 from ..blocks import Array
 
-DECISIVE = 2.0  # log-odds
+DECISIVE = 2.0  # the log-odds from which one law is named
+CLEAR = 3  # standard errors. Two coefficients beyond that are needed to show any decay
+FIRST_FALLS = 3, 30  # in logs, over the whole series: the starts, since the fit has local maxima
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,14 @@ def _fit(x: Array, coef: Array, variance: Array) -> tuple[float, float]:
     """The slope of minus log |a| on x, and the log-likelihood."""
 
     def deviance(line: Array) -> tuple[float, Array]:
-        signal = np.exp(np.clip(2 * (line[0] - line[1] * x), -300, 300))
+        signal = np.exp(np.clip(2 * (line[0] - line[1] * x), LEAST_LOG, -LEAST_LOG))
         total = signal + variance
         slope = signal / total * (1 - coef**2 / total)
         return (np.log(total) + coef**2 / total).sum() / 2, np.array([slope.sum(), -slope @ x])
 
     bounds = [(None, None), (0, None)]
-    fits = [optimize.minimize(deviance, [0, s / x[-1]], jac=True, bounds=bounds) for s in (3, 30)]
+    starts = ([0, fall / x[-1]] for fall in FIRST_FALLS)
+    fits = [optimize.minimize(deviance, start, jac=True, bounds=bounds) for start in starts]
     best = min(fits, key=lambda fit: fit.fun)
     return float(best.x[1]), -float(best.fun)
 
@@ -64,7 +68,7 @@ def fit_decay(coef: Array, variance: Array, n: float) -> Decay:
     """The first coefficient is left out: it fixes the mass, and says nothing of smoothness."""
     coef = coef[1:]
     variance = variance[1:]
-    if np.count_nonzero(coef**2 > 9 * variance) < 2 or len(coef) < 4:
+    if np.count_nonzero(coef**2 > CLEAR**2 * variance) < 2 or len(coef) < 4:
         return Decay("undetermined", np.nan, np.nan, np.nan, "unknown", np.nan)
     scale = np.abs(coef).max()
     coef = coef / scale

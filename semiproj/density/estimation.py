@@ -28,6 +28,8 @@ from .rows import RowDensities
 from .smoothing import Smoothing, own_curve, settled
 from .support import Support
 
+NEAR_THE_END = 0.8  # of a MISE table. A minimum beyond may not be the last, so the series grows
+
 
 def _is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
@@ -228,8 +230,7 @@ class Densities:
             table = error_table(series, own, pilot)
             errors = np.nan_to_num(table[["mise", "mise_classical"]].to_numpy())
             best = errors.argmin(0).max() + 1
-            # A minimum near the end of the table may not be the last, so the series is lengthened.
-            if k_max is not None or best < 0.8 * length or length >= most:
+            if k_max is not None or best < NEAR_THE_END * length or length >= most:
                 of_basis = partial(self._mise, mixture, label, k_max, pooling)
                 return MiseCurve(series, table, f"{self.name} for {label}", of_basis)
             length = min(2 * length, most)

@@ -24,6 +24,10 @@ ON_INTERVAL = {
 }
 NAMES = (*ON_INTERVAL, "hermite", "laguerre")
 AUTO_BASES = ("cosine", "legendre", "hermite")
+MARGIN = 0.1  # of the data's range on each side, where no support is given
+INDEPENDENT = 1e-3  # of the first function's length: what Gram-Schmidt must leave of another
+# A user's basis is checked on its first functions, by a midpoint rule that is about so accurate.
+CHECKED_TERMS, CHECK_POINTS, CHECK_TOLERANCE = 8, 2**13, 1e-2
 
 
 def span(basis: Basis, k: int) -> tuple[float, float]:
@@ -109,7 +113,7 @@ class PilotCosines:
     def size(self) -> int:
         """How many functions are clearly independent, as few are on a few points."""
         lengths = self._triangle.diagonal()
-        return int(np.append(lengths > 1e-3 * lengths[0], False).argmin())
+        return int(np.append(lengths > INDEPENDENT * lengths[0], False).argmin())
 
     def __call__(self, y: Array, k: int) -> Array:
         raw = self._raw(np.asarray(y, float).ravel(), k)
@@ -130,11 +134,11 @@ def _on_points(masses: Masses, name: str, points: Array) -> Basis:
 
 
 def _named(masses: Masses, name: str) -> Basis:
-    """Unless the support is given, it covers the data and a tenth of their range on each side."""
+    """Unless the support is given, it covers the data and a margin."""
     support = masses.support
     if support.points is not None:
         return _on_points(masses, name, support.points)
-    pad = np.ptp(support.values) / 10
+    pad = MARGIN * np.ptp(support.values)
     low = float(max(support.values[0] - pad, support.low))
     high = float(min(support.values[-1] + pad, support.high))
     if name in ON_INTERVAL:
@@ -149,13 +153,14 @@ def _named(masses: Masses, name: str) -> Basis:
 
 
 def _check_orthonormal(basis: Basis, count: int) -> None:
-    edges = np.linspace(*span(basis, count), 2**13 + 1)
+    edges = np.linspace(*span(basis, count), CHECK_POINTS + 1)
     table = np.asarray(basis((edges[1:] + edges[:-1]) / 2, count))
-    if table.shape != (2**13, count):
+    if table.shape != (CHECK_POINTS, count):
         raise InputError(
-            f"basis(y, k) must have shape (len(y), k) = {(2**13, count)}, not {table.shape}."
+            f"basis(y, k) must have shape (len(y), k) = {CHECK_POINTS, count}, not {table.shape}."
         )
-    if not np.allclose(table.T @ table * (edges[1] - edges[0]), np.eye(count), atol=1e-2):
+    products = table.T @ table * (edges[1] - edges[0])
+    if not np.allclose(products, np.eye(count), atol=CHECK_TOLERANCE):
         raise InputError(
             f"The {basis_name(basis)} basis is not orthonormal on its support. Check its scaling."
         )
@@ -178,5 +183,5 @@ def resolve(masses: Masses, basis: Any, k: int | None) -> Basis:
             f"{some_rows(outside, masses.values)}. Widen the support to cover all samples."
         )
     if not type(basis).__module__.startswith("semiproj."):
-        _check_orthonormal(basis, min(k or 8, 8))
+        _check_orthonormal(basis, min(k or CHECKED_TERMS, CHECKED_TERMS))
     return basis

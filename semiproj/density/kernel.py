@@ -14,7 +14,15 @@ from .curves import Curve
 from .masses import Masses
 
 ROOT_2PI = np.sqrt(2 * np.pi)
-GRID = 4096
+GRID = 4096  # bins, on which the distances between pairs are counted
+PAIR_REACH = 40  # deviations from the median. Rows beyond would only coarsen that grid
+VANISHED = 30  # bandwidths, beyond which a kernel is zero and its exponential would be subnormal
+CV_GRID = np.geomspace(0.05, 2, 80)  # the bandwidths that are tried, over scale n^(-1/5)
+LEAST_WIDTH = 0.6  # in steps of rounding. Narrower kernels do not merge, and the curve is a comb
+NO_WEIGHT = 1e-12  # of the largest mass
+# In one bandwidth: the values that the kernel can tell apart, and the nodes of the curve.
+RESOLVED, NODES = 64, 16
+NODE_REACH = 120  # nodes to each side of a value, where its kernel is below 1e-12
 
 
 class _Pairs:
@@ -22,7 +30,8 @@ class _Pairs:
 
     def __init__(self, masses: Masses) -> None:
         first, middle, last = masses.quantile([0, 0.5, 1])
-        ends = max(first, middle - 40 * masses.spread), min(last, middle + 40 * masses.spread)
+        reach = PAIR_REACH * masses.spread
+        ends = max(first, middle - reach), min(last, middle + reach)
         shares = masses.masses / masses.masses.sum()
         heights, edges = np.histogram(masses.values, GRID, ends, weights=shares)
         self.products = signal.correlate(heights, heights, method="fft")
@@ -30,13 +39,14 @@ class _Pairs:
 
     def mean(self, width: float, order: int = 0) -> float:
         """The mean over pairs of a derivative of the Gaussian kernel."""
-        x = np.minimum(np.abs(self.distances / width), 30)
+        x = np.minimum(np.abs(self.distances / width), VANISHED)
         derivative = special.eval_hermitenorm(order, x) * np.exp(-x * x / 2) / ROOT_2PI
         return self.products @ derivative / width ** (order + 1)
 
 
 def _plug_in(masses: Masses, pairs: _Pairs, scale: float) -> float:
     """Two-stage direct plug-in, with the masses' effective number in the variance term."""
+    # Psi_8 of a normal law starts it. `peak` is 2 sqrt(2 pi) |K^(order)(0)|.
     roughness = float(105 / (32 * np.sqrt(np.pi) * scale**9))
     for order, peak in ((6, 30), (4, 6)):
         pilot = (peak / (ROOT_2PI * roughness * masses.size)) ** (1 / (order + 3))
@@ -52,7 +62,7 @@ def _cross_validated(masses: Masses, pairs: _Pairs, scale: float) -> float:
         left_out = (pairs.mean(width) - 1 / (n * ROOT_2PI * width)) / (1 - 1 / n)
         return pairs.mean(np.sqrt(2) * width) - 2 * left_out
 
-    candidates = np.geomspace(0.05, 2, 80) * scale * n**-0.2
+    candidates = CV_GRID * scale * n**-0.2
     return min(np.maximum(candidates, masses.support.step), key=score)
 
 
@@ -61,9 +71,8 @@ def _bandwidth(masses: Masses, bandwidth: str | float) -> float:
     if isinstance(bandwidth, str) and bandwidth in selectors:
         masses.require_spread()
         scale = min(masses.moments()[1], masses.spread)
-        # Below 0.6 rounding steps the kernels no longer merge, and the curve turns into a comb.
         step = masses.support.coarse_step
-        return max(selectors[bandwidth](masses, _Pairs(masses), scale), 0.6 * step)
+        return max(selectors[bandwidth](masses, _Pairs(masses), scale), LEAST_WIDTH * step)
     if isinstance(bandwidth, Real) and 0 < float(bandwidth) < np.inf:
         return float(bandwidth)
     raise InputError(f"bandwidth must be 'plug-in', 'cv' or a positive number, not {bandwidth!r}.")
@@ -72,7 +81,7 @@ def _bandwidth(masses: Masses, bandwidth: str | float) -> float:
 def _reflected(width: float, bounds: tuple[float, float], y: Array, t: Array) -> Array:
     total = np.zeros((len(y), len(t)))
     for image in (t, *(2 * bound - t for bound in bounds if np.isfinite(bound))):
-        total += np.exp(-(np.minimum(np.abs(y[:, None] - image) / width, 30) ** 2) / 2)
+        total += np.exp(-(np.minimum(np.abs(y[:, None] - image) / width, VANISHED) ** 2) / 2)
     return total / (ROOT_2PI * width)
 
 
@@ -83,19 +92,19 @@ def _smoothed(kernel: Callable[[Array, Array], Array], t: Array, weights: Array,
 
 def kernel_estimate(masses: Masses, bandwidth: str | float) -> Curve:
     width = _bandwidth(masses, bandwidth)
-    kept = masses.masses > 1e-12 * masses.masses.max()
+    kept = masses.masses > NO_WEIGHT * masses.masses.max()
     t, inverse = np.unique(masses.values[kept], return_inverse=True)
     weights = np.bincount(inverse, masses.masses[kept])
     if len(t) > 2 * BINS:  # merge values that the kernel cannot tell apart
-        inverse = np.unique(np.round(64 * (t - t[0]) / width), return_inverse=True)[1]
+        inverse = np.unique(np.round(RESOLVED * (t - t[0]) / width), return_inverse=True)[1]
         t = np.bincount(inverse, weights * t) / np.bincount(inverse, weights)
         weights = np.bincount(inverse, weights)
 
-    # Sixteen nodes to a bandwidth, wherever there are data within reach.
+    # The nodes lie wherever there are data within reach.
     bounds = masses.support.low, masses.support.high
     occupied = np.unique(np.round((t - t[0]) / width))
-    steps = np.unique(16 * occupied[:, None] + np.arange(-120, 121))
-    nodes = np.unique((t[0] + steps * width / 16).clip(*bounds))
+    steps = np.unique(NODES * occupied[:, None] + np.arange(-NODE_REACH, NODE_REACH + 1))
+    nodes = np.unique((t[0] + steps * width / NODES).clip(*bounds))
     kernel = partial(_reflected, width, bounds)
     how = f" ({bandwidth})" if isinstance(bandwidth, str) else ""
     return Curve(

@@ -40,6 +40,11 @@ TEMPER = 0.5  # no candidate is true, so the weights are flatter than posterior 
 LARGE_LOSS = 5.0  # in log-likelihood, which no last step under a prior should cost
 NEGLIGIBLE = 0.02  # a weight
 EDGE_NAMES = ("none", "lower", "upper", "lower and upper")
+LEAST_BEYOND = 1.5  # rows expected beyond the data. An edge that saves fewer cannot repay its cost
+# The highest order of cosine: the least, the most, and the rows from which it grows. More rows can
+# show finer detail.
+COMMON_WAVES, OWN_WAVES = (48, 160, 2000), (16, 48, 400)
+WAVE_GROWTH = 0.3  # the power of the rows
 
 
 @dataclass(frozen=True)
@@ -178,13 +183,17 @@ def _with_variants(smooth: Candidate, counts: Array) -> Iterator[Member]:
     centres = bins.centres[bins.used]
     outside = np.array([centres < bins.data_ends[0], centres > bins.data_ends[1]])
     expected = outside @ (counts.sum(1) @ first.probabilities)
-    choices = [[False, True] if count > 1.5 else [False] for count in expected]
+    choices = [[False, True] if count > LEAST_BEYOND else [False] for count in expected]
     if bins.soft:  # the edges are not in question
         choices = [[has_edge] for has_edge in smooth.edges]
     for lower, upper in product(*choices):
         series = replace(smooth, edges=(lower, upper))
         yield series.fit(counts, variances) if series.edges != smooth.edges else first
         yield replace(series, common_waves=0, own_waves=0).fit(counts, variances)
+
+
+def _waves(rows: float, least: int, most: int, rows_served: int) -> int:
+    return int(np.clip(least * (rows / rows_served) ** WAVE_GROWTH, least, most))
 
 
 @one_blas_thread()
@@ -198,10 +207,8 @@ def fit_log_series(
     edges: tuple[bool, bool],
 ) -> list[Member]:
     """The candidates that converge and matter, heaviest first. `counts` is samples x bins."""
-    # More rows can show finer detail.
-    n = counts.sum()
-    common_waves = int(np.clip(48 * (n / 2000) ** 0.3, 48, 160))
-    own_waves = int(np.clip(16 * (n / len(counts) / 400) ** 0.3, 16, 48)) * remainder
+    common_waves = _waves(counts.sum(), *COMMON_WAVES)
+    own_waves = _waves(counts.sum() / len(counts), *OWN_WAVES) * remainder
     fitted: list[Member] = []
     for scale in progress(scales, "scale"):
         smooth = Candidate(bins, scale, tilt, common_waves, own_waves, dispersion, edges)

@@ -14,12 +14,17 @@ from ..inference.distributions.distribution import (
     applied,
     tabulated,
 )
+from ..inference.distributions.marginal import NO_MASS
 from ..inference.variances.influence import Influence
 from ..likelihood.problem.problem import mid_shares
 from .curves import Curve, point_masses
 from .support import Support
 
-JUMP = 0.2  # a mass
+JUMP = 0.2  # the mass of one event that a curve would smear over a range with no events
+HEAVY_EVENT = 4  # times the usual event's mass, which a jump also exceeds
+# A value is reached if one row there, and all of them, have these shares of a usual row's mass.
+REACHED_UNIT, REACHED_MASS = 1e-3, 1e-6
+NORMAL_IQR = 1.349  # in deviations
 
 
 def _without(function: Callable[[Array], Array], spikes: tuple[float, ...], y: Array) -> Array:
@@ -49,7 +54,7 @@ class Masses:
     @cached_property
     def spikes(self) -> dict[float, float]:
         found = {at: self._all_masses[self.values == at].sum() for at in self.support.spikes}
-        return {float(at): float(mass) for at, mass in found.items() if mass > 1e-9}
+        return {float(at): float(mass) for at, mass in found.items() if mass > NO_MASS}
 
     def jumps(self) -> Array:
         """The values where censoring leaves one event with more mass than a curve can show."""
@@ -57,9 +62,9 @@ class Masses:
         has_exact_events = problem.censored and problem.intervals is None
         if self.support.discrete or not (has_exact_events and self.masses.any()):
             return np.zeros(0)
-        usual = np.median(self._unit[self._unit > 1e-6 * self._unit.max()])
+        usual = np.median(self._unit[self._unit > REACHED_MASS * self._unit.max()])
         is_known = self.values == self.values.clip(*distribution.limits)
-        return self.values[is_known & (self._unit > max(JUMP, 4 * usual))]
+        return self.values[is_known & (self._unit > max(JUMP, HEAVY_EVENT * usual))]
 
     def sums(self, function: Callable[[Array], Array], size: int) -> tuple[Array, Influence]:
         """Of `size` functions of the response over the masses, with their influence."""
@@ -94,13 +99,13 @@ class Masses:
     def _reached(self) -> tuple[Array, Array]:
         """The distinct values that this distribution reaches, and their masses."""
         usual = self.masses @ self._unit / (self.masses.sum() + 1e-300)
-        kept = (self._unit > 1e-3 * usual) & (self.masses > 1e-6 * usual)
+        kept = (self._unit > REACHED_UNIT * usual) & (self.masses > REACHED_MASS * usual)
         values, inverse = np.unique(self.values[kept], return_inverse=True)
         return values, np.bincount(inverse, self.masses[kept])
 
     @property
     def has_spread(self) -> bool:
-        return self.masses.sum() > 1e-9 and len(self._reached[0]) > 1
+        return self.masses.sum() > NO_MASS and len(self._reached[0]) > 1
 
     def as_points(self) -> Curve:
         """For a distribution without spread."""
@@ -122,10 +127,10 @@ class Masses:
     @cached_property
     def spread(self) -> float:
         """The standard deviation of the normal law with these quartiles."""
-        return float(np.ptp(self.quantile([0.25, 0.75]))) / 1.349
+        return float(np.ptp(self.quantile([0.25, 0.75]))) / NORMAL_IQR
 
     def moments(self) -> tuple[float, float]:
-        """The mean and standard deviation, with far values pulled in."""
+        """The mean and standard deviation, with values held within three times the deciles."""
         values, masses = self._reached
         low, middle, high = self.quantile([0.1, 0.5, 0.9])
         values = values.clip(middle - 3 * (middle - low), middle + 3 * (high - middle))

@@ -30,13 +30,14 @@ NOTE = (
     "Each estimator is at its own best k. Decay is how the coefficients fall. The paper's "
     "Corollary 4.2 turns it into an order of growth k* for the truncation, and a rate for the MISE."
 )
+NODES_PER_TERM = 8  # in the sum for a pilot's coefficients, so that the shortest wave is followed
 
 
 def truncation_bias(pilot: Curve, basis: Basis, k: int, discrete: bool) -> Array:
     """For each truncation up to k, the squared distance of the pilot from its projection."""
     nodes = pilot.nodes
     if not discrete:
-        nodes = np.union1d(nodes, np.linspace(nodes[0], nodes[-1], 8 * k + 1))
+        nodes = np.union1d(nodes, np.linspace(nodes[0], nodes[-1], NODES_PER_TERM * k + 1))
     at, widths = cells(nodes, discrete)
     heights = pilot.function(at)
     masses = heights * widths

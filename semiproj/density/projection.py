@@ -15,6 +15,11 @@ from .masses import Masses
 MAX_K = 512
 RULES = ("auto", "unbiased", "bosq", "threshold")
 CAUTION = 3.0  # times its variance, that a coefficient must repay to be added to a pilot
+LENGTH_FACTOR, LENGTHS = 2.5, (8, 160)  # of a default series: times the root of the size, in range
+FINE_ROUNDING = 200  # steps across the bulk, from which no wave up to MAX_K can follow them
+EVEN_NODES = 2**14  # of a series' curve. A power of two, so that Haar's steps fall on them
+NARROW_BULK = 1000  # a span of so many deviations gets as many further nodes, even in mass
+VALUES_PER_WAVE = 5  # of rounded data, that a wave added to a pilot must span
 
 
 def basis_rows(basis: Basis, k: int, y: Array) -> Array:
@@ -28,7 +33,7 @@ def _evaluate(basis: Basis, coef: Array, y: Array) -> Array:
 
 def default_length(masses: Masses, basis: Basis) -> int:
     """How many coefficients are worth a look: more with more data."""
-    return min(int(np.clip(2.5 * np.sqrt(masses.size), 8, 160)), longest(masses, basis))
+    return min(int(np.clip(LENGTH_FACTOR * np.sqrt(masses.size), *LENGTHS)), longest(masses, basis))
 
 
 def longest(masses: Masses, basis: Basis) -> int:
@@ -40,9 +45,9 @@ def longest(masses: Masses, basis: Basis) -> int:
         return MAX_K
     low, high = support.quantile([0.05, 0.95])
     bulk = high - low
-    if bulk > 200 * support.step:
+    if bulk > FINE_ROUNDING * support.step:
         return MAX_K
-    signs = np.sign(basis(np.linspace(low, high, 400), MAX_K))
+    signs = np.sign(basis(np.linspace(low, high, 2 * FINE_ROUNDING), MAX_K))
     crossings = (signs[1:] * signs[:-1] < 0).sum(0)
     too_short = crossings - 1 > bulk / (2 * support.step)
     resolved = int(np.append(too_short, True).argmax())
@@ -93,11 +98,11 @@ class Series:
         if support.points is not None:
             return support.points
         low, high = span(self.basis, k)
-        even = np.linspace(max(low, support.low), min(high, support.high), 2**14 + 1)
-        if self.masses.has_spread and np.ptp(even) > 1000 * self.masses.spread:
-            by_mass = self.masses.quantile(np.linspace(0, 1, 1000))
+        even = np.linspace(max(low, support.low), min(high, support.high), EVEN_NODES + 1)
+        if self.masses.has_spread and np.ptp(even) > NARROW_BULK * self.masses.spread:
+            by_mass = self.masses.quantile(np.linspace(0, 1, NARROW_BULK))
             return np.union1d(even, by_mass.clip(even[0], even[-1]))
-        return even  # Haar's steps fall on these
+        return even
 
     def curve(self, kept: Array, how: str = "") -> Curve:
         coef = self.coef[: len(kept)] * kept
@@ -137,8 +142,9 @@ def pilot_projection(masses: Masses, pilot: Curve) -> Curve:
     """The projection on a basis shaped by the default density, cut at the least estimated risk."""
     basis = PilotCosines(pilot, masses.support.discrete)
     counts = masses.support.counts
-    # On rounded data, a wave must span several values.
-    resolved = basis.size if masses.support.discrete else counts.sum() // (5 * counts.max()) + 1
+    resolved = basis.size
+    if not masses.support.discrete:
+        resolved = counts.sum() // (VALUES_PER_WAVE * counts.max()) + 1
     series = Series.of(masses, basis, int(min(basis.size, resolved)))
     k = int(np.cumsum(CAUTION * series.variance - series.coef**2).argmin()) + 1
     # The risk is mostly that of the highest peak, and a term that serves it may spoil the rest.

@@ -8,6 +8,7 @@ from .curves import cells
 from .relative import RelativeCurve
 
 GRID = 400  # steps of equal pooled mass, on which each row's curve is normalised
+TAIL_STEPS = 10  # of those at each end, where the curve's own cells are finer
 
 
 class RowDensities:
@@ -20,7 +21,7 @@ class RowDensities:
         masses = pooled.smooth.function(at) * widths
         # The steps are even in rank, and in the tails each of the curve's own cells is one.
         levels = masses.cumsum() / masses.sum()
-        is_tail = np.minimum(levels, 1 - levels) < 10 / GRID
+        is_tail = np.minimum(levels, 1 - levels) < TAIL_STEPS / GRID
         step = (is_tail | (np.diff(np.floor(GRID * levels), prepend=-1) > 0)).cumsum() - 1
         self._masses = np.bincount(step, masses) + 1e-300
         self._points = np.bincount(step, masses * at) / self._masses

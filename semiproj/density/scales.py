@@ -10,12 +10,15 @@ from scipy import special
 from ..blocks import Array
 from ..likelihood.problem.problem import mid_shares
 from .bins import Bins
-from .support import Support
+from .support import ONE_DEVIATION, Support
 
 # From y and the parameters to z and log z'(y). Parameters broadcast, so a grid is tried at once.
 Transform = Callable[..., tuple[Array, Array]]
 LADDER = {"log": 0, "cube root": 1 / 3, "two-thirds power": 2 / 3}
 HOPELESS = 25.0  # how far a scale's normal log-likelihood may lie below the best one's
+# The grids that are searched. The series mends what lies between their points.
+SKEWS, TAILS = np.linspace(-1.2, 1.2, 17), np.geomspace(0.2, 1.3, 10)  # of sinh-arcsinh
+FOLDED_POWERS = np.linspace(0, 0.75, 4)
 
 
 def _linear(y: Array) -> tuple[Array, Array]:
@@ -87,17 +90,14 @@ def candidate_scales(bins: Bins, counts: Array, support: Support) -> list[Scale]
     low = bins.edges[0] if support.discrete else min(support.low, bins.edges[0])
     high = np.inf if support.discrete else max(support.high, bins.edges[-1])
     below = mid_shares(counts.sum(0))
-    lower, median, upper = np.interp([0.16, 0.5, 0.84], below, y)
+    lower, median, upper = np.interp(ONE_DEVIATION, below, y)
     unit = max((upper - lower) / 2, np.diff(y).min())
-    skews = np.linspace(-1.2, 1.2, 17)
-    tails = np.geomspace(0.2, 1.3, 10)
     families: list[tuple[str, Transform, list[Array]]] = [
         ("linear", _linear, []),
-        ("sinh-arcsinh", partial(_sinh_arcsinh, median, unit), [skews, tails]),
+        ("sinh-arcsinh", partial(_sinh_arcsinh, median, unit), [SKEWS, TAILS]),
     ]
     if np.isfinite(high - low):
-        powers = np.linspace(0, 0.75, 4)
-        families.append(("folded power", partial(_folded_power, low, high), [powers]))
+        families.append(("folded power", partial(_folded_power, low, high), [FOLDED_POWERS]))
     origin = low if np.isfinite(low) else high
     if np.isfinite(origin):
         box_cox = partial(_box_cox, origin, median - origin)

@@ -13,7 +13,7 @@ from scipy import sparse, special
 
 from ..blocks import Array
 from ..likelihood.table.terms import Columns
-from .bins import make_bins, required_edges, tie_dispersion
+from .bins import ADJACENT, make_bins, required_edges, tie_dispersion
 from .counts import Counts
 from .curves import Curve, Heights, cells, point_masses
 from .log_series import TEMPER, Member, fit_log_series
@@ -24,11 +24,16 @@ REFINEMENT = 4  # nodes of the curve in each bin
 # The members err alike, so the variance between them is this many times less than their squared
 # bias. It was set so that bands hold their level on the tuning populations.
 SHARED_BIAS = 3.0
+KOLMOGOROV = 1.63  # the 99% point of the largest gap between two CDFs, times the root of the size
+UNSEEN_GAP = 0.015  # between two CDFs, which no reader of their densities would see
+MEAN_LEVEL, UNSEEN_SHIFT = 0.001, 0.1  # the same two for a mean. The shift is in deviations
+WIDENED_SIZE = 20  # a smaller sample is widened only as much, since the priors widen it besides
+STIFFNESSES = 1, 0.75, 0.5  # tried in turn, until the curves keep within their bands
 
 
 def _allowance(size: Array) -> Array:
-    """For the gap between two CDFs: Kolmogorov's 99% point, and what would not be seen."""
-    return 1.63 / np.sqrt(size) + 0.015
+    """For the gap between a curve's CDF and its sample's."""
+    return KOLMOGOROV / np.sqrt(size) + UNSEEN_GAP
 
 
 def _at_points(points: Array, heights: Array, y: Array) -> Array:
@@ -86,8 +91,7 @@ class Smoothing:
         bins = self.bins
         logs = np.log([member.probabilities / bins.widths[bins.used] for member in self.members])
         # A fit is too narrow by about two rows' worth, as a normal's maximum likelihood fit is.
-        # In a very small sample the priors widen it instead.
-        size = np.maximum(self._binned.sum(1, keepdims=True), 20)
+        size = np.maximum(self._binned.sum(1, keepdims=True), WIDENED_SIZE)
         heights = np.exp(logs * size / (size + 2) @ bins.bridging)
         heights = bins.falling_outward(heights, float(self.support.quantile(0.5))) * bins.drawn
         return heights / (heights @ bins.extents)[..., None]
@@ -125,21 +129,22 @@ class Smoothing:
         if not self.support.discrete:
             # No curve comes nearer to a tie's step than half its height, unless that is rounding.
             gaps = np.diff(self.counts.values, prepend=-np.inf, append=np.inf)
-            apart = self._smooth & (np.minimum(gaps[1:], gaps[:-1]) > 1.5 * gaps.min())
+            apart = self._smooth & (np.minimum(gaps[1:], gaps[:-1]) > ADJACENT * gaps.min())
             ties = self.counts.table[np.flatnonzero(self._has_curve)].tocoo()
             steep = (ties.data / 2 > (sizes * _allowance(sizes))[ties.row, 0]) & apart[ties.col]
             beyond[ties.row[steep], self._bin_of[ties.col[steep]]] = True
         return beyond
 
     def _moves_the_mean(self, sample: int) -> bool:
-        """By Student's test at the 0.1% level, and by a tenth of a deviation besides."""
+        """By Student's test, and by enough to be seen besides."""
         own = self.counts.table[[sample]]
         y = self.counts.values[own.indices]
         size = self.sizes[sample]
         at, fitted = self._drawn
         gap = fitted[self._row[sample]] @ at - (own.data * self._smooth[own.indices]) @ y
         deviation = np.sqrt(np.cov(y, aweights=own.data, ddof=0))
-        slack = special.stdtrit(size - 1, 0.9995) / np.sqrt(max(size - 1, 1)) + 0.1
+        critical = special.stdtrit(size - 1, 1 - MEAN_LEVEL / 2)
+        slack = critical / np.sqrt(max(size - 1, 1)) + UNSEEN_SHIFT
         return bool(abs(gap) / size > slack * deviation > 0)
 
     def contradicts(self, sample: int) -> bool:
@@ -238,7 +243,7 @@ def settled(counts: Counts, support: Support, remainder: bool = True) -> Smoothi
     """A fit in which each tie that the curves cannot carry is a point mass."""
     while True:
         # Rounding moves no mass far, so heaps may hide less of the shape than noise of their size.
-        for stiffness in 1, 0.75, 0.5:
+        for stiffness in STIFFNESSES:
             smoothing = Smoothing(counts, support, remainder, stiffness)
             if smoothing.dispersion == 1 or not smoothing.beyond_band.any():
                 break

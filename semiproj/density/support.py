@@ -18,6 +18,19 @@ FORMS = (
     "support must be a tuple (low, high) with low < high, a set or array of the possible "
     "points, or 'discrete'"
 )
+ONE_DEVIATION = (0.16, 0.5, 0.84)  # the levels of a normal law's mean, and one deviation from it
+# A response is discrete with so few values, as a scale from 0 to 10 has; or in whole steps of
+# which so few span its middle half. With more, a curve fits as well and is easier to read.
+FEW_VALUES, FEW_STEPS = 11, 12
+SPARSEST_LATTICE = 20  # possible points for each that is observed
+LEAST_SPIKE, LEAST_SPIKE_SHARE = 5, 0.005  # of the rows. A smaller tie may be chance, or unseen
+TIE_NEIGHBOURS, TIE_WINDOWS = 10, 6  # a tie is judged by so many values, or by one part in so many
+ROUNDING_WINDOWS = 12  # the same for the density that the step of rounding is judged by
+ZEROS_LEVEL = 0.01  # of the test that rounding explains the zeros
+LOG_SKEW = 20  # the 98% point over the median, from which only a log scale suits the values
+# Two rows, or half a percent of many, are outliers. More are a mode, and so is a fifth of few.
+OUTLYING_ROWS, OUTLYING_SHARES = 2.5, (0.005, 0.2)
+OUTLYING_GAP, OUTLYING_RATIO = 5, 4  # over the spread of the rest; and across it, if positive
 
 
 @dataclass(frozen=True)
@@ -99,7 +112,7 @@ def _lattice(values: Array, counts: Array) -> Array:
         unit = np.gcd.reduce(steps)
         places = steps // unit
         skipped = (np.diff(places) > 1) & (np.minimum(counts[1:], counts[:-1]) >= COMMON)
-        if not skipped.any() and places[-1] < min(MAX_POINTS, 20 * len(values)):
+        if not skipped.any() and places[-1] < min(MAX_POINTS, SPARSEST_LATTICE * len(values)):
             points = values[0] + unit * np.arange(places[-1] + 1.0)
             points[places] = values
             return points
@@ -119,18 +132,19 @@ def _is_discrete(values: Array, counts: Array) -> bool:
     # A spike would make any response look narrow, so the commonest value counts as the next does.
     capped = np.minimum(counts, np.sort(counts)[-2:][0])
     quartiles = np.quantile(values, [0.25, 0.75], weights=capped, method="inverted_cdf")
-    return len(values) <= 11 or bool(whole and np.ptp(quartiles) <= 12)
+    return len(values) <= FEW_VALUES or bool(whole and np.ptp(quartiles) <= FEW_STEPS)
 
 
 def _heavy_ties(counts: Array) -> Array:
     """Which values are repeated far more often than any near them, even heaps on round numbers."""
-    reach = max(10, len(counts) // 6)
-    if len(counts) < 3 or counts.max() < 5:
+    reach = max(TIE_NEIGHBOURS, len(counts) // TIE_WINDOWS)
+    if len(counts) < 3 or counts.max() < LEAST_SPIKE:
         return np.zeros(len(counts), bool)
     running = ndimage.maximum_filter1d(np.pad(counts, reach), reach, origin=-(reach // 2))
     neighbours = np.maximum(running[: len(counts)], running[reach + 1 :][: len(counts)])
+    # Three times the commonest neighbour, and three Poisson deviations besides.
     chance = 3 * neighbours + 3 * np.sqrt(neighbours) * (neighbours > 1)
-    return counts >= np.maximum(chance, max(5, 0.005 * counts.sum()))
+    return counts >= np.maximum(chance, max(LEAST_SPIKE, LEAST_SPIKE_SHARE * counts.sum()))
 
 
 def _exact_zeros(values: Array, counts: Array) -> Array:
@@ -146,7 +160,8 @@ def _exact_zeros(values: Array, counts: Array) -> Array:
         densities = counts[nearby].cumsum() / values[nearby]
         density = densities.max()
         median, high = np.interp([0.5, 0.98], mid_shares(counts[1:]), values[1:])
-        is_exact[0] = special.pdtrc(counts[0] - 1, density * cell / 2) < 0.01 or high > 20 * median
+        chance = special.pdtrc(counts[0] - 1, density * cell / 2)
+        is_exact[0] = chance < ZEROS_LEVEL or high > LOG_SKEW * median
     return is_exact
 
 
@@ -158,13 +173,12 @@ def _has_ceiling(counts: Array) -> bool:
 def _far_outliers(values: Array, counts: Array) -> Array:
     """The few values cut off by a very wide gap: for positive data, also a ratio above four."""
     below = counts.cumsum()[:-1] / counts.sum()
-    # Two rows, or half a percent of many, are outliers. More are a mode, and so is a fifth of few.
-    few = np.clip(2.5 / counts.sum(), 0.005, 0.2)
+    few = np.clip(OUTLYING_ROWS / counts.sum(), *OUTLYING_SHARES)
     fifth, median, ninety_fifth = np.interp([0.05, 0.5, 0.95], np.append(below, 1), values)
     reach = np.minimum(abs(values[:-1] - median), abs(values[1:] - median))
-    wide = np.diff(values) > 5 * np.maximum(reach, (ninety_fifth - fifth) / 2)
+    wide = np.diff(values) > OUTLYING_GAP * np.maximum(reach, (ninety_fifth - fifth) / 2)
     if wide.any() and values[0] > 0:
-        wide &= np.diff(np.log(values)) > np.log(4)
+        wide &= np.diff(np.log(values)) > np.log(OUTLYING_RATIO)
     low = values[1:][wide & (below < few)].max(initial=-np.inf)
     high = values[:-1][wide & (1 - below < few)].min(initial=np.inf)
     return (values < low) | (values > high)
@@ -178,7 +192,7 @@ def _rounding_step(values: Array, counts: Array) -> float:
     ties = counts @ (counts - 1)
     if not ties or len(values) < 3:
         return 0.0
-    reach = max(1, len(values) // 12)
+    reach = max(1, len(values) // ROUNDING_WINDOWS)
     index = np.arange(len(values))
     start = np.maximum(index - reach, 0)
     stop = np.minimum(index + reach, len(values) - 1)

@@ -27,6 +27,9 @@ from .base import FitResults
 from .estimates import EstimateMethods
 from .options import FitOptions
 
+PLOTTED_LEVELS = np.linspace(0.05, 0.95, 37)  # of the quantiles. Further out, bands flood the frame
+DELTA_STEP = 2e-4  # in standard errors: of the central differences in the delta method
+
 
 def _resampled(
     kind: type[FitResults],
@@ -119,14 +122,14 @@ class ComparisonMethods(EstimateMethods):
             shares[name] = 1.0 if shared.all() else self._share_of(members, among)
             keys = [(level, members.all() or members.tobytes()) for level in levels]
             for level, key in zip(levels, keys, strict=True):
-                if key not in made:
-                    if among is None and not self._leaves_columns(
-                        {variable: level}
-                    ):  # it is a sample
-                        mixture = self._mixture({variable: level}, pooling)
-                    else:
-                        mixture = self._with_values({variable: level}, members, pooling)
-                    made[key] = self._poolings.distribution(pooling, mixture)
+                if key in made:
+                    continue
+                values = {variable: level}
+                if among is None and not self._leaves_columns(values):  # it is a sample
+                    mixture = self._mixture(values, pooling)
+                else:
+                    mixture = self._with_values(values, members, pooling)
+                made[key] = self._poolings.distribution(pooling, mixture)
             distributions[name] = [made[key] for key in keys]
         return distributions, shares
 
@@ -310,7 +313,7 @@ class ComparisonMethods(EstimateMethods):
         """
         check_alpha(alpha)
         levels = self._compared(variable, values)
-        q = np.linspace(0.05, 0.95, 37)
+        q = PLOTTED_LEVELS
         pairs = {level: (level, levels[0]) for level in levels[1:]}
         distributions, shares = self._paired(variable, pairs, self._among(over)[1], pooling)
         if not distributions:
@@ -366,7 +369,8 @@ class ComparisonMethods(EstimateMethods):
             return np.ravel(function(pd.Series(params, self._names))).astype(float)
 
         origin = np.zeros(self.df_model)
-        jacobian = approx_fprime(origin, at, 2e-4, centered=True).reshape(-1, len(origin)) / errors
+        by_move = approx_fprime(origin, at, DELTA_STEP, centered=True)
+        jacobian = by_move.reshape(-1, len(origin)) / errors
         value = function(self.params.copy())
         labels = [f"f{j}" for j in range(np.size(value))]
         if isinstance(value, pd.Series):

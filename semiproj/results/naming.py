@@ -30,10 +30,12 @@ from ..inference.distributions.thinning import (
 from ..inference.parameters import theta
 from .base import FitResults
 
-MAX_SUBGROUPS = 200
+MAX_SUBGROUPS = 200  # more suggest that `by` is a measurement
 SHOWN_SITES = 12  # in a plot, if there are too many for all
 MAX_NAMED = 4  # variables in a title
 MAX_BY = 8  # columns. A longer list holds the values of one
+MAX_SETTINGS = 5  # of a covariate, that a plot shows one by one. More give way to its deciles
+SAME = 1e-9  # the relative difference within which two codings of a row agree
 
 
 class NamingMethods(FitResults):
@@ -117,11 +119,11 @@ class NamingMethods(FitResults):
         """Whether each column of the design stays as it is, when these values are set."""
         matrix = self._data.design.matrix[samples]
         rows = self._data.design_rows(values, samples)[:, : matrix.shape[1]]
-        return np.isclose(rows, matrix, rtol=1e-9, atol=0).all(0)
+        return np.isclose(rows, matrix, rtol=SAME, atol=0).all(0)
 
     def _samples_at(self, rows: Array) -> Array:
         """Whether each sample's row of the user's design is this one, or its own among these."""
-        return np.isclose(rows, self._data.design.rows, rtol=1e-9, atol=0).all(1)
+        return np.isclose(rows, self._data.design.rows, rtol=SAME, atol=0).all(1)
 
     def _samples_with(self, values: Mapping[Any, Any]) -> Array:
         """Whether each sample has these values."""
@@ -349,7 +351,7 @@ class NamingMethods(FitResults):
         if design.sites and not design.columns:
             return self._shown_sites(most)
         has_covariate = len(design.levels) < len(design.variables)
-        if self._fit.problem.grouped and len(design) <= (5 if has_covariate else most):
+        if self._fit.problem.grouped and len(design) <= (MAX_SETTINGS if has_covariate else most):
             return design.labels
         for variable, levels in design.levels.items():
             if len(levels) <= most and len(design.variables) > 1:

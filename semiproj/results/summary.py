@@ -24,10 +24,12 @@ from .comparisons import ComparisonMethods
 from .hypotheses import TestMethods
 
 MAX_LISTED = 200  # samples, in the table of sizes and alphas
-NOTED_GAP = 0.25  # of the rows
+NOTED_GAP = 0.25  # the share of rows at which the model extrapolates, from which a note says so
 CONFLICT = 5  # the ratio of two p-values on either side of 5%, from which a note explains them
 MAX_DIFFERENCES = 30  # of one factor
 MAX_LISTED_CELLS = 24  # the same where samples share parameters
+LEVEL = 0.05  # at which the notes call a test significant
+ROUNDING = 1e-9  # of its error: a difference that small is printed as zero
 
 
 class Difference(NamedTuple):
@@ -322,7 +324,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         measure, differences, _ = self._differences
         rows = []
         for name, estimate, error, df in map(Difference._make, differences):
-            estimate = 0.0 if abs(estimate) < 1e-9 * error else estimate  # it is only rounding
+            estimate = 0.0 if abs(estimate) < ROUNDING * error else estimate
             ratio = estimate / error if error > 0 else np.nan
             half = critical_value(alpha, df) * error
             pvalue = two_sided_pvalue(ratio, df)
@@ -411,8 +413,8 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         differences = [Difference(*each) for each in self._differences[1] if each[2] > 0]
         notes = []
         term_of = np.array(self._tilt.labels.term_of)
-        significant = [term for term, _, _, pvalue in self._term_tests if pvalue < 0.05]
-        if any(self.pvalues[term_of == term].min() > 0.05 for term in significant):
+        significant = [term for term, _, _, pvalue in self._term_tests if pvalue < LEVEL]
+        if any(self.pvalues[term_of == term].min() > LEVEL for term in significant):
             notes.append("A term's coefficients are correlated: judge them together, by its test.")
         for term, _, _, pvalue in self._term_tests:
             name = term.removeprefix("C(").removesuffix(")")
@@ -421,13 +423,13 @@ class SummaryMethods(TestMethods, ComparisonMethods):
                 continue
             each = [two_sided_pvalue(gap.estimate / gap.error, gap.df) for gap in own]
             of_mean = min(each)
-            if pvalue < 0.05 < of_mean and of_mean > CONFLICT * pvalue:
+            if pvalue < LEVEL < of_mean and of_mean > CONFLICT * pvalue:
                 see = "effects" if name in self._data.design.levels else "plot_partial"
                 notes.append(
                     f"The test of {name} is of the whole distribution, and finds an effect that "
                     f"the means above leave in doubt. See {see}({name!r})."
                 )
-            elif of_mean < 0.05 < pvalue and pvalue > CONFLICT * of_mean:
+            elif of_mean < LEVEL < pvalue and pvalue > CONFLICT * of_mean:
                 notes.append(
                     f"The test of {name} is of the formula's tilt, and is cautious where few rows "
                     "carry it. Differences of means do not rest on the tilt."
@@ -442,7 +444,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         notes = [f"Homogeneity: {method}."]
         if np.isnan(self._lack_of_fit.pvalue):
             notes.append(f"Lack of fit: {self._lack_of_fit.method}.")
-        elif self._lack_of_fit.pvalue < 0.05:
+        elif self._lack_of_fit.pvalue < LEVEL:
             notes.append(
                 "The lack-of-fit test doubts the tilt. Estimates of distributions allow for that; "
                 "the coefficients do not. See plot_diagnostics() and compare_tilts()."

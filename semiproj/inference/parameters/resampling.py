@@ -1,13 +1,13 @@
 """One engine for permutations and bootstraps. A seed's result does not depend on the workers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import joblib
 import numpy as np
 
-from ...blocks import CACHE, Array, one_blas_thread, progress
+from ...blocks import CACHE, Array, in_parallel, one_blas_thread, progress
 from ...exceptions import InputError, check_count
 from ...likelihood.optimize.fit import Fit
 from ...likelihood.optimize.likelihood import Likelihood
@@ -115,9 +115,16 @@ def refuse_if_dependent(fit: Fit, what: str, instead: str) -> None:
 
 
 def _permuted(likelihood: Likelihood, rows: Rows, rng: np.random.Generator, count: int) -> Array:
+    """Replicates x (statistic, whether separated). The halves of a batch take a thread each."""
     sample = rng.permuted(np.tile(rows.sample, (count, 1)), axis=1)
-    refits = refit(likelihood, rows, sample, likelihood.start())
-    return np.array([(2 * each.value, each.separated) if each else (np.nan, 0) for each in refits])
+    start = likelihood.start()
+
+    def statistics(numbers: Sequence[int]) -> list[tuple[float, float]]:
+        refits = refit(likelihood, rows, sample[list(numbers)], start)
+        return [(2 * each.value, each.separated) if each else (np.nan, 0) for each in refits]
+
+    halves = in_parallel(statistics, range(count), per_task=MAX_BATCH // 2)
+    return np.concatenate(list(halves))
 
 
 def permutation_test(fit: Fit, n_resamples: int, rng: Seed, n_jobs: int | None) -> HypothesisTest:
