@@ -22,6 +22,11 @@ def short_name(label: Any) -> str:
     return ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
 
 
+def level_name(level: Any) -> str:
+    """Whole numbers are floats in a column that has missing values, but are still codes."""
+    return short_name(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+
 def check_size(count: int, what: str) -> None:
     if count > MAX_PARAMS:
         raise InputError(
@@ -216,7 +221,7 @@ class Design:
         return bool(self.covariates)
 
     @cached_property
-    def _level_codes(self) -> dict[Any, Array]:
+    def level_codes(self) -> dict[Any, Array]:
         """For each factor that labels the samples, the position of each one's level."""
         codes = {}
         for name in self.levels.keys() & self.variables.keys():
@@ -228,9 +233,9 @@ class Design:
         """Whether each sample has it; None if it is no value of a variable that labels them."""
         if name in self.covariates and isinstance(level, int | float):
             return np.equal(self.variables[name], level)
-        if name not in self._level_codes or level not in self.levels[name]:
+        if name not in self.level_codes or level not in self.levels[name]:
             return None
-        return self._level_codes[name] == self.levels[name].index(level)
+        return self.level_codes[name] == self.levels[name].index(level)
 
     def sets_levels(self, names: Iterable[Any]) -> bool:
         """Whether giving these columns values names a level that many rows may have."""

@@ -17,13 +17,12 @@ from ..inference.distributions.marginal import NO_MASS, among
 from ..likelihood.optimize.fit import Fit
 from ..likelihood.problem.sampling import Sandwich, tally
 from .masses import Masses
-from .support import Support
+from .support import PERCENTILES, Support
 
 # From each value's bin, and the number of bins, to the covariance of the table's cells. That is a
 # function of how each cell moves some quantities, as samples x bins x quantities.
 CellCovariance = Callable[[Array, int], Callable[[Array], Array]]
 EVEN_KNOTS, END_KNOTS = 400, 30  # of the spline through h. A log bends most at an end
-PERCENTILES = np.linspace(0.01, 0.99, 99)
 COLLINEAR = 1e-8  # the relative length of a combination of the terms that is constant in the bulk
 
 

@@ -11,14 +11,25 @@ lazy from matplotlib.axes import Axes
 from .. import plots
 from ..blocks import Array, chunks
 from ..exceptions import InputError, check_choice
+from ..inference.distributions.marginal import NO_MASS
 from ..inference.estimates.functionals import beyond
 from ..inference.parameters.coefficients import critical_value
 from ..inference.parameters.resampling import Seed
 from ..inference.variances.influence import simultaneous_widening
 from .curves import Curve, cells, nearest_density
-from .support import Support
+from .support import PERCENTILES, Support
 
-SLIVER = 0.02  # of a plot's axis
+SLIVER = 0.02  # of a plot's axis: a rise beside a bound that is narrower is not drawn
+# A curve is drawn over these shares of its mass, less tails too low to see; but never less than
+# over the inner two.
+DRAWN_SHARES = 0.002, 0.05, 0.95, 0.998
+VISIBLE = 1 / 200  # of the peak
+PADDING, DRAWN_POINTS = 0.08, 401  # beyond that range, as a share of it; and evenly across it
+ALL_DRAWN = 30  # points of a discrete distribution. More lose their empty tails too
+BAND_POINTS = 200  # from which a simultaneous band's width is found
+CONSTANT = 1e-3  # of the largest error: a point with less has no say in that width
+NONE_LEFT = 1e-12  # a chance of reaching a time, below which the hazard is only rounding
+LISTED_SPIKES = 5
 
 
 class Density:
@@ -94,7 +105,7 @@ class Density:
         at, widths = cells(self._nodes, self.discrete)
         heights = self._curve.function(at)
         mass = max(1 - sum(self._curve.spikes.values()), 0)
-        if mass < 1e-9:
+        if mass < NO_MASS:
             return 0 * widths, 0.0, 0.0
         if self._curve.positive:
             cut = 0.0
@@ -249,7 +260,7 @@ class Density:
         """
         heights = self.pdf(t)
         reaching = self.sf(t) + self.discrete * heights
-        return (heights / np.where(reaching > 1e-12, reaching, np.nan))[()]
+        return (heights / np.where(reaching > NONE_LEFT, reaching, np.nan))[()]
 
     def _ppf(self, levels: Array) -> Array:
         y, heights = self._polyline
@@ -383,20 +394,20 @@ class Density:
         """Points across the bulk of the curve: nearly all its mass, less tails too low to see."""
         nodes = self._nodes
         masses = self.pdf(nodes) if self.discrete else self._cells[0]
-        if not masses.any() or (self.discrete and len(nodes) <= 30):
+        if not masses.any() or (self.discrete and len(nodes) <= ALL_DRAWN):
             return nodes
         cumulative = masses.cumsum() / masses.sum()
-        first, inner_first, inner_last, last = cumulative.searchsorted([0.002, 0.05, 0.95, 0.998])
+        first, inner_first, inner_last, last = cumulative.searchsorted(DRAWN_SHARES)
         x = np.log(np.maximum(nodes, nodes[first + 1] / 2)) if log else nodes
         heights = masses if self.discrete else masses / np.maximum(np.diff(x), 1e-300)
-        visible = np.flatnonzero(heights >= heights[inner_first : inner_last + 1].max() / 200)
+        visible = np.flatnonzero(heights >= heights[inner_first : inner_last + 1].max() * VISIBLE)
         first = np.clip(visible[0], first, inner_first)
         last = np.clip(visible[-1], inner_last, last)
         if self.discrete:
             return nodes[first : last + 1]
-        pad = 0.08 * (x[last + 1] - x[first])
-        even = np.linspace(max(x[first] - pad, x[0]), min(x[last + 1] + pad, x[-1]), 401)
-        by_mass = x[cumulative.searchsorted(np.linspace(0.01, 0.99, 99))].clip(*even[[0, -1]])
+        pad = PADDING * (x[last + 1] - x[first])
+        even = np.linspace(max(x[first] - pad, x[0]), min(x[last + 1] + pad, x[-1]), DRAWN_POINTS)
+        by_mass = x[cumulative.searchsorted(PERCENTILES)].clip(*even[[0, -1]])
         grid = np.union1d(even, by_mass)
         return (np.exp(grid) if log else grid).clip(*self.support)
 
@@ -443,8 +454,8 @@ class Density:
             )
         errors = np.sqrt(variance) * inside
         if simultaneous and errors.max() > 0:
-            varying = np.unique(at[errors > 1e-3 * errors.max()])
-            covariance = self._curve.covariance(varying[:: len(varying) // 200 + 1], False)
+            varying = np.unique(at[errors > CONSTANT * errors.max()])
+            covariance = self._curve.covariance(varying[:: len(varying) // BAND_POINTS + 1], False)
             critical *= simultaneous_widening(covariance, alpha)
         half = critical * errors
         lower = heights - half
@@ -460,7 +471,10 @@ class Density:
         """Whether the response is positive, and so skewed that a linear axis hides its bulk."""
         if self.discrete or self._support.values[0] < 0:
             return False
-        return plots.needs_log_axis(*self._support.quantile([0.02, 0.5, 0.98]))
+        low, middle, high = self._support.quantile(plots.BULK)
+        if 0 in self._support.spikes:  # a log axis loses the zeros, so the tail must be far longer
+            high = (middle + high) / 2
+        return plots.needs_log_axis(low, middle, high)
 
     def _usual_height(self, log: bool) -> float:
         """The height that a third of the curve's mass exceeds. A narrow peak does not move it."""
@@ -559,7 +573,7 @@ class Density:
             f"  support:  {self.support[0]:.6g} to {self.support[1]:.6g}",
         ]
         spikes = sorted(self._spike_names().items(), key=lambda spike: -spike[1])
-        lines += [f"  point mass: {mass:.3g} {where}" for where, mass in spikes[:5]]
-        if spikes[5:]:
-            lines.append(f"  and {len(spikes) - 5} more: see atoms")
+        lines += [f"  point mass: {mass:.3g} {where}" for where, mass in spikes[:LISTED_SPIKES]]
+        if rest := spikes[LISTED_SPIKES:]:
+            lines.append(f"  and {len(rest)} more: see atoms")
         return "\n".join(lines)

@@ -18,6 +18,7 @@ FORMS = (
     "support must be a tuple (low, high) with low < high, a set or array of the possible "
     "points, or 'discrete'"
 )
+PERCENTILES = np.linspace(0.01, 0.99, 99)
 ONE_DEVIATION = (0.16, 0.5, 0.84)  # the levels of a normal law's mean, and one deviation from it
 # A response is discrete with so few values, as a scale from 0 to 10 has; or in whole steps of
 # which so few span its middle half. With more, a curve fits as well and is easier to read.

@@ -14,6 +14,7 @@ from .densities import (
     probabilities,
     rug,
     show_histograms,
+    trim_rugs,
 )
 from .estimates import (
     cdfs,
@@ -27,12 +28,17 @@ from .estimates import (
 )
 from .partial import ChartGroup, chart
 from .style import (
+    BULK,
     DASHES,
+    ECHOES,
     MAX_INSIDE,
     axes,
     axis_scale,
+    echo_curves,
+    footnote,
     grid,
     label_log_axis,
+    name_curves,
     needs_log_axis,
     panels,
     tidy_grid,

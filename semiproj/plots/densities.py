@@ -1,13 +1,13 @@
 """Densities and probabilities, over histograms, rugs or bars."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 lazy from matplotlib.axes import Axes
 lazy from matplotlib.ticker import MaxNLocator, ScalarFormatter
+lazy from matplotlib.transforms import offset_copy
 
 from ..blocks import Array
 from .style import (
@@ -20,8 +20,15 @@ from .style import (
 )
 
 SHOWN_SPIKE = 0.005  # the least mass that is drawn
-SCALED_SPIKE = 0.05  # a shorter arrow is all head, and could not be read on a scale
+ARROW_GAP = 11  # points between arrows at one value, which leaves room for their labels
+LABELLED_SPIKE = 0.85  # a taller arrow has no room for its label, and the legend must do
 MAX_DOTS = 60  # probabilities; more run together, and are drawn as a line
+MAX_TICKED = 12  # points that each get a tick
+# The frame's top, over the curve's: with room for a legend, and at most for a band or a bar.
+HEADROOM, MOST_HEADROOM = 1.2, 1.9
+NEEDLE = 4  # usual heights. A taller peak runs off the top rather than flatten all else
+RUG_HEIGHT = 8  # points
+WIDE_AXIS = 10  # ticks' worth of room, which holds numbers of six digits
 
 
 def density(
@@ -41,17 +48,18 @@ def density(
     spikes = {at: spike for at, spike in spikes.items() if spike[1] >= SHOWN_SPIKE}
     if style["label"] is not None and spikes:
         largest = sorted(spikes.values(), key=lambda spike: -spike[1])[:2]
-        style["label"] += f" ({', '.join(f'{mass:.0%} {where}' for where, mass in largest)})"
+        shares = ", ".join(f"{mass:.0%} {where}" for where, mass in largest)
+        style["label"] = f"{style['label']} ({shares})".replace(") (", "; ")
     if log:
         ax.set_xscale("log")
         curve = curve * curve.index * np.log(10)
         band = None if band is None else band.mul(band.index * np.log(10), axis=0)
     ax.plot(curve.index, curve, **style)
-    # A needle, a bar or a band runs off the top rather than flatten all else.
-    top = 1.3 * min(curve.max(), 4 * usual_height)
+    peak = min(curve.max(), NEEDLE * usual_height)
+    top = HEADROOM * peak
     if band is not None:
         shade(ax, band.index, band.lower, band.upper, colour)
-        top = max(top, min(1.05 * band.upper.max(), 1.5 * top))
+        top = np.clip(1.05 * band.upper.max(), top, MOST_HEADROOM * peak)
     if ax.get_gid() == "densities":
         top = max(top, ax.get_ylim()[1])
     if top:
@@ -60,64 +68,75 @@ def density(
         ax.set_ylim(0, 1)
     if not log:
         # Long numbers would run together, so they are fewer, or in a narrow panel get an exponent.
-        is_wide = ax.xaxis.get_tick_space() >= 10
+        is_wide = ax.xaxis.get_tick_space() >= WIDE_AXIS
         ax.ticklabel_format(axis="x", scilimits=(-4, 6 if is_wide else 5))
         if is_wide and np.abs(curve.index.to_numpy()).max(initial=0) >= 1e5:
             ax.locator_params(axis="x", nbins=6)
-    # A probability has no height on a density's axis, so it is drawn as a share of that axis.
-    arrows = {at: mass for at, (_, mass) in spikes.items() if at > 0 or not log}
-    for at, mass in arrows.items():
-        arrow: dict[str, Any] = {"marker": "^", "markevery": [1], "clip_on": False, "color": colour}
-        # At one value, the shorter arrow lies in front, and the earlier has the larger head.
-        earlier = sum(line.get_gid() == f"spike {at}" for line in ax.lines)
-        arrow |= {"gid": f"spike {at}", "zorder": 3 - mass, "markersize": max(9 - 2 * earlier, 4)}
-        ax.plot([at, at], [0, mass], transform=ax.get_xaxis_transform(), **arrow)
-    if top and max(arrows.values(), default=0) >= SCALED_SPIKE and not ax.child_axes:
-        _mass_axis(ax)
+    for at, (_, mass) in spikes.items():
+        if at > 0 or not log:
+            _arrow(ax, at, mass, colour)
     return finish(ax, name, f"density of log10({name})" if log else "density")
 
 
-def _to_share(ax: Axes, height: Array) -> Array:
-    return height / ax.get_ylim()[1]
+def _arrow(ax: Axes, at: float, mass: float, colour: str) -> None:
+    """A probability has no height on a density's axis, so it is drawn as a share of that axis.
+
+    Further arrows at one value stand to either side of the first.
+    """
+    gid = f"spike {at}"
+    earlier = sum(line.get_gid() == gid for line in ax.lines)
+    aside = ARROW_GAP * ((earlier + 1) // 2) * (-1) ** earlier
+    ax.update_datalim([(at, 0)], updatey=False)
+    moved = offset_copy(ax.get_xaxis_transform(), ax.get_figure(root=True), aside, units="points")
+    style: dict[str, Any] = {"color": colour, "gid": gid}
+    ax.plot([at, at], [0, mass], "^-", markevery=[1], transform=moved, clip_on=False, **style)
+    if mass < LABELLED_SPIKE:
+        style |= {"rotation": 90, "ha": "center", "va": "bottom", "fontsize": "small"}
+        ax.annotate(f"{mass:.0%}", (at, mass), (0, 6), moved, "offset points", **style)
 
 
-def _to_height(ax: Axes, share: Array) -> Array:
-    return share * ax.get_ylim()[1]
-
-
-def _mass_axis(ax: Axes) -> None:
-    """The arrows' scale, from 0 to 1 however the density's axis is set later."""
-    right = ax.secondary_yaxis("right", (partial(_to_share, ax), partial(_to_height, ax)))
-    right.set_ylabel("probability (arrows)")
-
-
-def drop_far_arrows(ax: Axes) -> None:
-    """Those beyond the axis, which no frame clips; and their scale, if none is left."""
+def drop_far_arrows(ax: Axes) -> bool:
+    """Those beyond the axis, which no frame clips. It tells whether any are left."""
     left, right = ax.get_xlim()
-    arrows = [line for line in ax.lines if str(line.get_gid()).startswith("spike")]
-    far = [line for line in arrows if not left <= np.ravel(line.get_xdata())[0] <= right]
-    for artist in [*far, *ax.child_axes * (far == arrows)]:
+    parts = [each for each in (*ax.lines, *ax.texts) if str(each.get_gid()).startswith("spike")]
+    far = [each for each in parts if not left <= float(str(each.get_gid()).split()[1]) <= right]
+    for artist in far:
         artist.remove()
+    return len(far) < len(parts)
 
 
 def histogram(ax: Axes, edges: Array, heights: Array) -> None:
     """In the colour of the next curve."""
     colour = next_style(ax)["color"]
-    ax.stairs(heights, edges, fill=True, facecolor=(colour, 0.07), edgecolor=(colour, 0.6), lw=0.6)
+    ax.stairs(heights, edges, fill=True, facecolor=(colour, 0.1), edgecolor=(colour, 0.6), lw=0.6)
 
 
 def show_histograms(ax: Axes) -> None:
     """Raise the frame to their tallest bar, unless that would flatten the curves."""
     tallest = max((patch.get_path().get_extents().ymax for patch in ax.patches), default=0)
     top = ax.get_ylim()[1]
-    ax.set_ylim(0, np.clip(1.05 * tallest, top, 1.6 * top))
+    ax.set_ylim(0, np.clip(1.05 * tallest, top, top * MOST_HEADROOM / HEADROOM))
 
 
 def rug(ax: Axes, values: Array) -> None:
-    """In the colour of the next curve, and a little above any earlier rug."""
-    level = 0.015 + 0.025 * sum(line.get_gid() == "rug" for line in ax.lines)
-    style = {"color": next_style(ax)["color"], "gid": "rug", "transform": ax.get_xaxis_transform()}
-    ax.plot(values, np.full(len(values), level), "|", **style)
+    """In the colour of the next curve, on a line of its own between the frame and the scale."""
+    depth = RUG_HEIGHT * (1 + sum(line.get_gid() == "rug" for line in ax.lines))
+    figure = ax.get_figure(root=True)
+    below = offset_copy(ax.get_xaxis_transform(), figure, y=2 - depth, units="points")
+    style: dict[str, Any] = {"color": next_style(ax)["color"], "ms": RUG_HEIGHT - 2, "mew": 0.8}
+    ax.update_datalim(np.column_stack([values, 0 * values]), updatey=False)
+    ax.plot(values, 0 * values, "|", transform=below, gid="rug", clip_on=False, **style)
+    ax.spines.bottom.set_position(("outward", depth + 4))
+    ax.axhline(0, color="black", lw=0.8, clip_on=False)
+
+
+def trim_rugs(ax: Axes) -> None:
+    """To the axis, since no frame clips them."""
+    left, right = ax.get_xlim()
+    for line in (line for line in ax.lines if line.get_gid() == "rug"):
+        values = np.asarray(line.get_xdata())
+        shown = values[(values >= left) & (values <= right)]
+        line.set_data(shown, 0 * shown)
 
 
 def bars(ax: Axes, at: Array, heights: Array, width: float) -> None:
@@ -128,7 +147,7 @@ def bars(ax: Axes, at: Array, heights: Array, width: float) -> None:
 def label_points(ax: Axes, points: Array, categories: Sequence[Any]) -> None:
     if categories:
         ax.set_xticks(np.arange(len(categories)) + 1, [plain_text(each) for each in categories])
-    elif len(points) <= 12:
+    elif len(points) <= MAX_TICKED:
         ax.set_xticks(points, [f"{point:g}" for point in points])
     else:
         is_whole = bool((points == points.round()).all())
@@ -146,7 +165,7 @@ def probabilities(
     given: dict[str, Any],
 ) -> Axes:
     ax = axes(ax)
-    size = 4 if len(y) <= 30 else 2
+    size = 4 if len(y) <= MAX_DOTS / 2 else 2
     style = curve_style(ax, {"marker": "o", "linestyle": ":", "markersize": size}, given)
     if len(y) > MAX_DOTS and style["linestyle"] == ":":
         style |= {"marker": None, "linestyle": "-"}

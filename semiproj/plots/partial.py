@@ -11,10 +11,13 @@ lazy from matplotlib.lines import Line2D
 from ..blocks import Array
 from .style import (
     COLOURS,
+    ECHOES,
     LEGEND,
     axes,
     axis_scale,
+    echo_curves,
     finish,
+    footnote,
     grid,
     label_log_axis,
     plain_text,
@@ -22,12 +25,17 @@ from .style import (
     tidy_grid,
 )
 
-MAX_CHART_CURVES = 6  # on one Axes, each with a band
-TALLEST_BAND = 0.3  # of the frame, on average. A taller one would hide the curves
-REACH = 0.3  # how far the frame goes beyond the bulk, as a share of that
-DATA_REACH = 0.5  # the same, for responses
+MAX_CHART_CURVES = 6  # on one Axes, if each group has several
+MAX_OVERLAPPING = 2  # bands at one point, if the groups are more than three
+LARGEST_BAND = 0.45  # of the frame. A larger one would hide the curves
+BULK = 0.01, 0.99  # of the responses, which the frame always holds
+REACH = 0.3  # how far it follows a band beyond the bulk, as a share of that
+DATA_REACH = 0.6  # the same, for rows
+MARGIN = 0.05  # around all that is shown
 DOT, LARGEST_DOT = 10, 200  # areas, in square points
-MARKS = {"+": "censored", "D": "beyond the frame"}
+SPARSE = 200  # dots. Fewer are drawn larger and darker, and more smaller and fainter
+LIMIT: dict[str, Any] = {"linewidth": 0.6, "alpha": 0.7}  # the outline of a band
+MARKS = {"+": "A cross is a censored row.", "D": "A diamond is a row beyond the frame."}
 
 
 class ChartGroup(NamedTuple):
@@ -51,14 +59,15 @@ def _shown_range(ax: Axes, groups: Collection[ChartGroup]) -> tuple[float, float
     observed = np.concatenate([group.y for group in groups])
     bulk = fitted.estimate.dropna().tolist()
     if observed.size:
-        bulk += np.quantile(observed, [0.01, 0.99]).tolist()
+        bulk += np.quantile(observed, BULK).tolist()
     low, high = scale.transform([min(bulk), max(bulk)])
     span = high - low or abs(high) or 1.0
     limits = scale.transform(fitted.to_numpy().ravel())
     limits = limits[np.isfinite(limits)].clip(low - REACH * span, high + REACH * span)
     shown = np.append(limits, _near(scale.transform(observed), low, high, DATA_REACH * span))
     least, most = shown.min(), shown.max()
-    least, bottom, top = scale.inverted().transform([least, least - span / 20, most + span / 20])
+    margin = MARGIN * span
+    least, bottom, top = scale.inverted().transform([least, least - margin, most + margin])
     if least > 0:  # so that the user can ask for a log scale
         bottom = max(bottom, least / 2)
     return bottom, top
@@ -71,8 +80,9 @@ def _covariate_range(ax: Axes, groups: Collection[ChartGroup]) -> tuple[float, f
     low, high = scale.transform([drawn.min(), drawn.max()])
     span = high - low or 1.0
     rows = scale.transform(np.concatenate([drawn, *(group.x for group in groups)]))
-    rows = _near(rows, low, high, REACH * span)
-    left, right = scale.inverted().transform([rows.min() - span / 25, rows.max() + span / 25])
+    rows = _near(rows, low, high, DATA_REACH * span)
+    margin = MARGIN * span
+    left, right = scale.inverted().transform([rows.min() - margin, rows.max() + margin])
     return left, right
 
 
@@ -87,15 +97,14 @@ def _scale_covariate(ax: Axes, x: Array, is_logged: bool) -> None:
         ax.set_xscale(axis_scale(x))
 
 
-def _band_height(ax: Axes, table: pd.DataFrame) -> float:
-    """On average along the curve, as a share of the frame."""
-    limits = ax.get_ylim()
-    shown = table[["lower", "upper"]].clip(*limits).dropna()
-    if len(shown) < 2:
-        return 0.0
-    x = ax.xaxis.get_transform().transform(shown.index.to_numpy())
-    lower, upper, frame = map(ax.yaxis.get_transform().transform, [*shown.to_numpy().T, limits])
-    return float(np.trapezoid(upper - lower, x) / np.ptp(x) / np.ptp(frame))
+def _band_area(ax: Axes, table: pd.DataFrame) -> float:
+    """As a share of the frame's."""
+    shown = table[["lower", "upper"]].clip(*ax.get_ylim()).dropna()
+    to_frame = ax.transScale + ax.transLimits
+    lower, upper = (
+        to_frame.transform(np.column_stack([shown.index, shown[side]])) for side in shown
+    )
+    return float(np.trapezoid(upper[:, 1] - lower[:, 1], lower[:, 0]))
 
 
 def _dashes(count: int) -> list[Any]:
@@ -109,14 +118,15 @@ def _dashes(count: int) -> list[Any]:
 def _scatter(ax: Axes, x: Array, y: Array, colour: str) -> None:
     """Rows that coincide share a dot, whose area is in proportion to their number."""
     points, counts = np.unique([x, y], axis=1, return_counts=True)
-    area = min(DOT, LARGEST_DOT / counts.max(initial=1))
-    faint = np.clip(6 / np.sqrt(len(counts) + 1), 0.12, 0.5)
+    sparseness = np.sqrt(SPARSE / (len(counts) + 1))
+    area = min(DOT * np.clip(sparseness**0.5, 0.6, 2), LARGEST_DOT / counts.max(initial=1))
+    faint = np.clip(0.4 * sparseness, 0.1, 0.7)
     areas = np.maximum(area * counts, 3)
     ax.scatter(points[0], points[1], areas, colour, alpha=faint, lw=0, gid="rows")
 
 
 def _chart_group(ax: Axes, group: ChartGroup, number: int, as_bands: bool, is_alone: bool) -> None:
-    """The intervals are bands, or else a few bars. An infinite limit runs to the edge."""
+    """The intervals are bands, or else their outlines. An infinite limit runs to the edge."""
     colour = COLOURS[number]
     low, high = ax.get_ylim()
     left, right = ax.get_xlim()
@@ -131,17 +141,15 @@ def _chart_group(ax: Axes, group: ChartGroup, number: int, as_bands: bool, is_al
             ax.plot(x, y, mark, color=colour, ms=5, clip_on=False, **look)
     dashes = _dashes(len(group.curves))
     for position, table in enumerate(group.curves.values()):
-        ax.plot(table.estimate, color=colour, linestyle=dashes[position])
+        ax.plot(table.estimate, color=colour, linestyle=dashes[position], gid="curve")
         table = table.clip(*ax.get_ylim()).where(table.estimate.notna(), axis=0)
-        if as_bands and len(table) > 1:
+        if len(table) == 1:
+            ax.vlines(table.index, table.lower, table.upper, color=colour)
+            ax.plot(table.estimate, "s", color=colour, markersize=4)
+        elif as_bands:
             shade(ax, table.index, table.lower, table.upper, colour)
-            continue
-        # The curves take turns, so that no two bars of a group lie on one another.
-        step = max(len(table) // 3, min(len(table), len(dashes)))
-        some = table.iloc[(number * len(dashes) + position) % step :: step]
-        style: dict[str, Any] = {"color": colour, "alpha": 0.6, "linewidth": 0.9}
-        ax.vlines(some.index, some.lower, some.upper, **style)
-        ax.plot(some.estimate, "s", markersize=3, **style)
+        else:
+            ax.plot(table[["lower", "upper"]], color=colour, linestyle=dashes[position], **LIMIT)
 
 
 def _dash_legend(names: Sequence[str]) -> list[Any]:
@@ -157,16 +165,47 @@ def _key(label: str, **style: Any) -> Any:
     return Line2D([], [], color="grey", label=label, **style)
 
 
+def _is_crowded(groups: Collection[ChartGroup], curves: int) -> bool:
+    """Whether groups with so many curves each would hide one another."""
+    if curves > 1:
+        return len(groups) > 1 and len(groups) * curves > MAX_CHART_CURVES
+    tables = [table for group in groups for table in group.curves.values()]
+    points = pd.concat(tables)
+    covering = np.zeros(len(points))
+    for table in tables:
+        lower, upper = (
+            np.interp(points.index, table.index, table[side], np.nan, np.nan)
+            for side in ("lower", "upper")
+        )
+        covering += (lower <= points.upper.to_numpy()) & (points.lower.to_numpy() <= upper)
+    return len(groups) > 3 and bool(np.median(covering) > MAX_OVERLAPPING)
+
+
+def _explanations(frames: Sequence[Axes]) -> list[str]:
+    """Of the kinds of mark that were drawn."""
+    markers = {line.get_marker() for frame in frames for line in frame.lines}
+    notes = [note for mark, note in MARKS.items() if mark in markers]
+    dots: list[Any] = [each for frame in frames for each in frame.collections]
+    if any(
+        np.ptp(each.get_sizes())
+        for each in dots
+        if each.get_gid() == "rows" and each.get_offsets().size
+    ):
+        notes.append("A larger dot is several rows.")
+    return notes
+
+
 def chart(
     ax: Axes | None, groups: Mapping[str, ChartGroup], x: str, y: str, title: str, is_logged: bool
 ) -> Axes:
     """Curves over a covariate. Too many to tell apart get a panel for each group."""
     names = list(next(iter(groups.values())).curves)
-    is_crowded = ax is None and len(groups) > 1 and len(groups) * len(names) > MAX_CHART_CURVES
+    is_own = ax is None
+    is_crowded = is_own and _is_crowded(groups.values(), len(names))
     frames = grid(len(groups), sharey=True) if is_crowded else [axes(ax)] * len(groups)
     tables = [table for group in groups.values() for table in group.curves.values()]
     x_values = np.concatenate([each.x for each in groups.values()])
-    if ax is None:
+    if is_own:
         _scale_covariate(frames[0], x_values, is_logged)
         frames[0].set_yscale(axis_scale(np.concatenate([each.y for each in groups.values()])))
     frames[0].set_ylim(_shown_range(frames[0], groups.values()))
@@ -175,25 +214,23 @@ def chart(
         frames[0].locator_params(axis="x", integer=True, steps=[1, 2, 5, 10])
     if frames[0].get_yscale() == "linear":
         frames[0].ticklabel_format(axis="y", scilimits=(-5, 8))
-    if ax is None:
+    if is_own:
         label_log_axis(frames[0].xaxis)
         label_log_axis(frames[0].yaxis)
-    as_bands = max(_band_height(frames[0], table) for table in tables) <= TALLEST_BAND
+    as_bands = max(_band_area(frames[0], table) for table in tables) <= LARGEST_BAND
 
     for number, (frame, (label, group)) in enumerate(zip(frames, groups.items(), strict=True)):
         _chart_group(frame, group, number, as_bands, len(groups) == 1)
         frame.plot([], [], color=COLOURS[number], label=plain_text(label) if label else None)
     ax = finish(frames[0], x, y)
     lines = _dash_legend(names) if len(names) > 1 else []
-    drawn = {line.get_marker() for frame in frames for line in frame.lines}
-    lines += [
-        _key(name, marker=mark, linestyle="") for mark, name in MARKS.items() if mark in drawn
-    ]
-    dots: list[Any] = [
-        each for frame in frames for each in frame.collections if each.get_gid() == "rows"
-    ]
-    if any(each.get_sizes().max(initial=0) > 3 * DOT for each in dots):
-        lines.append(_key("area shows the number of rows", marker="o", linestyle=""))
+    if not as_bands:
+        lines.append(_key("limits of the interval", **LIMIT))
+    if is_own:
+        is_echoed = is_crowded and len(names) == 1
+        if is_echoed:
+            echo_curves(frames)
+        footnote(ax, [ECHOES] * is_echoed + _explanations(frames))
     if is_crowded:
         tidy_grid(frames, title)
         if lines:

@@ -1,7 +1,9 @@
 """Axes, panels, colours and labels, which all the plots share."""
 
 import math
+import textwrap
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,14 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 DASHES = ("-", "--", ":", "-.")
 MAX_INSIDE = 8  # entries of a legend; more go beside the plot
 LEGEND: dict[str, Any] = {"edgecolor": "0.85", "framealpha": 0.85, "fontsize": "small"}
+ECHOES = "Grey curves repeat the other panels."
+LETTERS_PER_INCH = 15  # in a footnote
+PANEL, GRID_PANEL = (4.4, 3.8), (2.8, 2.2)  # inches: of a plot beside others, and of one in a grid
+LEGEND_ROWS = 24  # in a column beside the plot
+# A log axis is for values whose 98% point lies this many times further above the median than the
+# 2% point lies below it, and is this many times the 2% point.
+LOG_SKEW, LOG_RANGE = 3.5, 12
+BULK = 0.02, 0.5, 0.98
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -24,15 +34,15 @@ def axes(ax: Axes | None) -> Axes:
 
 
 def panels(count: int) -> list[Axes]:
-    size = (4.4 * count, 3.8)
+    size = (PANEL[0] * count, PANEL[1])
     return list(plt.subplots(1, count, figsize=size, layout="constrained", squeeze=False)[1][0])
 
 
 def grid(count: int, sharey: bool = False) -> list[Axes]:
     """Panels that share their horizontal axis."""
-    columns = count if count < 4 else math.ceil(math.sqrt(count))
-    rows = math.ceil(count / columns)
-    size = (2.8 * columns + 0.6, max(2 * rows + 0.9, 3.4))
+    rows = math.isqrt(count)
+    columns = math.ceil(count / rows)
+    size = (GRID_PANEL[0] * columns + 0.6, max(GRID_PANEL[1] * rows + 0.9, PANEL[1]))
     _, table = plt.subplots(
         rows, columns, figsize=size, sharex=True, sharey=sharey, layout="constrained"
     )
@@ -45,19 +55,47 @@ def grid(count: int, sharey: bool = False) -> list[Axes]:
 
 
 def tidy_grid(panels: Sequence[Axes], title: str = "") -> None:
-    """Name each panel by its curve, and the axes once for all."""
+    """Name each panel by its curve, the horizontal axis under each column, and the other once."""
     figure = panels[0].figure
     if title:
         figure.suptitle(plain_text(title), fontsize="medium", wrap=True)
-    figure.supxlabel(panels[0].get_xlabel(), fontsize="medium")
     figure.supylabel(panels[0].get_ylabel(), fontsize="medium")
     for panel in panels:
-        panel.set_title(panel.get_legend_handles_labels()[1][0], fontsize="small", wrap=True)
-        panel.xaxis.label.set_visible(False)
+        panel.set_title(panel.get_legend_handles_labels()[1][0], fontsize="medium", wrap=True)
+        panel.set_xlabel(
+            panels[0].get_xlabel(), visible=panel.xaxis.get_tick_params()["labelbottom"]
+        )
         panel.yaxis.label.set_visible(False)
         panel.legend().remove()
-        for right in panel.child_axes:
-            right.yaxis.label.set_fontsize("x-small")
+
+
+def name_curves(panels: Sequence[Axes], variable: str, title: str) -> None:
+    """Give a figure its title, and say which variable's levels its curves or panels are."""
+    if len(panels) > 1:
+        tidy_grid(panels, title or (variable and f"By {variable}"))
+        return
+    if title:
+        panels[0].set_title(plain_text(title), fontsize="medium", wrap=True)
+    if legend := panels[0].get_legend():
+        legend.set_title(plain_text(variable), {"size": "small"})
+
+
+def echo_curves(panels: Sequence[Axes]) -> None:
+    """Each panel's curve in grey behind the others', so that they can still be compared."""
+    curves = [line for panel in panels for line in panel.lines if line.get_gid() == "curve"]
+    for panel, curve in product(panels, curves):
+        if curve.axes is not panel:
+            panel.plot(
+                *curve.get_data(), color="0.75", lw=0.8, zorder=0, scalex=False, scaley=False
+            )
+
+
+def footnote(ax: Axes, sentences: Sequence[str]) -> None:
+    """Under the whole figure: what a reader needs in order to take it rightly."""
+    if sentences:
+        letters = int(LETTERS_PER_INCH * ax.figure.bbox.width / ax.figure.dpi)
+        text = textwrap.fill(plain_text(" ".join(sentences)), letters)
+        ax.figure.supxlabel(text, x=0.01, ha="left", fontsize="small", color="0.3")
 
 
 def plain_text(label: object) -> str:
@@ -88,7 +126,8 @@ def finish(ax: Axes, x: str, y: str, title: str = "") -> Axes:
     entries = len(ax.get_legend_handles_labels()[0])
     if entries > MAX_INSIDE:
         beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
-        ax.legend(frameon=False, fontsize="x-small", ncols=math.ceil(entries / 24), **beside)
+        columns = math.ceil(entries / LEGEND_ROWS)
+        ax.legend(frameon=False, fontsize="x-small", ncols=columns, **beside)
     elif entries:
         ax.legend(**LEGEND)
     return ax
@@ -99,8 +138,8 @@ def shade(ax: Axes, x: Any, lower: Any, upper: Any, colour: str, **options: Any)
 
 
 def needs_log_axis(low: float, middle: float, high: float) -> bool:
-    """From the 2%, 50% and 98% points: whether a linear axis would hide the bulk in a corner."""
-    return bool(low > 0 and high - middle > 6 * (middle - low) and high > 40 * low)
+    """From the `BULK` points: whether a linear axis would hide the bulk in a corner."""
+    return bool(low > 0 and high - middle > LOG_SKEW * (middle - low) and high > LOG_RANGE * low)
 
 
 def label_log_axis(axis: Axis) -> None:
@@ -118,5 +157,5 @@ def label_log_axis(axis: Axis) -> None:
 
 def axis_scale(values: Array) -> str:
     is_positive = values.size and values.min() > 0
-    is_skewed = is_positive and needs_log_axis(*np.quantile(values, [0.02, 0.5, 0.98]))
+    is_skewed = is_positive and needs_log_axis(*np.quantile(values, BULK))
     return "log" if is_skewed else "linear"

@@ -10,7 +10,7 @@ lazy from matplotlib.axes import Axes
 
 from .. import plots
 from ..blocks import Array, progress
-from ..data.design import short_name
+from ..data.design import level_name, short_name
 from ..exceptions import InputError, check_alpha, check_choice, listing
 from ..inference.distributions.empirical import own_sample
 from ..inference.distributions.marginal import marginal_of
@@ -21,12 +21,15 @@ from ..inference.estimates.estimate import Estimate, join
 from ..likelihood.problem.problem import mid_shares
 from .estimates import EstimateMethods, Functional
 
-MAX_CURVES = 28
+MAX_CURVES = 28  # seven colours by four kinds of line
 FEW_CURVES = 3  # whose bands can still be told apart where they overlap
 MAX_LEVELS = 7  # of the factor in a partial plot, each with a colour
-BAND_POINTS = 200
-GRID_POINTS = 25
-MAX_SCATTER = 10_000
+BAND_POINTS = 200  # at which a survival band is read, in rank and again in time
+GRID_POINTS = 25  # of a curve over a covariate. Each costs an average over the rows
+LEAST_CURVE_ROWS = 5  # of a level among larger ones. With fewer, its band would flood the frame
+GRID_ENDS = 0.01, 0.99  # of the covariate's values
+MAX_SCATTER = 10_000  # dots, beyond which they are a blot and slow to draw
+FOLLOWED_PAST = 1.25  # times a quantile's level, so that its interval has an upper end
 
 
 def _table(estimate: Estimate, at: Array, alpha: float, simultaneous: bool = False) -> pd.DataFrame:
@@ -158,9 +161,8 @@ class CurveMethods(EstimateMethods):
             raise InputError(
                 f"by may have up to {MAX_LEVELS} levels, and {listing(names)} has {len(groups)}."
             )
-        return {
-            short_name(dict(zip(names, key, strict=True))): rows for key, rows in groups.items()
-        }
+        labels = (dict(zip(names, map(level_name, key), strict=True)) for key in groups)
+        return dict(zip(map(short_name, labels), groups.values(), strict=True))
 
     def _reached_level(self, subgroups: Iterable[Array]) -> float:
         """The median; or a lower quantile of times, if some subgroup is not followed so far."""
@@ -172,7 +174,7 @@ class CurveMethods(EstimateMethods):
             mixture = Mixture.over(self._fit.problem, self._fit.problem.design, members)
             distribution = self._poolings.adaptive.distribution(mixture)
             reached = min(reached, distribution.masses @ (y <= distribution.limits[1]))
-        return next((level for level in (0.5, 0.25) if 1.25 * level < reached), 0.1)
+        return next((level for level in (0.5, 0.25) if FOLLOWED_PAST * level < reached), 0.1)
 
     def _partial_curves(
         self, variable: Any, grid: Array, members: Array, functional: Functional, pooling: str
@@ -183,6 +185,26 @@ class CurveMethods(EstimateMethods):
             mixture = self._with_values({variable: value}, members, pooling)
             estimates.append(functional(self._poolings[pooling].distribution(mixture), ""))
         return join(estimates)
+
+    def _corrected_curve(self, curve: Estimate, members: Array, column: int) -> Estimate:
+        """A level's means, moved as its own rows move its overall mean, and so as in `effects`."""
+        mixture = self._averaged(self._fit.problem.design, members, {})
+        corrected = self._poolings.distribution("adaptive", mixture)
+        plug_in = self._poolings.adaptive.distribution(mixture)
+        own, fitted = (functionals.mean(each, "", {"": column}) for each in (corrected, plug_in))
+        # A shift could take the low end of a positive response's curve below zero.
+        is_positive = own._positive and own.value > 0
+        moved = curve * (own / fitted) if is_positive else curve + (own - fitted)
+        return Estimate(moved._values, moved._influence, curve.labels)
+
+    def _mean_table(self, means: Estimate, grid: Array, column: int, alpha: float) -> pd.DataFrame:
+        """A mean's limits are symmetric: on the log scale if the axis is, and within any bounds."""
+        table = _table(means, grid, alpha)
+        if plots.axis_scale(self._data.y[column]) == "log":
+            factor = np.exp(table.upper / table.estimate - 1)
+            table = table.assign(lower=table.estimate / factor, upper=table.estimate * factor)
+        support = self._supports[column]
+        return table.clip(support.low, support.high)
 
     def plot_partial(
         self,
@@ -205,18 +227,19 @@ class CurveMethods(EstimateMethods):
             A numeric column of the design.
         by : str, array_like or False, optional
             A column with up to seven levels. Each gets curves across its own range, averaged over
-            its own rows. By default, the only other variable if it makes up to three curves,
-            or any factor whose levels lack parts of the range. False averages over all the rows.
+            its own rows, which also correct the level of its mean. By default, the only other
+            variable if it makes up to three curves, or any factor whose levels lack parts of the
+            range. False averages over all the rows.
         quantiles : sequence of float, optional
             By default the mean is drawn, or under censoring the median. Times that are not
             followed well past their median get the 25% or the 10% quantile.
         ties : {"step", "spread"}, optional
             As in `predict`.
         band : {"pointwise", None}
-            Bands give way to a few bars if one would fill over 30% of the frame.
+            Bands give way to their outlines if one would fill over 45% of the frame.
         ax : Axes, optional
-            Without it, the levels get a panel each if they have over six curves in all, and a
-            variable that is very skewed, or logged in the formula, gets a log axis.
+            Without it, the levels get a panel each if their curves would hide one another,
+            and a variable that is very skewed, or logged in the formula, gets a log axis.
         alpha : float
             0.05 gives 95% bands.
         response : str, optional
@@ -264,21 +287,25 @@ class CurveMethods(EstimateMethods):
             functional = partial(functionals.quantile, response=column, q=q, ties=spread)
         y, is_censored = self._as_drawn(column)
         step = len(x) // MAX_SCATTER + 1
-        support = self._supports[column]
         groups = {}
         for label, members in subgroups.items():
             grid = _grid(x[members])
             estimate = self._partial_curves(variable, grid, members, functional, pooling)
-            table = _table(estimate, np.repeat(grid, len(names)), alpha)
-            if quantiles is None:  # a mean's limits are symmetric, and may cross a bound
-                table = table.clip(support.low, support.high)
+            if quantiles is not None:
+                table = _table(estimate, np.repeat(grid, len(names)), alpha)
+            else:
+                if len(subgroups) > 1 and pooling == "adaptive":
+                    estimate = self._corrected_curve(estimate, members, column)
+                table = self._mean_table(estimate, grid, column, alpha)
             if band is None:
                 table[["lower", "upper"]] = np.nan
-            curves = {name: table.iloc[j :: len(names)] for j, name in enumerate(names)}
+            remark = "(at one value only)" * (len(grid) == 1)
             if table.estimate.isna().mean() > 0.5:
-                label = f"{label} (mostly beyond the follow-up)".strip()
-            if len(grid) == 1:
-                label = f"{label} (at one value only)".strip()
+                remark = "(mostly beyond the follow-up)"
+            if self._fit.rows.take(members).count < LEAST_CURVE_ROWS <= self.nobs / len(subgroups):
+                table, remark = table * np.nan, "(too few rows for a curve)"
+            curves = {name: table.iloc[j :: len(names)] for j, name in enumerate(names)}
+            label = f"{label} {remark}".strip()
             shown = np.flatnonzero(members)[::step]
             groups[label] = plots.ChartGroup(curves, x[shown], y[shown], is_censored[shown])
         title = "Fitted mean" if quantiles is None else f"Fitted {names[0]} quantile"
@@ -373,8 +400,9 @@ def _grid(x: Array) -> Array:
     if len(distinct) <= np.clip(len(x) / 3, 1, GRID_POINTS):  # settings, each with several rows
         return distinct
     # The ends are rows' values. Between two far rows, the curve would end over no data.
-    ends = np.quantile(x, 0.01, method="higher"), np.quantile(x, 0.99, method="lower")
+    low, high = GRID_ENDS
+    ends = np.quantile(x, low, method="higher"), np.quantile(x, high, method="lower")
     ends = ends if ends[0] < ends[1] else (distinct[0], distinct[-1])
-    by_rank = np.quantile(x, np.linspace(0.01, 0.99, GRID_POINTS)).clip(*ends)
+    by_rank = np.quantile(x, np.linspace(low, high, GRID_POINTS)).clip(*ends)
     spaced: Any = np.geomspace if plots.axis_scale(x) == "log" else np.linspace
     return (by_rank + spaced(by_rank[0], by_rank[-1], GRID_POINTS)) / 2

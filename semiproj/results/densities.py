@@ -16,8 +16,8 @@ from ..density.support import infer_support
 from ..inference.distributions.empirical import own_sample
 from .naming import NamingMethods
 
-MAX_PANELS = 64
-FEW_ROWS = 20
+MAX_PANELS = 64  # eight by eight, beyond which no panel can be read
+FEW_ROWS = 20  # a curve from fewer is mostly borrowed, and the plot says so
 
 
 class DensityMethods(NamingMethods):
@@ -170,7 +170,7 @@ class DensityMethods(NamingMethods):
             Up to 64. By default all samples, or beside covariates the levels of a factor.
         ax : Axes, optional
             Without it, samples get a panel each if they are more than five, more than three with
-            bands, or very unlike in height.
+            bands or two with histograms, or very unlike in height.
         band : {None, "pointwise", "simultaneous"}
         log : bool, optional
             Use a log axis. By default, if the response is positive and very skewed.
@@ -202,9 +202,13 @@ class DensityMethods(NamingMethods):
         if note.startswith("standardised"):
             note = note.replace("standardised", f"standardised for {self._others(labels[0])}")
         title = note[:1].upper() + note[1:]
+        footnotes = []
         if sizes := self._small_sizes(labels):
             for density, size in zip(densities, sizes, strict=True):
                 density._label += f" ({size} row{'s' * (size > 1)})"
             if len(self._data.design) > 1 and options.get("pooling") != "none":
-                title = title or "Small samples are shrunk towards the others"
-        return figure.plot_densities(ax, densities, observed, band, log, title)
+                footnotes.append("A small sample's estimate is shrunk towards the others.")
+        names = [str(name) for name in self._data.design.variables]
+        are_bare = len(self._data.design) > 1 and not any("=" in each._label for each in densities)
+        captions = figure.Captions(title, ", ".join(names) * are_bare, footnotes)
+        return figure.plot_densities(ax, densities, observed, band, log, captions)

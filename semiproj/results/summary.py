@@ -10,7 +10,7 @@ import pandas as pd
 from statsmodels.iolib.table import SimpleTable
 
 from ..blocks import Array, one_blas_thread
-from ..data.design import short_name
+from ..data.design import level_name
 from ..exceptions import NOT_CONVERGED, InputError, UnavailableError, listing
 from ..inference.distributions.adaptive import LEARNT, PenalisedPooling, RemainderError
 from ..inference.estimates.effects import Measures
@@ -52,15 +52,17 @@ def _shortened(text: str, most: int = 40) -> str:
 
 
 def _shown_value(value: float) -> str:
-    text = np.format_float_positional(
-        value, max(4, len(f"{value:.0f}")), fractional=False, trim="-"
-    )
-    return f"({text})" if value < 0 else text
+    digits = max(4, len(f"{value:.0f}"))
+    return np.format_float_positional(value, digits, fractional=False, trim="-")
 
 
-def _shown_level(level: Any) -> str:
-    """Whole numbers are floats in a column that has missing values, but are still codes."""
-    return short_name(int(level) if isinstance(level, float) and level.is_integer() else level)
+def _contrast(variable: Any, value: Any, base: Any, is_factor: bool, share: float) -> str:
+    """The name of a difference over this share of the rows. Numbers must not read as arithmetic."""
+    if is_factor:
+        name = f"{variable}: {level_name(value)} - {level_name(base)}"
+    else:
+        name = f"{variable}: {_shown_value(value)} vs {_shown_value(base)}"
+    return name if np.isclose(share, 1) else f"{name} ({share:.0%} of rows)"
 
 
 def _test_facts(name: str, test: HypothesisTest) -> list[tuple[str, str]]:
@@ -79,58 +81,59 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         table["statistic"] /= table["correction"]
         return list(table[["statistic", "df", "pvalue"]].itertuples(name=None))
 
+    def _ranges(self, factor: Any, covariate: Any) -> pd.DataFrame:
+        """By level: its least and greatest value of the covariate, and its number of rows."""
+        design = self._data.design
+        x = np.asarray(design.variables.get(covariate, ()))
+        if factor not in design.variables or x.shape != (len(design),) or x.dtype.kind not in "if":
+            return pd.DataFrame(columns=["low", "high", "rows"], dtype=float)
+        table = pd.DataFrame({"x": x, "rows": self._data.sizes})
+        by_level = table.groupby(design.level_codes[factor])
+        ranges = by_level.agg(low=("x", "min"), high=("x", "max"), rows=("rows", "sum"))
+        return ranges.set_axis([design.levels[factor][code] for code in ranges.index])
+
     def _extrapolation_notes(self, variable: Any, shares: dict[Any, float]) -> list[str]:
         """On levels that lack much of a covariate's range in the share of rows that they get."""
         design, sizes = self._data.design, self._data.sizes
-        gaps = []
-        for level, share in shares.items() if variable in design.levels else ():
-            own = design.has_level(variable, level)
-            outside = {}
-            for name in design.covariates if own is not None else ():
-                x = np.asarray(design.variables[name])
-                if x.ndim == 1 and x.dtype.kind in "if":
-                    outside[name] = sizes @ ((x < x[own].min()) | (x > x[own].max())) / sizes.sum()
-            worst = max(outside, key=outside.__getitem__, default=None)
-            if outside.get(worst, 0) - (1 - share) > NOTED_GAP:
-                gaps.append(
-                    f"{worst} in level {_shown_level(level)} ({outside[worst]:.0%} of rows)"
-                )
-        note = (
-            f"{variable}: the model extrapolates beyond the range of "
-            f"{', '.join(gaps)}. See over= in effects."
-        )
-        return [note] if gaps else []
+        outside: dict[Any, dict[Any, float]] = {}  # by level and covariate
+        for name in design.covariates if variable in design.levels else ():
+            x = np.asarray(design.variables[name])
+            for level, low, high, _ in self._ranges(variable, name).itertuples():
+                outside.setdefault(level, {})[name] = sizes @ ((x < low) | (x > high)) / sizes.sum()
+        gaps: dict[Any, list[str]] = {}
+        for level, by_name in outside.items():
+            worst = max(by_name, key=by_name.__getitem__)
+            if by_name[worst] - (1 - shares[level]) > NOTED_GAP:
+                gap = f"{level_name(level)} ({by_name[worst]:.0%} of rows)"
+                gaps.setdefault(worst, []).append(gap)
+        start = f"{variable}: the model extrapolates beyond the range of"
+        return [f"{start} {name} in level {', '.join(own)}." for name, own in gaps.items()]
 
     def _quartile_notes(self, covariate: Any, lower: float, upper: float) -> list[str]:
         """On factors many of whose rows are in levels that do not reach both quartiles."""
-        data = self._data
-        x = data.column(covariate).to_numpy(float)
         notes = []
-        for factor, levels in data.design.levels.items():
-            short = np.zeros(len(x), bool)
-            for level in levels if len(levels) <= MAX_DIFFERENCES else ():
-                own = data.design.has_level(factor, level)
-                if own is not None and (own := own[data.sample]).any():
-                    short[own] = x[own].min() > lower or x[own].max() < upper
-            if (share := self._share_of(short)) > NOTED_GAP:
-                notes.append(
-                    f"{covariate}: the model extrapolates for the {share:.0%} of rows whose level "
-                    f"of {factor} does not reach both quartiles."
-                )
+        for factor, levels in self._data.design.levels.items():
+            ranges = self._ranges(factor, covariate)
+            share = ranges.rows @ ((ranges.low > lower) | (ranges.high < upper)) / self.nobs
+            if share > NOTED_GAP and len(levels) <= MAX_DIFFERENCES:
+                which = f"{share:.0%} of rows are in a level of {factor} that does not reach"
+                which = f"no level of {factor} reaches" if np.isclose(share, 1) else which
+                notes.append(f"{covariate}: the model extrapolates, since {which} both quartiles.")
         return notes
 
     def _overlap_notes(self, variable: Any, base: Any, shares: dict[Any, float]) -> list[str]:
         """`shares` gives the rows over which each level is compared with the `base`."""
         notes = []
-        for level, share in shares.items():
-            pair = f"{variable}: levels {_shown_level(level)} and {_shown_level(base)}"
-            if not share:
-                notes.append(f"{pair} are not compared, since their covariates hardly overlap.")
-            elif not np.isclose(share, 1):
-                notes.append(
-                    f"{pair} are compared in {share:.0%} of rows. The others are left out, since "
-                    "one of the two levels has almost no rows with covariates like theirs."
-                )
+        if apart := [level_name(level) for level, share in shares.items() if not share]:
+            notes.append(
+                f"{variable}: {level_name(base)} is not compared with {', '.join(apart)}, since "
+                "their covariates hardly overlap."
+            )
+        if not all(share == 0 or np.isclose(share, 1) for share in shares.values()):
+            notes.append(
+                f"{variable}: a difference with a share of rows leaves out the others, since one "
+                "of its two levels has almost no rows with covariates like theirs."
+            )
         shares = {base: max(shares.values())} | shares
         return notes + self._extrapolation_notes(variable, shares)
 
@@ -155,8 +158,8 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             if gaps._influence.only_bounded.any():
                 raise InputError(f"the intervals only bound them. See effects({variable!r}).")
             stem = f"{response}, " if len(data.responses) > 1 else ""
-            shown = _shown_level if variable in data.design.levels else _shown_value
-            names = [f"{stem}{variable}: {shown(level)} - {shown(base)}" for level in pairs]
+            is_factor = variable in data.design.levels
+            names = [stem + _contrast(variable, v, base, is_factor, shares[v]) for v in pairs]
             rows += zip(names, gaps.value.tolist(), gaps.se.tolist(), gaps.df.tolist(), strict=True)
         return measure, rows, notes
 
@@ -271,6 +274,14 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         errors = theta.alpha_errors(self._estimate, self._tilt)
         return np.where(np.isnan(self._theta[:, 0]), np.nan, errors)
 
+    def _reference_name(self) -> str:
+        """Beside covariates, only the factors' levels: no printed figure rests on the rest."""
+        design = self._data.design
+        if not design.has_covariate:
+            return design.caption(self.reference)
+        named = (f"{name}={level_name(levels[0])}" for name, levels in design.levels.items())
+        return ", ".join(named) or "-"
+
     def _facts(self) -> SimpleTable:
         data = self._data
         clusters = self._coefficients.clusters
@@ -282,7 +293,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             ("Model:", "DensityRatio"),
             ("Method:", "Empirical likelihood"),
             ("Tilt:", _shortened(self._tilt.labels.name)),
-            ("Reference:", _shortened(data.design.caption(self.reference))),
+            ("Reference:", _shortened(self._reference_name())),
             ("Covariance Type:", covariance),
             ("Weights:", ", ".join(data.weighting) or "none"),
             ("Converged:", "separated" if self.separated else str(self.converged)),
@@ -315,10 +326,13 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         return text_table(rows, ["term (type 2 test)", "statistic", "df", "p-value"])
 
     def _learnt_table(self) -> SimpleTable | None:
+        """Only the kinds that some term has."""
+        table = pd.DataFrame(self._learnt, LEARNT).T
+        table = table.loc[:, table.any()]
         rows = []
-        for term, degrees in self._learnt.items():
-            rows.append([term, *(f"{each:.1f}" if each else "-" for each in degrees)])
-        return text_table(rows, ["df that the remainder adds", *LEARNT]) if rows else None
+        for term, degrees in table.iterrows():
+            rows.append([str(term), *(f"{each:.1f}" if each else "-" for each in degrees)])
+        return text_table(rows, ["df that the remainder adds", *table]) if table.size else None
 
     def _difference_table(self, alpha: float) -> SimpleTable | None:
         measure, differences, _ = self._differences
@@ -360,10 +374,10 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         else:
             return None
         sizes = self._data.sizes
-        reference = f"{_shown_level(self.reference)} (reference)"
+        reference = f"{level_name(self.reference)} (reference)"
         rows = [[reference, f"{sizes[design.reference]:.0f}", *of_reference]]
         for sample, own in zip(design.others, figures, strict=True):
-            name = _shown_level(design.labels[sample])
+            name = level_name(design.labels[sample])
             rows.append([name, f"{sizes[sample]:.0f}", *map(number, own)])
         return text_table(rows, ["sample", "size", *header])
 
@@ -392,8 +406,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             )
         if self._options.guarded and self.df_model:
             notes.append(
-                "Tests hold even if the rest of the model is wrong: each takes the more cautious "
-                "of the model's variance, which bse gives, and a sandwich."
+                "Each test and robust se takes the larger of the model's variance and a sandwich."
             )
         if self._default_limits is not None:
             notes.append("The coefficients' intervals are from the profile likelihood.")
@@ -402,7 +415,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         notes += on_differences + self._reconciling_notes()
         if self._learnt:
             notes.append(
-                "The remainder is what estimates add to the formula. A few df arise by chance."
+                "Means and curves add a penalised remainder to the formula, with the df shown."
             )
         if len(data.design) == 1:
             notes.append("One sample has no tilt. See mean(), quantile(q), density() and mise().")

@@ -236,7 +236,7 @@ def test_a_constant_sample_is_a_point_mass(rng):
     with pytest.warns(SeparationWarning):
         res = DensityRatio(y, np.append(GROUP, [2] * 4)).fit()
     assert res.density(2).atoms.to_dict() == {0.5: 1}
-    assert "100% at 0.5" in res.plot_densities().get_legend_handles_labels()[1][2]
+    assert "100% at 0.5" in res.plot_densities().figure.axes[2].get_title()
 
 
 def test_an_edge_is_drawn_only_where_the_data_show_one(rng):

@@ -6,7 +6,6 @@ import sys
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from matplotlib.collections import LineCollection
 from scipy import stats
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.base.wrapper import ResultsWrapper
@@ -194,10 +193,11 @@ def test_a_chart_gives_crowded_levels_panels_and_says_what_is_averaged(data):
     assert len(res.plot_partial("x", by="group").figure.axes) == 1
 
 
-def test_a_chart_draws_bars_where_bands_would_flood_it(data):
+def test_a_chart_draws_outlines_where_bands_would_flood_it(data):
     assert len(bands(fit(data, "y ~ x").plot_partial("x"))) == 1
-    few = fit(data.head(12), "y ~ x").plot_partial("x", quantiles=[0.05, 0.95])
-    assert not bands(few) and sum(isinstance(c, LineCollection) for c in few.collections) == 2
+    few = fit(data.head(12), "y ~ x").plot_partial("x", quantiles=[0.5], alpha=1e-4)
+    assert not bands(few)
+    assert "limits of the interval" in [text.get_text() for text in few.get_legend().texts]
 
 
 def test_a_chart_has_a_log_axis_for_a_very_skewed_variable(data):

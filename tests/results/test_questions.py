@@ -1,6 +1,7 @@
 """Subgroups, overlap, new rows and curves, each against an independent route."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -92,7 +93,7 @@ def test_levels_are_compared_only_where_they_overlap():
     table = res.effects("kind")
     assert table.overlap[1].iloc[0] == pytest.approx(data.wing.between(2, 4).mean(), abs=0.03)
     assert table.lower[1].iloc[0] < 1 < table.upper[1].iloc[0] and table.estimate[2].isna().all()
-    assert "0 are compared in 3" in str(res.summary())
+    assert re.search(r"kind: 1 - 0 \(3\d% of rows\)", str(res.summary()))
     smallest = res.mean({"kind": 0})
     assert smallest.value < 3 and "% of rows with overlap" in smallest.labels[0]
     assert res.mean(over("wing > 0", {"kind": 0})).value > 4  # as the user asked

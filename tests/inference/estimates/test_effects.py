@@ -136,7 +136,7 @@ def test_the_summary_compares_a_covariates_quartiles(data):
     data["y"] += 2 * data.x
     lower, upper = np.quantile(data.x, [0.25, 0.75], method="inverted_cdf")
     lines = str(fit(data, "y ~ C(group) + x").summary()).splitlines()
-    line = next(line for line in lines if line.startswith(f"x: {upper:.4g} - ({lower:.4g})"))
+    line = next(line for line in lines if line.startswith(f"x: {upper:.4g} vs {lower:.4g}"))
     assert float(line.split()[4]) == pytest.approx(2 * (upper - lower), rel=0.1)
 
 
