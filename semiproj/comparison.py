@@ -26,7 +26,7 @@ from .model import DensityRatio
 from .results import DensityRatioResults
 from .tilts import TiltLike, bind
 from .tilts.base import function_name
-from .tilts.follow_up import FollowUp
+from .tilts.ends import FollowUp
 
 DEFAULT_TILTS = ("linear", "normal", "gamma", "lognormal")
 COLUMNS = ["tilt", "df_model", "llf", "aic", "bic", "fit_statistic", "fit_pvalue", "note"]

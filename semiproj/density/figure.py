@@ -29,6 +29,7 @@ BAR_WIDTH = 0.8  # of the distance between points
 MIN_HISTOGRAM = 25  # fewer rows get a rug
 MAX_RUG = 200  # rows, whose marks can still be told apart
 HISTOGRAM_FACTOR, HISTOGRAM_BINS = 2.5, (6, 60)  # times the cube root of the rows, in this range
+NORMAL_WIDTH = 6  # interquartile ranges, which a normal curve is well within
 SLIVER = 0.4  # of a usual bin: an end bin that a bound cuts shorter would tower
 type Observed = tuple[Array, Array, float]  # a sample's own values, their masses, and its size
 
@@ -96,6 +97,17 @@ def _untied(values: Array, support: Support) -> Array:
     return np.where((spread > 0) == (values > 0), spread, values)
 
 
+def _width(density: Density, log: bool) -> float:
+    """Of a curve as it is drawn, but for any tail that is longer than a normal's."""
+    scale = np.log if log else np.positive
+    drawn = np.ptp(scale(density._grid(log)))
+    masses = density._cells[0]
+    if not masses.any():
+        return float(drawn)
+    quartiles = np.interp([0.25, 0.75], masses.cumsum() / masses.sum(), density._nodes[1:])
+    return float(min(drawn, NORMAL_WIDTH * np.ptp(scale(quartiles))))
+
+
 def _draw_curves(
     ax: Axes,
     densities: Sequence[Density],
@@ -106,7 +118,7 @@ def _draw_curves(
 ) -> None:
     """Each over its histogram or its rug. The histograms share their bins."""
     grid = np.unique(np.concatenate([density._grid(log) for density in densities]))
-    widths = [np.ptp(np.log(each._grid(log)) if log else each._grid(log)) for each in densities]
+    widths = [_width(density, log) for density in densities]
     # The bins are as wide as a usual sample would have them on its own.
     stretch = np.ptp(np.log(grid) if log else grid) / (np.median(widths) + 1e-300)
     size = np.median([own[2] for own in observed if own is not None] or [0]) * stretch**3
@@ -137,7 +149,9 @@ def _points(densities: Sequence[Density]) -> Array:
     low, high = _bulk(densities, False)
     margin = CROP_MARGIN * (high - low)
     possible = points if support.points is None else support.points
-    return possible[(possible >= low - margin) & (possible <= high + margin)]
+    beyond = np.array([low - possible[0], possible[-1] - high])
+    below, above = np.where(beyond < NEAR_END * (high - low), beyond, margin)
+    return possible[(possible >= low - below) & (possible <= high + above)]
 
 
 def _draw_bars(
@@ -260,13 +274,15 @@ def _finish(axes: list[Axes], densities: Sequence[Density], log: bool) -> list[s
     plots.label_log_axis(axes[0].xaxis)
     notes = _beyond_axis(axes[0], first._support)
     if sum(map(plots.drop_far_arrows, axes)):
-        notes.insert(0, "Arrows are point masses, side by side where they coincide.")
+        beside = ", side by side where they coincide" * (len(densities) > len(axes))
+        notes.insert(0, f"Arrows are point masses{beside}.")
     tops = [panel.get_ylim()[1] for panel in axes]
     is_shared = max(tops) <= SHARED_SCALE * min(tops)
     for panel in axes:
         plots.trim_rugs(panel)
         if is_shared:
             panel.set_ylim(0, max(tops))
+            panel.tick_params(labelleft=panel.bbox.x0 == axes[0].bbox.x0)
     if not is_shared:
         notes.append("The vertical scales differ.")
     elif 1 < len(axes) <= MAX_ECHOED and not first.discrete:
@@ -304,6 +320,8 @@ def plot_densities(
 
     if ax is None:
         notes = ["Dots are fitted, and bars are observed."] * bool(first.discrete and shown)
+        if first.discrete and any(plots.has_histogram(panel) for panel in axes):
+            notes.append("A bar is the mean over the values that it spans.")
         plots.footnote(axes[0], notes + captions.notes + _finish(axes, densities, log))
     plots.name_curves(axes, captions.variable, captions.title)
     return axes[0]

@@ -9,6 +9,7 @@ from .densities import (
     bars,
     density,
     drop_far_arrows,
+    has_histogram,
     histogram,
     label_points,
     probabilities,

@@ -19,7 +19,7 @@ from .style import (
     shade,
 )
 
-SHOWN_SPIKE = 0.005  # the least mass that is drawn
+SHOWN_SPIKE = 0.02  # the least mass that is drawn. A shorter arrow is all head
 ARROW_GAP = 11  # points between arrows at one value, which leaves room for their labels
 LABELLED_SPIKE = 0.85  # a taller arrow has no room for its label, and the legend must do
 MAX_DOTS = 60  # probabilities; more run together, and are drawn as a line
@@ -72,6 +72,8 @@ def density(
         ax.ticklabel_format(axis="x", scilimits=(-4, 6 if is_wide else 5))
         if is_wide and np.abs(curve.index.to_numpy()).max(initial=0) >= 1e5:
             ax.locator_params(axis="x", nbins=6)
+        elif not is_wide:
+            ax.locator_params(axis="x", nbins=4)
     for at, (_, mass) in spikes.items():
         if at > 0 or not log:
             _arrow(ax, at, mass, colour)
@@ -92,6 +94,7 @@ def _arrow(ax: Axes, at: float, mass: float, colour: str) -> None:
     ax.plot([at, at], [0, mass], "^-", markevery=[1], transform=moved, clip_on=False, **style)
     if mass < LABELLED_SPIKE:
         style |= {"rotation": 90, "ha": "center", "va": "bottom", "fontsize": "small"}
+        style["bbox"] = {"facecolor": "white", "edgecolor": "none", "pad": 0.5, "alpha": 0.85}
         ax.annotate(f"{mass:.0%}", (at, mass), (0, 6), moved, "offset points", **style)
 
 
@@ -108,7 +111,12 @@ def drop_far_arrows(ax: Axes) -> bool:
 def histogram(ax: Axes, edges: Array, heights: Array) -> None:
     """In the colour of the next curve."""
     colour = next_style(ax)["color"]
-    ax.stairs(heights, edges, fill=True, facecolor=(colour, 0.1), edgecolor=(colour, 0.6), lw=0.6)
+    style: dict[str, Any] = {"facecolor": (colour, 0.1), "edgecolor": (colour, 0.6), "lw": 0.6}
+    ax.stairs(heights, edges, fill=True, gid="histogram", **style)
+
+
+def has_histogram(ax: Axes) -> bool:
+    return any(patch.get_gid() == "histogram" for patch in ax.patches)
 
 
 def show_histograms(ax: Axes) -> None:

@@ -27,7 +27,8 @@ from .style import (
 
 MAX_CHART_CURVES = 6  # on one Axes, if each group has several
 MAX_OVERLAPPING = 2  # bands at one point, if the groups are more than three
-LARGEST_BAND = 0.45  # of the frame. A larger one would hide the curves
+TALLEST_BAND = 0.45  # of the frame, on average. A taller one would hide the curves
+GROWTHS = 1, 1.2, 1.4  # of the frame, that are tried before bands give way to outlines
 BULK = 0.01, 0.99  # of the responses, which the frame always holds
 REACH = 0.3  # how far it follows a band beyond the bulk, as a share of that
 DATA_REACH = 0.6  # the same, for rows
@@ -97,14 +98,28 @@ def _scale_covariate(ax: Axes, x: Array, is_logged: bool) -> None:
         ax.set_xscale(axis_scale(x))
 
 
-def _band_area(ax: Axes, table: pd.DataFrame) -> float:
-    """As a share of the frame's."""
+def _band_height(ax: Axes, table: pd.DataFrame) -> float:
+    """On average along the curve, as a share of the frame."""
     shown = table[["lower", "upper"]].clip(*ax.get_ylim()).dropna()
+    if len(shown) < 2:
+        return 0.0
     to_frame = ax.transScale + ax.transLimits
-    lower, upper = (
-        to_frame.transform(np.column_stack([shown.index, shown[side]])) for side in shown
-    )
-    return float(np.trapezoid(upper[:, 1] - lower[:, 1], lower[:, 0]))
+    x, lower = to_frame.transform(np.column_stack([shown.index, shown.lower])).T
+    upper = to_frame.transform(np.column_stack([shown.index, shown.upper]))[:, 1]
+    return float(np.trapezoid(upper - lower, x) / np.ptp(x))
+
+
+def _make_room(ax: Axes, tables: Sequence[pd.DataFrame]) -> bool:
+    """Heighten the frame if that lets the bands fit, and tell whether they do."""
+    limits = ax.get_ylim()
+    scale = ax.yaxis.get_transform()
+    low, high = scale.transform(limits)
+    for growth in GROWTHS:
+        ax.set_ylim(scale.inverted().transform([low, low + growth * (high - low)]))
+        if max(_band_height(ax, table) for table in tables) <= TALLEST_BAND:
+            return True
+    ax.set_ylim(limits)
+    return False
 
 
 def _dashes(count: int) -> list[Any]:
@@ -182,7 +197,7 @@ def _is_crowded(groups: Collection[ChartGroup], curves: int) -> bool:
 
 
 def _explanations(frames: Sequence[Axes]) -> list[str]:
-    """Of the kinds of mark that were drawn."""
+    """Of the kinds of mark that were drawn, and of the axes."""
     markers = {line.get_marker() for frame in frames for line in frame.lines}
     notes = [note for mark, note in MARKS.items() if mark in markers]
     dots: list[Any] = [each for frame in frames for each in frame.collections]
@@ -192,7 +207,8 @@ def _explanations(frames: Sequence[Axes]) -> list[str]:
         if each.get_gid() == "rows" and each.get_offsets().size
     ):
         notes.append("A larger dot is several rows.")
-    return notes
+    scales = {"horizontal": frames[0].get_xscale(), "vertical": frames[0].get_yscale()}
+    return notes + [f"The {n} axis is logarithmic." for n, s in scales.items() if s != "linear"]
 
 
 def chart(
@@ -210,6 +226,7 @@ def chart(
         frames[0].set_yscale(axis_scale(np.concatenate([each.y for each in groups.values()])))
     frames[0].set_ylim(_shown_range(frames[0], groups.values()))
     frames[0].set_xlim(_covariate_range(frames[0], groups.values()))
+    as_bands = _make_room(frames[0], tables)
     if (x_values % 1 == 0).all() and frames[0].get_xscale() == "linear":
         frames[0].locator_params(axis="x", integer=True, steps=[1, 2, 5, 10])
     if frames[0].get_yscale() == "linear":
@@ -217,7 +234,6 @@ def chart(
     if is_own:
         label_log_axis(frames[0].xaxis)
         label_log_axis(frames[0].yaxis)
-    as_bands = max(_band_area(frames[0], table) for table in tables) <= LARGEST_BAND
 
     for number, (frame, (label, group)) in enumerate(zip(frames, groups.items(), strict=True)):
         _chart_group(frame, group, number, as_bands, len(groups) == 1)

@@ -25,7 +25,8 @@ MAX_CURVES = 28  # seven colours by four kinds of line
 FEW_CURVES = 3  # whose bands can still be told apart where they overlap
 MAX_LEVELS = 7  # of the factor in a partial plot, each with a colour
 BAND_POINTS = 200  # at which a survival band is read, in rank and again in time
-GRID_POINTS = 25  # of a curve over a covariate. Each costs an average over the rows
+# Each point of a curve over a covariate costs an average over the design, so a large one has fewer.
+GRID_POINTS, GRID_WORK = (25, 50), 10**6
 LEAST_CURVE_ROWS = 5  # of a level among larger ones. With fewer, its band would flood the frame
 GRID_ENDS = 0.01, 0.99  # of the covariate's values
 MAX_SCATTER = 10_000  # dots, beyond which they are a blot and slow to draw
@@ -123,12 +124,16 @@ class CurveMethods(EstimateMethods):
             if band is not None:
                 survival = self.survival(l, at, response=response, pooling=pooling)
                 limits = _table(survival, at, alpha, band == "simultaneous")
+                # Survival only falls, so a later lower limit holds earlier, and likewise above.
+                limits["lower"] = limits.lower[::-1].cummax()
+                limits["upper"] = limits.upper.cummin()
             has_own = pooling != "none" and self._is_as_observed(l)
             own = self._own_survival(l, column, y) if has_own else None
             curves[self._caption(l)] = curve, limits, own
         are_times = self._data.are_times
         y_name = "survival probability" if are_times else "probability of a larger value"
         ax = plots.survival(ax, curves, self._data.responses[column], y_name)
+        plots.name_curves([ax], self._variable_of(list(curves)), "")
         if at_risk and are_times:
             times = plots.visible_ticks(ax)
             plots.numbers_at_risk(ax, times, [self._at_risk(l, times) for l in labels])
@@ -287,9 +292,10 @@ class CurveMethods(EstimateMethods):
             functional = partial(functionals.quantile, response=column, q=q, ties=spread)
         y, is_censored = self._as_drawn(column)
         step = len(x) // MAX_SCATTER + 1
+        points = int(np.clip(GRID_WORK / data.design.matrix.size, *GRID_POINTS))
         groups = {}
         for label, members in subgroups.items():
-            grid = _grid(x[members])
+            grid = _grid(x[members], points)
             estimate = self._partial_curves(variable, grid, members, functional, pooling)
             if quantiles is not None:
                 table = _table(estimate, np.repeat(grid, len(names)), alpha)
@@ -394,15 +400,15 @@ class CurveMethods(EstimateMethods):
         return bounds.mean(0, where=np.isfinite(bounds)), bounds[0] < bounds[1]
 
 
-def _grid(x: Array) -> Array:
+def _grid(x: Array, points: int) -> Array:
     """Across the bulk of the values, and closer together where they are."""
     distinct = np.unique(x)
-    if len(distinct) <= np.clip(len(x) / 3, 1, GRID_POINTS):  # settings, each with several rows
-        return distinct
     # The ends are rows' values. Between two far rows, the curve would end over no data.
     low, high = GRID_ENDS
     ends = np.quantile(x, low, method="higher"), np.quantile(x, high, method="lower")
     ends = ends if ends[0] < ends[1] else (distinct[0], distinct[-1])
-    by_rank = np.quantile(x, np.linspace(low, high, GRID_POINTS)).clip(*ends)
+    if len(distinct) <= np.clip(len(x) / 3, 1, GRID_POINTS[0]):  # settings, each with several rows
+        return distinct[distinct == distinct.clip(*ends)]
+    by_rank = np.quantile(x, np.linspace(low, high, points)).clip(*ends)
     spaced: Any = np.geomspace if plots.axis_scale(x) == "log" else np.linspace
-    return (by_rank + spaced(by_rank[0], by_rank[-1], GRID_POINTS)) / 2
+    return (by_rank + spaced(by_rank[0], by_rank[-1], points)) / 2

@@ -208,7 +208,6 @@ class DensityMethods(NamingMethods):
                 density._label += f" ({size} row{'s' * (size > 1)})"
             if len(self._data.design) > 1 and options.get("pooling") != "none":
                 footnotes.append("A small sample's estimate is shrunk towards the others.")
-        names = [str(name) for name in self._data.design.variables]
-        are_bare = len(self._data.design) > 1 and not any("=" in each._label for each in densities)
-        captions = figure.Captions(title, ", ".join(names) * are_bare, footnotes)
+        variable = self._variable_of([each._label for each in densities])
+        captions = figure.Captions(title, variable, footnotes)
         return figure.plot_densities(ax, densities, observed, band, log, captions)

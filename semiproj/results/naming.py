@@ -239,6 +239,12 @@ class NamingMethods(FitResults):
         note = (self._mixture(l) if mixture is None else mixture).note
         return ", ".join(filter(None, [name, note]))
 
+    def _variable_of(self, captions: Sequence[str]) -> str:
+        """For a legend: what these are levels of, unless they say so themselves."""
+        design = self._data.design
+        are_bare = len(design) > 1 and not any("=" in each for each in captions)
+        return ", ".join(map(str, design.variables)) * are_bare
+
     def _others(self, named: Collection[Any]) -> str:
         """For a title: the design's other columns, which an average runs over."""
         others = [str(name) for name in self._data.columns if name not in named]
@@ -303,7 +309,7 @@ class NamingMethods(FitResults):
         """How predictions and charts take them. A step has all of a rounded tie at or below it."""
         check_choice("ties", ties, (None, "step", "spread"))
         problem = self._fit.problem
-        if problem.known is not None:  # half of the cell at a censoring limit lies beyond it
+        if problem.censored:  # half of the cell at a censoring limit lies beyond it
             return ties or "step"
         support = self._supports[response]
         if ties == "step" or not support.is_measured:

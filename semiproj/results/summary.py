@@ -30,6 +30,10 @@ MAX_DIFFERENCES = 30  # of one factor
 MAX_LISTED_CELLS = 24  # the same where samples share parameters
 LEVEL = 0.05  # at which the notes call a test significant
 ROUNDING = 1e-9  # of its error: a difference that small is printed as zero
+PARTIAL_OVERLAP = (
+    "A difference that shows a share of rows is averaged over those alone: for the others, one of "
+    "its two sides has almost no comparable rows."
+)
 
 
 class Difference(NamedTuple):
@@ -130,10 +134,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
                 "their covariates hardly overlap."
             )
         if not all(share == 0 or np.isclose(share, 1) for share in shares.values()):
-            notes.append(
-                f"{variable}: a difference with a share of rows leaves out the others, since one "
-                "of its two levels has almost no rows with covariates like theirs."
-            )
+            notes.append(PARTIAL_OVERLAP)
         shares = {base: max(shares.values())} | shares
         return notes + self._extrapolation_notes(variable, shares)
 
@@ -174,7 +175,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
                 found.append(self._differences_of(variable))
             except InputError as error:
                 notes.append(f"No differences for {variable}: {error}")
-        notes += [note for _, _, own in found for note in own]
+        notes += dict.fromkeys(note for _, _, own in found for note in own)
         measures = list(dict.fromkeys(measure for measure, own, _ in found if own))
         rows = []
         for measure, own, _ in found:  # the factors' follow-ups may differ
@@ -190,7 +191,9 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         if rows and len(self._data.design.variables) > 1:
             notes.append("The differences are standardised: averaged over the other variables.")
         if set(measures) - {"mean"}:
-            notes.append("In the differences, a value beyond the limit counts as the limit.")
+            notes.append(
+                "A mean up to or from a value is restricted: all beyond counts as that value."
+            )
         return measures[0] if len(measures) == 1 else "mean", rows, notes
 
     @cached_property
@@ -444,8 +447,8 @@ class SummaryMethods(TestMethods, ComparisonMethods):
                 )
             elif of_mean < LEVEL < pvalue and pvalue > CONFLICT * of_mean:
                 notes.append(
-                    f"The test of {name} is of the formula's tilt, and is cautious where few rows "
-                    "carry it. Differences of means do not rest on the tilt."
+                    f"The test of {name} spreads its power over the whole distribution, and so "
+                    "can miss a difference in means."
                 )
         return notes
 

@@ -21,12 +21,11 @@ from ..likelihood.empirical.quadrature import Quadrature
 from ..likelihood.optimize.likelihood import Likelihood
 from ..likelihood.optimize.solver import Restriction
 from ..likelihood.problem.coordinates import Coordinates, DependentColumn, standardise
-from ..likelihood.problem.known import Known, shortest
 from ..likelihood.problem.problem import Problem
 from ..likelihood.remainder.covariates import level_keys
 from ..likelihood.remainder.sites import SiteLikelihood, SiteVariances
 from .base import Tilt, TiltLabels, function_name, observations
-from .follow_up import FollowUp
+from .ends import Ends, ends_of
 from .terms import (
     FAMILIES,
     Terms,
@@ -40,17 +39,10 @@ from .terms import (
 MAX_REACH = 1e21  # robust deviations of an outlier's term, beyond which the arithmetic fails
 DUAL_SAMPLES = 64  # up to here the dual is the cheaper form of an unsaturated design
 DUAL_SAMPLES_OF_SEVERAL = 400  # the same with several responses
-LEAST_ATOMS = 10  # between the horizons, for h to be fitted to
-END_TERMS = ("I(y < limit)", "I(y > limit)")
 
 
 class ExponentialTilt(Tilt):
-    """`values` are the user's terms at the rows, and spare evaluating their code again.
-
-    Under censoring, a region beyond all the data has no value of h. It gets a term of its own.
-    That region starts at the `horizons`, where the shortest follow-up ends, so that no level has a
-    coefficient for responses that it never reaches.
-    """
+    """`values` are the user's terms at the rows, and spare evaluating their code again."""
 
     cure_for_separation = (
         "Use a tilt with fewer terms, merge or drop samples, or call fit(penalty='firth') for "
@@ -94,65 +86,27 @@ class ExponentialTilt(Tilt):
             return named_terms(self.tilt, data.y, data.responses, self._centres)
         if not is_formula(self.tilt):
             return function_terms(loaded(self.tilt), data.y)
-        if data.censoring is not None:  # censored rows say nothing of where the knots belong
-            atoms = np.unique(self._held(data.censoring.values))[None]
-            return formula_terms(self.tilt, atoms, data.responses, self.namespace, None)
-        return formula_terms(self.tilt, data.y, data.responses, self.namespace, data.freq)
+        y, freq = ends_of(data, self._horizons).knot_values()
+        return formula_terms(self.tilt, y, data.responses, self.namespace, freq)
 
     def _at_rows(self) -> Array:
         """h: terms x rows. The user's own code is run once, and its values are kept."""
         if self._is_named:
-            return self._terms(self._held(self.data.y))
+            return self._terms(self._ends.held(self.data.y))
         if self._values is None:
-            self._values = self._terms(self._held(self.data.y))
+            self._values = self._terms(self._ends.held(self.data.y))
         return self._values
 
-    # Censoring
-
-    @property
-    def _open_ends(self) -> tuple[bool, bool]:
-        return (False, False) if self.data.censoring is None else self.data.censoring.open_ends
-
     @cached_property
-    def _follow_up(self) -> FollowUp:
-        assert self.data.bounds is not None
-        return FollowUp(self.data, self.data.bounds)
-
-    @cached_property
-    def _ends(self) -> tuple[float, float]:
-        """Where the end terms begin. They are infinite where the data have no open end."""
-        data = self.data
-        if data.censoring is None:
-            return -np.inf, np.inf
-        values = data.censoring.values
-        if self._horizons is None:
-            low, high = shortest(self._follow_up.at(data.design.matrix), data.sizes)
-            has_room = np.count_nonzero((values >= low) & (values <= high)) >= LEAST_ATOMS
-            self._horizons = [low, high] if has_room else [-np.inf, np.inf]
-        outside = np.nextafter(self._horizons, [-np.inf, np.inf]).clip(*values[[0, -1]])
-        low, high = np.where(self._open_ends, outside, [-np.inf, np.inf])
-        return low, high
-
-    def _held(self, y: Array) -> Array:
-        """The responses clipped to the ends, so that h is level beyond them."""
-        return y.clip(*self._ends) if any(self._open_ends) else y
-
-    def _with_ends(self, terms: Array, y: Array) -> Array:
-        """Terms x rows, and below them the indicator of each open end."""
-        if not any(self._open_ends):
-            return terms
-        ends = np.array([y[0] <= self._ends[0], y[0] >= self._ends[1]])
-        return np.vstack([terms, ends[list(self._open_ends)]])
-
-    def _limits_at(self, rows: Array) -> Array:
-        return self._follow_up.at(self._coordinates.user_rows(rows))
+    def _ends(self) -> Ends:
+        return ends_of(self.data, self._horizons)
 
     # The model
 
     @cached_property
     def _affine(self) -> tuple[Array, Array]:
         """The terms in use are `linear @ h + constant`."""
-        ends = sum(self._open_ends)
+        ends = len(self._ends.names)
         if not self._is_named:
             size = len(self._at_rows()) + ends
             return np.eye(size), np.zeros(size)
@@ -164,24 +118,14 @@ class ExponentialTilt(Tilt):
     @cached_property
     def labels(self) -> TiltLabels:
         design = self.data.design
-        terms = list(self._terms.names)
-        notes = list(self._terms.notes)
-        for name, limit, is_open in zip(END_TERMS, self._ends, self._open_ends, strict=True):
-            if is_open:
-                terms.append(name)
-                notes.append(
-                    f"{name} frees the mass beyond {limit:.6g}, where a level's observation ends. "
-                    "It has no estimate if a sample has no mass there."
-                )
-        if self.data.entry is not None:
-            notes.append(f"Distributions are conditional on exceeding {self.data.entry.min():.6g}.")
+        terms = [*self._terms.names, *self._ends.names]
         return TiltLabels(
             name=self.tilt if isinstance(self.tilt, str) else function_name(self.tilt),
             terms=terms,
             params=[f"{column}:{term}" for column in design.columns for term in terms],
             column_of=[j for j in range(len(design.columns)) for _ in terms],
             term_of=[term for term in design.term_of for _ in terms],
-            notes=notes,
+            notes=[*self._terms.notes, *self._ends.notes],
             has_alpha=not design.sites,
         )
 
@@ -198,7 +142,7 @@ class ExponentialTilt(Tilt):
         data = self.data
         data.require_rows()
         design = data.design
-        raw = self._with_ends(self._at_rows(), data.y)
+        raw = self._ends.with_terms(self._at_rows(), data.y)
         check_size(len(design.columns) * len(raw), "The model")
         try:
             coordinates, terms, anchor = standardise(raw, design.matrix, data.sample)
@@ -213,7 +157,7 @@ class ExponentialTilt(Tilt):
         if not isinstance(atoms, slice):
             values = values.take(atoms, axis=1)
             terms = terms.take(atoms, axis=1)
-        problem = Problem.tabulate(values, terms, standard, anchor, rows, self._open_ends)
+        problem = Problem.tabulate(values, terms, standard, anchor, rows)
         problem = replace(problem, sites=len(design.sites), wide_factor=_wide_factor(design))
         if problem.reach > MAX_REACH:
             farthest = problem.values[:, np.abs(problem.terms).max(0).argmax()]
@@ -222,13 +166,7 @@ class ExponentialTilt(Tilt):
                 "arithmetic of this tilt. If it is a code for a missing value, set it to NaN; if "
                 "not, take logs."
             )
-        if data.bounds is not None and data.censoring is not None:
-            if data.entry is not None:
-                _check_risk_sets(problem, design.labels if problem.saturated else [])
-            extents = data.censoring.extents
-            known = Known(extents, problem.totals, self._limits_at, data.bounds, data.sample)
-            problem = replace(problem, known=known)
-        return coordinates, problem
+        return coordinates, self._ends.completed(problem, coordinates.user_rows)
 
     def _collinear(self, dependent: DependentColumn) -> str:
         term = self.labels.terms[dependent.index]
@@ -272,7 +210,8 @@ class ExponentialTilt(Tilt):
 
     def arguments(self) -> dict[str, Any]:
         values = None if self._is_named or not self.data.has_rows else self._at_rows()
-        frozen = {"values": values, "centres": self._centres, "horizons": self._horizons}
+        horizons = self._ends.horizons or self._horizons
+        frozen = {"values": values, "centres": self._centres, "horizons": horizons}
         arguments = {"tilt": self.tilt, "namespace": self.namespace} | frozen
         if self.data.has_rows and self.data.design.sites:
             assert isinstance(self.likelihood, SiteLikelihood)
@@ -281,7 +220,7 @@ class ExponentialTilt(Tilt):
 
     def resampled(self, rows: Array) -> ExponentialTilt:
         twin = copy.copy(self)
-        for name in ("_standardised", "likelihood", "to_params"):
+        for name in ("_ends", "_standardised", "likelihood", "to_params"):
             vars(twin).pop(name, None)
         twin.data = self.data.take(rows)
         if twin.data.censoring is not None:  # its atoms are not the data's
@@ -295,10 +234,11 @@ class ExponentialTilt(Tilt):
     def _standard_terms(self, y: Array) -> Array:
         """Terms x points: h at any responses, in the likelihood's coordinates."""
         if not self._is_named:
-            at_first_rows = self._terms(self._held(self.data.y[:, :2]))
+            at_first_rows = self._terms(self._ends.held(self.data.y[:, :2]))
             if not np.allclose(at_first_rows, self._at_rows()[:, :2], rtol=1e-9, atol=1e-12):
                 raise InputError(f"The tilt {NOT_ROWWISE}")
-        return self._coordinates.terms(self._with_ends(self._terms(self._held(y)), y))[1:]
+        raw = self._ends.with_terms(self._terms(self._ends.held(y)), y)
+        return self._coordinates.terms(raw)[1:]
 
     def log_weight(self, slopes: Array, row: Array, y: Array) -> tuple[Array, Array]:
         gradient = np.kron(self.likelihood.problem.fixed(row), self._standard_terms(y).T)
@@ -348,23 +288,3 @@ def _wide_factor(design: Design) -> Array | None:
         return None
     _, keys, level = level_keys(design.matrix[:, own])
     return level if len(keys) == len(own) + 1 else None
-
-
-def _check_risk_sets(problem: Problem, labels: list[Any]) -> None:
-    """If all the rows at risk end at once, nothing links those that enter later to the start.
-
-    `labels` are the samples', if each has a tilt of its own.
-    """
-    groups = {"": problem.rows}
-    for label, own in zip(labels, problem.rows.by_sample() if labels else (), strict=True):
-        groups[f" of the sample {label!r}"] = problem.rows.take(own)
-    for name, rows in groups.items():
-        assert rows.entry is not None
-        emptied = np.flatnonzero(rows.hazards(problem.atoms)[: rows.entry.max()] > 1 - 1e-9)
-        if emptied.size:
-            time = problem.values[0, emptied[-1]]
-            raise InputError(
-                f"No row{name} is left at risk after {time:.6g}, though others enter later. Start "
-                "at a time t beyond that: keep the rows with exit > t, and write "
-                "Surv(np.maximum(entry, t), exit, event)."
-            )

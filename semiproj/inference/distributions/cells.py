@@ -33,8 +33,8 @@ class Ladder:
         distinct, self.rank = problem.distinct[0]
         self.atoms = np.empty(len(distinct), np.intp)
         self.atoms[self.rank] = np.arange(problem.atoms)
-        self.totals = problem.totals if problem.censored else np.bincount(self.rank, problem.totals)
-        self.values = distinct if problem.intervals is None else problem.centres[0]
+        self.totals = np.bincount(self.rank, problem.totals)
+        self.values = problem.centres[0, self.atoms]
 
         bins = bin_of_atom[self.atoms]
         self.bin_starts = np.flatnonzero(np.diff(bins, prepend=-1))

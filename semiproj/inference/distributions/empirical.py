@@ -9,14 +9,13 @@ from ...blocks import Array, Index, chunks
 from ...data.surv import turnbull_atoms
 from ...likelihood.empirical.censoring import Censored
 from ...likelihood.optimize.fit import Fit, maximise
-from ...likelihood.problem.problem import Problem, Rows
+from ...likelihood.problem.problem import CERTAIN, Problem, Rows
 from ..variances.linearisation import Linearisation, Parameters, RowValues
 from ..variances.residuals import Residuals
 from .distribution import Features, FittedDistribution, NodeDistribution, tabulated
 from .mixture import Mixture
 
 LARGEST_DEVIATION = 0.5  # of an event's indicator, so a CDF's error is at most this over sqrt(n)
-CERTAIN = 1 - 1e-9  # a hazard that leaves none at risk
 
 
 class OwnSample:
@@ -122,11 +121,7 @@ class EmpiricalDistribution(FittedDistribution):
         return (self.masses / self.fit.problem.totals)[atoms]
 
     def _followed(self) -> tuple[float, float]:
-        known = self.fit.problem.known
-        if known is None:
-            return -np.inf, np.inf
-        lows, highs = known.of_samples[:, self.samples]
-        return float(lows.max()), float(highs.min())
+        return self.fit.problem.known.limits_of_samples(self.samples)
 
     def _by_row(self, influences: dict[int, RowValues], size: int, rows: Rows) -> Array:
         total = np.zeros((size, len(rows)))
@@ -175,8 +170,7 @@ class SubgroupDistribution(FittedDistribution):
         return (self.masses / self.fit.problem.totals)[atoms]
 
     def _followed(self) -> tuple[float, float]:
-        known = self.fit.problem.known
-        return (-np.inf, np.inf) if known is None else known.limits_of_rows(self.positions)
+        return self.fit.problem.known.limits_of_rows(self.positions)
 
     def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]:
         own = self._own

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from ...blocks import Array
+from ...likelihood.problem.known import Known
 from ...likelihood.problem.problem import mid_distribution
 from ..variances.influence import Influence
 from .distribution import FittedDistribution, applied
@@ -133,7 +134,7 @@ class IntervalMarginal(Marginal):
     @cached_property
     def _edges(self) -> Array:
         """Atoms x the edges of steps of equal probability."""
-        known = self.distribution.fit.problem.known
+        known = self.distribution.fit.problem.intervals
         assert known is not None
         return known.points[:, ::2]
 
@@ -237,7 +238,7 @@ def common_ground(
     """
     distinct, rank = marker
     known = first.fit.problem.known
-    if known is None:
+    if not isinstance(known, Known):
         return distinct, rank, np.zeros(len(distinct), bool)
     low, high = np.clip(first.limits, [second.limits[0], -np.inf], [np.inf, second.limits[1]])
     held = distinct.clip(np.nextafter(low, -np.inf), np.nextafter(high, np.inf))

@@ -40,21 +40,63 @@ def shortest(limits: Array, weights: Array) -> tuple[float, float]:
     return float(low), float(high)
 
 
-@dataclass(frozen=True, eq=False)
-class Known:
-    extents: Array  # 2 x atoms: the ends of each one's interval
-    totals: Array  # the pooled weight on each atom
-    limits_at: Callable[[Array], Array]  # rows of the design -> 2 x rows: their levels' limits
-    bounds: Array  # 2 x observations: the ends of each one's interval
-    sample: Array  # of each observation
+class Observable:
+    """What can be seen of a response that is not censored: all of it. Limits are low and high."""
 
-    @cached_property
-    def of_samples(self) -> Array:
-        """2 x samples: the limits of each one's own rows."""
-        return own_limits(self.bounds, self.sample)
+    @property
+    def intervals(self) -> Known | None:
+        """Itself, if any atom is an interval."""
+        return None
+
+    def limits_at(self, rows: Array) -> Array:
+        """2 x rows of the design: those of their levels."""
+        return np.broadcast_to([[-np.inf], [np.inf]], (2, len(rows)))
+
+    def of_mixture(self, limits: Array, shares: Array) -> tuple[float, float]:
+        """From those of its rows."""
+        return -np.inf, np.inf
+
+    def limits_of_samples(self, samples: Array) -> tuple[float, float]:
+        """The nearest that any of these samples' own rows have."""
+        return -np.inf, np.inf
 
     def limits_of_rows(self, positions: Array) -> tuple[float, float]:
         """Those of any observations, taken together."""
+        return -np.inf, np.inf
+
+
+EVERYTHING = Observable()
+
+
+@dataclass(frozen=True, eq=False)
+class Known(Observable):
+    """What censoring leaves."""
+
+    extents: Array  # 2 x atoms: the ends of each one's interval
+    totals: Array  # the pooled weight on each atom
+    follow_up: Callable[[Array], Array]  # as `limits_at`
+    bounds: Array  # 2 x observations: the ends of each one's interval
+    sample: Array  # of each observation
+
+    @property
+    def intervals(self) -> Known | None:
+        return self if self.wide.any() else None
+
+    def limits_at(self, rows: Array) -> Array:
+        return self.follow_up(rows)
+
+    def of_mixture(self, limits: Array, shares: Array) -> tuple[float, float]:
+        return shortest(limits, shares)
+
+    @cached_property
+    def _of_samples(self) -> Array:
+        return own_limits(self.bounds, self.sample)
+
+    def limits_of_samples(self, samples: Array) -> tuple[float, float]:
+        lows, highs = self._of_samples[:, samples]
+        return float(lows.max()), float(highs.min())
+
+    def limits_of_rows(self, positions: Array) -> tuple[float, float]:
         low, high = own_limits(self.bounds[:, positions], np.zeros(len(positions), int))[:, 0]
         return float(low), float(high)
 

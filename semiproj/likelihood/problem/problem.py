@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from ...blocks import CACHE, Array, Index
-from .known import Known, shortest
+from .known import EVERYTHING, Known, Observable
 
 MAX_DENSE_CELLS = 4 * CACHE  # a larger table is held as its rows
 STAND_INS = 50  # known sites that stand for a new one
@@ -24,6 +24,7 @@ LEAST_TOTAL = 1e-7  # keeps every atom's log-mass finite
 LEAST_UNSEEN_TOTAL = 0.05
 GROUP_SIZE = 3  # rows to a sample, on average, from which samples count as groups
 SAME_ROW = 2e-11  # rows of the design that lie nearer than this are one
+CERTAIN = 1 - 1e-9  # a hazard that leaves none at risk
 LEAST_RESIDUAL = 1e-9  # the share of a term's length that the terms before it must leave
 
 
@@ -185,7 +186,7 @@ class Problem:
     totals: Array  # atoms
     sizes: Array  # samples
     open_ends: tuple[bool, bool] = (False, False)  # whether an end atom stands for all beyond it
-    known: Known | None = None  # under censoring
+    known: Observable = EVERYTHING  # a `Known` under censoring
     sites: int = 0  # random terms, each with a column of `design` that numbers the rows' sites
     wide_factor: Array | None = None  # each sample's level, if the design spans many indicators
 
@@ -197,7 +198,6 @@ class Problem:
         design: Array,
         anchor: int,
         rows: Rows,
-        open_ends: tuple[bool, bool] = (False, False),
     ) -> Problem:
         samples = len(design)
         atoms = values.shape[1]
@@ -214,7 +214,7 @@ class Problem:
             one_row_each = rows.first is None and len(rows) == atoms and rows.own_atoms
             totals = np.array(rows.weights) if one_row_each else rows.totals(atoms)
             sizes = np.bincount(rows.sample, rows.case_weight, samples).astype(float)
-        return cls(values, terms, design, anchor, rows, counts, totals, sizes, open_ends)
+        return cls(values, terms, design, anchor, rows, counts, totals, sizes)
 
     def with_rows(self, rows: Rows) -> Problem:
         """Other observations of the same atoms."""
@@ -319,18 +319,16 @@ class Problem:
     def limits_at(self, rows: Array) -> Array:
         """2 x rows of the design: the same, or nearer if a row's own levels were followed less."""
         low, high = self.limits
-        if self.known is None:
-            return np.repeat([[low], [high]], len(rows), axis=1)
         return self.known.limits_at(rows).clip([[low], [-np.inf]], [[np.inf], [high]])
 
     def limits_of(self, rows: Array, shares: Array) -> tuple[float, float]:
         """Those of a mixture of rows."""
-        return self.limits if self.known is None else shortest(self.limits_at(rows), shares)
+        return self.known.of_mixture(self.limits_at(rows), shares)
 
     @property
     def intervals(self) -> Known | None:
         """What is known, if any atom is an interval."""
-        return self.known if self.known is not None and self.known.wide.any() else None
+        return self.known.intervals
 
     @cached_property
     def centres(self) -> Array:
