@@ -7,6 +7,7 @@ import numpy as np
 from .blocks import Array
 
 LEAST_LOG = -300  # of a probability. Subnormal numbers are slow
+MOST_LOG = 700  # beyond this exp overflows
 
 
 def softmax(eta: Array, axis: int, out: Array) -> tuple[Array, Array, Array]:

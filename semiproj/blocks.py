@@ -19,7 +19,7 @@ type Index = slice | np.ndarray
 
 CACHE = 2**17  # numbers that a core's own cache holds
 BLOCK = 2 * CACHE  # in smaller blocks, threads mostly wait for the interpreter
-BLOCKS_PER_TASK = 4
+BLOCKS_PER_TASK = 4  # so that a thread's work outweighs its start
 SLOW = 3e8  # operations on array elements that take a few seconds
 
 

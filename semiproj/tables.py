@@ -24,7 +24,7 @@ LATEX = str.maketrans(
         "|": r"\textbar{}",
     }
 )
-LEAST_WIDTH = 78
+LEAST_WIDTH = 78  # characters, as in statsmodels' summaries
 
 
 def number(value: float, digits: int = 4) -> str:

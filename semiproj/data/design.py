@@ -13,7 +13,7 @@ from ..exceptions import InputError, listing
 from ..likelihood.problem.coordinates import DependentColumn, whitening
 from .columns import distinct_rows, labels
 
-MAX_PARAMS = 2000
+MAX_PARAMS = 2000  # coefficients. A Newton step costs their cube
 
 
 def short_name(label: Any) -> str:

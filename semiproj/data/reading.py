@@ -194,6 +194,7 @@ def _array_design(columns: dict[str, Any], labelled: bool) -> tuple[Design, Arra
 
 
 def from_arrays(endog: Any, exog: Any, missing: str, freq_weights: Any, weights: Any) -> ModelData:
+    """A one-dimensional `exog` holds labels, and any other a design."""
     labelled = np.ndim(exog) == 1
     responses = _named_columns(endog, "y")
     covariates = _named_columns(exog, "group" if labelled else "x")

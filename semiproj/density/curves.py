@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import interpolate
 
+from ..arrays import MOST_LOG
 from ..bases import Basis
 from ..blocks import Array
 
 PEAK = 1.5  # a bin's height over its neighbours', from which the cubic loses its mass
-MOST_LOG = 700  # beyond this exp overflows, as the cubic may far outside the bins
 
 
 @dataclass(frozen=True)

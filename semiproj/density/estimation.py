@@ -59,6 +59,7 @@ def _placement_parameters(basis: Any) -> int:
 
 
 def _method(method: str | None, basis: Any, k: Any, bandwidth: Any, support: Support) -> str:
+    """The one that the arguments ask for, if they agree with one another and with the response."""
     check_choice("method", method, (None, "projection", "log-series", "kernel"))
     names_a_series = not (_is_auto(basis) and _is_auto(k))
     method = method or ("projection" if names_a_series else "log-series")
@@ -148,6 +149,7 @@ class Densities:
         return self._of_masses(replace(masses, support=self.support.with_spikes(spikes)))
 
     def _log_series(self, mixture: Mixture, pooling: str) -> Curve:
+        """The default curve: from the joint table, from these masses alone, or by a ratio."""
         problem = self.fit.problem
         one_way = self.fit.likelihood.is_multinomial
         single = len(problem.values) == 1
@@ -210,6 +212,7 @@ class Densities:
     def _mise(
         self, mixture: Mixture, label: str, k_max: int | None, pooling: str, basis: Any
     ) -> MiseCurve:
+        """The error of each truncation, on this basis or on the best of the usual ones."""
         if _is_auto(basis):
             curves = [self._mise(mixture, label, k_max, pooling, name) for name in AUTO_BASES]
             return min(curves, key=lambda curve: curve.table.mise.min())
@@ -250,6 +253,7 @@ class Densities:
         return Series.of(masses, basis, k, placed).curve(np.ones(k, bool))
 
     def _projection(self, mixture: Mixture, pooling: str, basis: Any, k: Any) -> Curve:
+        """With k terms, or with those that a rule keeps."""
         if not isinstance(k, str):
             return self._papers_projection(mixture, pooling, basis, check_count("k", k, MAX_K))
         if k not in RULES:
@@ -270,6 +274,7 @@ class Densities:
     def _density(
         self, curve: Curve, mixture: Mixture, label: str, nonnegative: bool, pooling: str
     ) -> Density:
+        """The curve as a distribution, with any mass beyond a censoring limit set apart."""
         df = np.inf if self.fit.sampling.is_independent else self._correction(mixture).df
         support = self.support
         if curve.discrete and not support.discrete:

@@ -16,7 +16,7 @@ from .support import Support
 # Samples get a panel each if one frame would hold more curves, bands, histograms or bars than this,
 MAX_OVERLAID, MAX_BANDS, MAX_HISTOGRAMS, MAX_SIDE_BY_SIDE = 5, 3, 2, 44
 MAX_CONTRAST = 8  # or curves whose heights differ by more than this factor
-SHARED_SCALE = 3  # panels whose heights differ by less get one vertical scale,
+SHARED_SCALE = 4  # panels whose heights differ by less get one vertical scale,
 MAX_ECHOED = 6  # and up to so many of those show one another's curves
 LOG_GAIN = 2.5  # a log axis is taken if it makes the curves' heights so many times more alike
 TAIL_REACH = 1.5  # of the axis beyond the outer deciles, in units of the distance between them
@@ -24,6 +24,7 @@ SHOWN_SHARES = 0.005, 0.1, 0.9, 0.995  # the most of the data that the axis need
 CROP_MARGIN = 0.12  # of that range, on each side
 NEAR_END, END_MARGIN = 0.3, 0.01  # the same: how far it goes on to the last value, and past that
 MAX_BARS = 60  # in one panel
+MOST_IN_RUN = 0.4  # the tallest share, times the points that may share a bar without hiding it
 MAX_CODES = 12  # points that are drawn evenly, whatever their values
 BAR_WIDTH = 0.8  # of the distance between points
 MIN_HISTOGRAM = 25  # fewer rows get a rug
@@ -177,6 +178,7 @@ def _draw_bars(
             values, masses, size = own
             shares = np.array([masses[values == point].sum() for point in points])
             run = round(len(points) / min(2 * _bin_count(size), MAX_BARS))
+            run = min(run, int(MOST_IN_RUN / shares.max(initial=1e-9)))
             if run <= 1 or not even:
                 plots.bars(ax, at, shares, width)
             else:  # single bars would be hairlines or noise, so a run of points shares one
@@ -274,8 +276,7 @@ def _finish(axes: list[Axes], densities: Sequence[Density], log: bool) -> list[s
     plots.label_log_axis(axes[0].xaxis)
     notes = _beyond_axis(axes[0], first._support)
     if sum(map(plots.drop_far_arrows, axes)):
-        beside = ", side by side where they coincide" * (len(densities) > len(axes))
-        notes.insert(0, f"Arrows are point masses{beside}.")
+        notes.insert(0, "An arrow is a point mass, and its curve holds the rest.")
     tops = [panel.get_ylim()[1] for panel in axes]
     is_shared = max(tops) <= SHARED_SCALE * min(tops)
     for panel in axes:
@@ -299,6 +300,7 @@ def plot_densities(
     log: bool | None,
     captions: Captions,
 ) -> Axes:
+    """Choose the axis and the panels, draw each sample over its own rows, and explain the marks."""
     first = densities[0]
     if log is None:
         log = _suits_log_axis(densities) or (ax is not None and ax.get_xscale() == "log")

@@ -91,6 +91,7 @@ def _smoothed(kernel: Callable[[Array, Array], Array], t: Array, weights: Array,
 
 
 def kernel_estimate(masses: Masses, bandwidth: str | float) -> Curve:
+    """g(y) = sum_t mass(t) K((y - t) / width) / width, with an image of each t in each bound."""
     width = _bandwidth(masses, bandwidth)
     kept = masses.masses > NO_WEIGHT * masses.masses.max()
     t, inverse = np.unique(masses.values[kept], return_inverse=True)

@@ -61,6 +61,7 @@ def own_coefficients(own: Masses, basis: Basis, k: int) -> tuple[Array, Array]:
 
 
 def error_table(series: Series, own: Masses | None, pilot: Curve) -> pd.DataFrame:
+    """A row for each k, with the terms of the header's equation."""
     k = len(series.coef)
     variance = series.charged(series.variance).cumsum()
     bias = truncation_bias(pilot, series.basis, k, series.masses.support.discrete)

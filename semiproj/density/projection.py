@@ -12,7 +12,7 @@ from .curves import Curve, cells
 from .fitted_bases import PilotCosines, basis_name, span
 from .masses import Masses
 
-MAX_K = 512
+MAX_K = 512  # terms. Their covariance grows with the square
 RULES = ("auto", "unbiased", "bosq", "threshold")
 CAUTION = 3.0  # times its variance, that a coefficient must repay to be added to a pilot
 LENGTH_FACTOR, LENGTHS = 2.5, (8, 160)  # of a default series: times the root of the size, in range

@@ -11,7 +11,7 @@ from ..data.columns import some_rows
 from ..exceptions import InputError
 from ..likelihood.problem.problem import Problem, mid_shares
 
-MAX_POINTS = 2000
+MAX_POINTS = 2000  # of a discrete distribution, each of which is a bin of its own
 NEARBY = 5  # values beside an end of the data, which show what is usual there
 COMMON = 10  # rows at each of two values, between which an empty one is then no accident
 FORMS = (

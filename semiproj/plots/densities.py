@@ -20,8 +20,7 @@ from .style import (
 )
 
 SHOWN_SPIKE = 0.02  # the least mass that is drawn. A shorter arrow is all head
-ARROW_GAP = 11  # points between arrows at one value, which leaves room for their labels
-LABELLED_SPIKE = 0.85  # a taller arrow has no room for its label, and the legend must do
+LABELLED_SPIKE = 0.95  # a taller arrow has no room for its label, and the legend must do
 MAX_DOTS = 60  # probabilities; more run together, and are drawn as a line
 MAX_TICKED = 12  # points that each get a tick
 # The frame's top, over the curve's: with room for a legend, and at most for a band or a bar.
@@ -83,19 +82,19 @@ def density(
 def _arrow(ax: Axes, at: float, mass: float, colour: str) -> None:
     """A probability has no height on a density's axis, so it is drawn as a share of that axis.
 
-    Further arrows at one value stand to either side of the first.
+    At one value the shorter arrow lies in front, and the labels take turns at each side.
     """
     gid = f"spike {at}"
     earlier = sum(line.get_gid() == gid for line in ax.lines)
-    aside = ARROW_GAP * ((earlier + 1) // 2) * (-1) ** earlier
-    ax.update_datalim([(at, 0)], updatey=False)
-    moved = offset_copy(ax.get_xaxis_transform(), ax.get_figure(root=True), aside, units="points")
-    style: dict[str, Any] = {"color": colour, "gid": gid}
-    ax.plot([at, at], [0, mass], "^-", markevery=[1], transform=moved, clip_on=False, **style)
-    if mass < LABELLED_SPIKE:
-        style |= {"rotation": 90, "ha": "center", "va": "bottom", "fontsize": "small"}
+    along = ax.get_xaxis_transform()
+    style: dict[str, Any] = {"color": colour, "gid": gid, "zorder": 3 - mass}
+    head: dict[str, Any] = {"markevery": [1], "markersize": max(9 - 2 * earlier, 4)}
+    ax.plot([at, at], [0, mass], "^-", transform=along, clip_on=False, **head, **style)
+    if earlier < 2 and mass < LABELLED_SPIKE:
+        side = 1 if earlier else -1
+        style |= {"ha": "left" if earlier else "right", "va": "center", "fontsize": "small"}
         style["bbox"] = {"facecolor": "white", "edgecolor": "none", "pad": 0.5, "alpha": 0.85}
-        ax.annotate(f"{mass:.0%}", (at, mass), (0, 6), moved, "offset points", **style)
+        ax.annotate(f"{mass:.0%}", (at, mass), (7 * side, 0), along, "offset points", **style)
 
 
 def drop_far_arrows(ax: Axes) -> bool:
@@ -172,6 +171,7 @@ def probabilities(
     categories: Sequence[Any],
     given: dict[str, Any],
 ) -> Axes:
+    """Dots at the values of a discrete response, with a line through each for its interval."""
     ax = axes(ax)
     size = 4 if len(y) <= MAX_DOTS / 2 else 2
     style = curve_style(ax, {"marker": "o", "linestyle": ":", "markersize": size}, given)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 lazy from matplotlib.axes import Axes
 lazy from matplotlib.lines import Line2D
+lazy from matplotlib.transforms import offset_copy
 
 from ..blocks import Array
 from .style import (
@@ -32,11 +33,15 @@ GROWTHS = 1, 1.2, 1.4  # of the frame, that are tried before bands give way to o
 BULK = 0.01, 0.99  # of the responses, which the frame always holds
 REACH = 0.3  # how far it follows a band beyond the bulk, as a share of that
 DATA_REACH = 0.6  # the same, for rows
+STUB = 0.03  # of the frame's width. A shorter curve is drawn as a point with a bar
 MARGIN = 0.05  # around all that is shown
-DOT, LARGEST_DOT = 10, 200  # areas, in square points
+DOT, LARGEST_DOT = 10, 90  # areas, in square points
+MAX_SETTINGS, ROWS_STACKED = 40, 5  # values of x, and rows at each, where groups stand side by side
+SETTING_ROOM = 220  # in so many points of the frame's width for all
 SPARSE = 200  # dots. Fewer are drawn larger and darker, and more smaller and fainter
 LIMIT: dict[str, Any] = {"linewidth": 0.6, "alpha": 0.7}  # the outline of a band
-MARKS = {"+": "A cross is a censored row.", "D": "A diamond is a row beyond the frame."}
+SCALES = {"log": "logarithmic", "symlog": "logarithmic, but for a stretch that holds zero"}
+MARKS = {"+": "A cross is a censored row.", "D": "Diamonds mark rows beyond the frame."}
 
 
 class ChartGroup(NamedTuple):
@@ -130,19 +135,40 @@ def _dashes(count: int) -> list[Any]:
     return [("-", "--", ":", "-.")[min(step, 3)] for step in steps]
 
 
-def _scatter(ax: Axes, x: Array, y: Array, colour: str) -> None:
-    """Rows that coincide share a dot, whose area is in proportion to their number."""
-    points, counts = np.unique([x, y], axis=1, return_counts=True)
-    sparseness = np.sqrt(SPARSE / (len(counts) + 1))
-    area = min(DOT * np.clip(sparseness**0.5, 0.6, 2), LARGEST_DOT / counts.max(initial=1))
-    faint = np.clip(0.4 * sparseness, 0.1, 0.7)
-    areas = np.maximum(area * counts, 3)
-    ax.scatter(points[0], points[1], areas, colour, alpha=faint, lw=0, gid="rows")
+class Dots(NamedTuple):
+    """How all groups' rows are drawn. Rows that coincide share a larger dot."""
+
+    area: float  # of one row
+    power: float  # of a dot's rows, by which its area grows: one, if the largest has room
+    opacity: float
+    gap: float  # in points, between groups whose rows would otherwise cover one another
+
+    @classmethod
+    def of(cls, groups: Collection[ChartGroup]) -> Dots:
+        each = [np.unique([g.x, g.y], axis=1, return_counts=True)[1] for g in groups]
+        counts = np.concatenate(each)
+        most = counts.max(initial=2)
+        sparseness = np.sqrt(SPARSE / (len(counts) + 1))
+        area = DOT * np.clip(sparseness**0.5, 0.6, 2)
+        power = min(np.log(LARGEST_DOT / area) / np.log(most), 1)
+        settings = len(np.unique(np.concatenate([group.x for group in groups])))
+        is_stacked = settings <= min(MAX_SETTINGS, counts.sum() / ROWS_STACKED)
+        gap = min(np.sqrt(area * most**power), SETTING_ROOM / settings / len(groups))
+        return cls(area, power, np.clip(0.4 * sparseness, 0.12, 0.7), gap * is_stacked)
+
+    def draw(self, ax: Axes, x: Array, y: Array, colour: str, place: float) -> None:
+        """`place` is the group's among the others, counted from their middle."""
+        points, counts = np.unique([x, y], axis=1, return_counts=True)
+        areas = self.area * counts**self.power
+        moved = offset_copy(
+            ax.transData, ax.get_figure(root=True), place * self.gap, units="points"
+        )
+        style: dict[str, Any] = {"alpha": self.opacity, "lw": 0, "gid": "rows"}
+        ax.scatter(points[0], points[1], areas, colour, transform=moved, **style)
 
 
-def _chart_group(ax: Axes, group: ChartGroup, number: int, as_bands: bool, is_alone: bool) -> None:
-    """The intervals are bands, or else their outlines. An infinite limit runs to the edge."""
-    colour = COLOURS[number]
+def _draw_rows(ax: Axes, group: ChartGroup, colour: str, dots: Dots, place: float) -> None:
+    """Those beyond the frame are marked on its edge."""
     low, high = ax.get_ylim()
     left, right = ax.get_xlim()
     is_outside = (group.y > high) | (group.y < low) | (group.x < left) | (group.x > right)
@@ -150,17 +176,23 @@ def _chart_group(ax: Axes, group: ChartGroup, number: int, as_bands: bool, is_al
     for mark in sorted(set(marks.tolist()) | {"."}, key=".+D".index):
         x, y = group.x[marks == mark].clip(left, right), group.y[marks == mark].clip(low, high)
         if mark == ".":
-            _scatter(ax, x, y, "0.4" if is_alone else colour)
+            dots.draw(ax, x, y, colour, place)
         else:
             look: dict[str, Any] = {"mew": 0} if mark == "D" else {"mew": 0.8, "alpha": 0.5}
             ax.plot(x, y, mark, color=colour, ms=5, clip_on=False, **look)
+
+
+def _draw_curves(ax: Axes, group: ChartGroup, colour: str, as_bands: bool) -> None:
+    """The intervals are bands, or else their outlines. An infinite limit runs to the edge."""
     dashes = _dashes(len(group.curves))
     for position, table in enumerate(group.curves.values()):
         ax.plot(table.estimate, color=colour, linestyle=dashes[position], gid="curve")
         table = table.clip(*ax.get_ylim()).where(table.estimate.notna(), axis=0)
-        if len(table) == 1:
-            ax.vlines(table.index, table.lower, table.upper, color=colour)
-            ax.plot(table.estimate, "s", color=colour, markersize=4)
+        scale = ax.xaxis.get_transform().transform
+        if np.ptp(scale(table.index.to_numpy())) < STUB * np.ptp(scale(ax.get_xlim())):
+            middle = table.iloc[[len(table) // 2]]
+            ax.vlines(middle.index, middle.lower, middle.upper, color=colour, linewidth=2)
+            ax.plot(middle.estimate, "s", color=colour, markeredgecolor="black")
         elif as_bands:
             shade(ax, table.index, table.lower, table.upper, colour)
         else:
@@ -208,7 +240,7 @@ def _explanations(frames: Sequence[Axes]) -> list[str]:
     ):
         notes.append("A larger dot is several rows.")
     scales = {"horizontal": frames[0].get_xscale(), "vertical": frames[0].get_yscale()}
-    return notes + [f"The {n} axis is logarithmic." for n, s in scales.items() if s != "linear"]
+    return notes + [f"The {axis} axis is {SCALES[s]}." for axis, s in scales.items() if s in SCALES]
 
 
 def chart(
@@ -235,8 +267,11 @@ def chart(
         label_log_axis(frames[0].xaxis)
         label_log_axis(frames[0].yaxis)
 
+    dots = Dots.of(groups.values())
     for number, (frame, (label, group)) in enumerate(zip(frames, groups.items(), strict=True)):
-        _chart_group(frame, group, number, as_bands, len(groups) == 1)
+        place = 0 if is_crowded else number - (len(groups) - 1) / 2
+        _draw_rows(frame, group, COLOURS[number] if len(groups) > 1 else "0.4", dots, place)
+        _draw_curves(frame, group, COLOURS[number], as_bands)
         frame.plot([], [], color=COLOURS[number], label=plain_text(label) if label else None)
     ax = finish(frames[0], x, y)
     lines = _dash_legend(names) if len(names) > 1 else []
@@ -246,7 +281,9 @@ def chart(
         is_echoed = is_crowded and len(names) == 1
         if is_echoed:
             echo_curves(frames)
-        footnote(ax, [ECHOES] * is_echoed + _explanations(frames))
+        is_dodged = bool(dots.gap) and len(groups) > 1 and not is_crowded
+        notes = [ECHOES] * is_echoed + ["The groups' rows stand side by side."] * is_dodged
+        footnote(ax, notes + _explanations(frames))
     if is_crowded:
         tidy_grid(frames, title)
         if lines:

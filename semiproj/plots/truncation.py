@@ -14,6 +14,12 @@ from .style import (
     style_of,
 )
 
+UPTURN = 1.02  # of the least error, which a later one must exceed for that to be a minimum
+MISE_DEPTH, NOISE_DEPTH = (
+    10,
+    30,
+)  # how far a log axis goes below the least error, or the usual noise
+
 
 def _against_k(ax: Axes, last: int, floor: float) -> None:
     ax.set(yscale="log", xlim=(0.5, last + 0.5))
@@ -24,7 +30,7 @@ def _against_k(ax: Axes, last: int, floor: float) -> None:
 
 def _best_marked(ax: Axes, errors: pd.Series, label: str, **style: Any) -> None:
     best = int(errors.idxmin())
-    if errors.iloc[best - 1 :].max() > 1.02 * errors.min():
+    if errors.iloc[best - 1 :].max() > UPTURN * errors.min():
         style |= {"marker": "o", "markevery": [best - 1], "label": f"{label}, best k = {best}"}
     else:  # it has not turned upward, so its least value is no minimum
         style["label"] = f"{label}, still falling or level"
@@ -42,7 +48,7 @@ def mise(ax: Axes | None, table: pd.DataFrame, title: str) -> Axes:
     if shown.tilt_bias2.notna().any():
         label = "squared bias of the tilt"
         ax.plot(shown.tilt_bias2, color=COLOURS[2], linestyle="-.", label=label)
-    _against_k(ax, len(table), shown.mise.min() / 10)
+    _against_k(ax, len(table), shown.mise.min() / MISE_DEPTH)
     return finish(ax, "truncation k", "estimated integrated squared error", title)
 
 
@@ -61,5 +67,5 @@ def coefficients(ax: Axes | None, table: pd.DataFrame, k: int, title: str) -> Ax
     ax.plot(size.loc[:k], "o", color=COLOURS[0], label="kept")
     ax.plot(size.loc[k + 1 :], "o", color="grey", fillstyle="none", label="dropped")
     ax.plot(2 * noise, color=COLOURS[1], label="two standard errors")
-    _against_k(ax, len(table), noise.median() / 30)
+    _against_k(ax, len(table), noise.median() / NOISE_DEPTH)
     return finish(ax, "index j", "|coefficient|", title)

@@ -25,7 +25,7 @@ from ..likelihood.optimize.fit import Fit
 from ..tilts.base import Tilt
 from .options import FitOptions
 
-MAX_MASSES = 2 * 10**8
+MAX_MASSES = 2 * 10**8  # numbers, or 1.6 GB
 
 
 class FitResults(LikelihoodModelResults, ResultsWrapper):

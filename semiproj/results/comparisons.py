@@ -39,6 +39,7 @@ def _resampled(
     rows: Array,
     units: Array,
 ) -> tuple[Any, bool]:
+    """The statistic of a refit to these rows, and whether that fit is separated."""
     model = model._with_tilt(model._tilt.resampled(rows))
     sampling = Sampling(None if options.sampling.is_independent else units)
     options = replace(options, method="newton", sampling=sampling)
@@ -150,6 +151,7 @@ class ComparisonMethods(EstimateMethods):
         pooling: str,
         tabulate: Callable[[dict[Any, list[FittedDistribution]]], dict[Any, pd.DataFrame]],
     ) -> pd.DataFrame | None:
+        """The table of all pairs within some rows; None if no pair overlaps there."""
         distributions, shares = self._paired(variable, pairs, among, pooling)
         if not distributions:
             return None

@@ -30,6 +30,7 @@ GRID_POINTS, GRID_WORK = (25, 50), 10**6
 LEAST_CURVE_ROWS = 5  # of a level among larger ones. With fewer, its band would flood the frame
 GRID_ENDS = 0.01, 0.99  # of the covariate's values
 MAX_SCATTER = 10_000  # dots, beyond which they are a blot and slow to draw
+BANDED = 0.005, 0.995  # of survival. Before the first event or after the last, a band is a slab
 FOLLOWED_PAST = 1.25  # times a quantile's level, so that its interval has an upper end
 
 
@@ -127,13 +128,15 @@ class CurveMethods(EstimateMethods):
                 # Survival only falls, so a later lower limit holds earlier, and likewise above.
                 limits["lower"] = limits.lower[::-1].cummax()
                 limits["upper"] = limits.upper.cummin()
+                limits = limits.where(limits.estimate.between(*BANDED), axis=0)
             has_own = pooling != "none" and self._is_as_observed(l)
             own = self._own_survival(l, column, y) if has_own else None
             curves[self._caption(l)] = curve, limits, own
         are_times = self._data.are_times
         y_name = "survival probability" if are_times else "probability of a larger value"
         ax = plots.survival(ax, curves, self._data.responses[column], y_name)
-        plots.name_curves([ax], self._variable_of(list(curves)), "")
+        title = f"Fitted curves, with {1 - alpha:.0%} {band} bands" if band else ""
+        plots.name_curves([ax], self._variable_of(list(curves)), title)
         if at_risk and are_times:
             times = plots.visible_ticks(ax)
             plots.numbers_at_risk(ax, times, [self._at_risk(l, times) for l in labels])

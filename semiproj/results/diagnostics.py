@@ -17,8 +17,11 @@ from ..inference.parameters.resampling import Seed
 from ..likelihood.problem.problem import mid_shares
 from .estimates import EstimateMethods
 
-MAX_CURVES = 28
-MAX_POINTS = 400
+MAX_CURVES = 28  # seven colours by four kinds of line
+MAX_POINTS = 400  # in a plot of quantiles. More would only overprint
+PAIRED_LEVELS = np.linspace(0.02, 0.98, 49)  # of the quantiles that are set against each other
+GRID_LEVELS = np.linspace(0.002, 0.998, 500)  # of the pooled data, at which CDFs are drawn
+FEW_VALUES, EVERY, EVEN_POINTS = 50, 20, 30  # a smooth ratio needs only so many of more values
 
 
 def _cdf(values: Array, masses: Array, y: Array) -> pd.Series:
@@ -28,7 +31,7 @@ def _cdf(values: Array, masses: Array, y: Array) -> pd.Series:
 
 def _quantiles(values: Array, masses: Array, limits: tuple[float, float]) -> Array:
     """NaN beyond the limits of censoring."""
-    y = np.quantile(values, np.linspace(0.02, 0.98, 49), weights=masses, method="inverted_cdf")
+    y = np.quantile(values, PAIRED_LEVELS, weights=masses, method="inverted_cdf")
     return np.where(y == y.clip(*limits), y, np.nan)
 
 
@@ -36,9 +39,8 @@ class DiagnosticMethods(EstimateMethods):
     def _grid(self, column: int) -> Array:
         """Observed values across the pooled data."""
         problem = self._fit.problem
-        levels = np.linspace(0.002, 0.998, 500)
         values = problem.values[column]
-        y = np.quantile(values, levels, weights=problem.totals, method="inverted_cdf")
+        y = np.quantile(values, GRID_LEVELS, weights=problem.totals, method="inverted_cdf")
         return np.unique(y.clip(*problem.limits))
 
     def _groups(self, samples: Any, column: int) -> dict[str, Array]:
@@ -81,8 +83,8 @@ class DiagnosticMethods(EstimateMethods):
         design = self._data.design
         problem = self._fit.problem
         y = self._grid(0)
-        if len(y) >= 50:
-            y = np.union1d(y[::20], np.linspace(y[0], y[-1], 30))
+        if len(y) >= FEW_VALUES:
+            y = np.union1d(y[::EVERY], np.linspace(y[0], y[-1], EVEN_POINTS))
         reference = problem.design[[design.reference]]
         curves = {}
         for title, rows in groups.items():

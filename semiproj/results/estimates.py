@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arrays import MOST_LOG
 from ..blocks import Array, progress
 from ..data.design import short_name
 from ..exceptions import InputError, check_choice, check_function
@@ -23,6 +24,8 @@ from .naming import NamingMethods
 
 MAX_LISTED = 1000  # samples in one table of estimates
 Functional = Callable[[FittedDistribution, str], Estimate]
+LEAST_ROWS_EACH = 5  # for each coefficient. A separated marker from fewer only fits its own rows
+MARKER_DIGITS = 10  # values of a fitted marker that agree to so many are tied
 
 
 def _value_of(functional: Functional, distribution: FittedDistribution) -> Array:
@@ -465,7 +468,7 @@ class EstimateMethods(NamingMethods):
 
         def estimate(label: Any) -> Estimate:
             logs = self._log_ratio(self._standardised(label), other, at.T, pooling)
-            value = np.exp(np.minimum(logs._values, 700))
+            value = np.exp(np.minimum(logs._values, MOST_LOG))
             influence = logs._influence.scale(np.nan_to_num(value))
             shown = [", ".join(f"{each:g}" for each in point) for point in at]
             return Estimate(
@@ -484,7 +487,7 @@ class EstimateMethods(NamingMethods):
 
     def _combined_marker(self, case: Mixture, control: Mixture) -> Array:
         fit = self._fit
-        overfitted = fit.solution.recession.size and self.nobs < 5 * self.df_model
+        overfitted = fit.solution.recession.size and self.nobs < LEAST_ROWS_EACH * self.df_model
         has_own = all(len(each) == 1 and self._poolings.has_own(each) for each in (case, control))
         if overfitted or not (has_own and fit.likelihood.log_linear):
             raise InputError(
@@ -532,7 +535,9 @@ class EstimateMethods(NamingMethods):
         inflation = 1.0
         if response is None and len(self._data.responses) > 1:
             name = "the log density ratio"
-            marker = np.unique(self._combined_marker(*pair).round(10), return_inverse=True)
+            marker = np.unique(
+                self._combined_marker(*pair).round(MARKER_DIGITS), return_inverse=True
+            )
             pooling = "none"  # the others' masses were fitted to the very rows that are scored
             inflation = markers.instability(self._fit)
         else:

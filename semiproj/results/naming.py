@@ -208,6 +208,7 @@ class NamingMethods(FitResults):
         return is_dict and not all(name in l for name in self._data.columns)
 
     def _mixture(self, l: Any, pooling: str = "adaptive") -> Mixture:
+        """What any name stands for: some rows, one row of the design, or a standardised level."""
         if isinstance(l, Over) and l.values:
             return self._with_values(l.values, self._data.members(l), pooling)
         if isinstance(l, Over):

@@ -36,6 +36,7 @@ class FitOptions:
         cov_kwds: Any,
         penalty: str | None,
     ) -> FitOptions:
+        """Refuse what the model cannot honour, and settle the default covariance."""
         check_choice("method", method, ("newton", *OPTIMISERS))
         check_choice("cov_type", cov_type, (None, "nonrobust", "HC0", "cluster", "survey"))
         check_choice("penalty", penalty, (None, "firth"))

@@ -23,7 +23,7 @@ from ..inference.parameters import theta
 from .densities import DensityMethods
 from .distributions import RowDistributions
 
-MAX_PREDICTED = 20_000
+MAX_PREDICTED = 20_000  # distinct rows. Each one's error costs a pass over the samples
 
 
 def _answerable(poolings: Poolings, pooling: str, rows: Array | None) -> tuple[Array, Array]:

@@ -286,6 +286,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         return ", ".join(named) or "-"
 
     def _facts(self) -> SimpleTable:
+        """The header: the model on the left, and its fit on the right."""
         data = self._data
         clusters = self._coefficients.clusters
         covariance = "model, with a sandwich" if self._options.guarded else self.cov_type
@@ -363,6 +364,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         return text_table(rows, header) if rows else None
 
     def _sample_table(self) -> SimpleTable | None:
+        """Each sample's size, with its alpha; or with its lambda, if w has no free constant."""
         design = self._data.design
         if design.has_covariate:  # its samples are mostly single rows
             return None
@@ -385,6 +387,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         return text_table(rows, ["sample", "size", *header])
 
     def _notes(self) -> list[str]:
+        """All that a reader needs in order to take the tables rightly."""
         data = self._data
         notes = list(self._tilt.labels.notes)
         for name, categories in data.categories.items():
@@ -418,7 +421,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         notes += on_differences + self._reconciling_notes()
         if self._learnt:
             notes.append(
-                "Means and curves add a penalised remainder to the formula, with the df shown."
+                "The remainder is a penalised fit of what the formula misses. Means use it."
             )
         if len(data.design) == 1:
             notes.append("One sample has no tilt. See mean(), quantile(q), density() and mise().")

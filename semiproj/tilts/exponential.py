@@ -139,6 +139,7 @@ class ExponentialTilt(Tilt):
 
     @cached_property
     def _standardised(self) -> tuple[Coordinates, Problem]:
+        """The data's trip to a `Problem`: h at the rows, standardised, and tabulated by atoms."""
         data = self.data
         data.require_rows()
         design = data.design
@@ -169,6 +170,7 @@ class ExponentialTilt(Tilt):
         return coordinates, self._ends.completed(problem, coordinates.user_rows)
 
     def _collinear(self, dependent: DependentColumn) -> str:
+        """Why a term adds nothing to those before it, and the cure."""
         term = self.labels.terms[dependent.index]
         y = self.data.y
         if dependent.by_rounding:

@@ -119,6 +119,7 @@ def _evaluate_named(families: list[str], centres: list[float], y: Array) -> Arra
 
 
 def named_terms(name: str, y: Array, responses: list[str], centres: list[float]) -> Terms:
+    """Of a family, for each response. A square is centred, and `linear` undoes that."""
     families = [name] * len(y)
     for j, column in enumerate(y):
         is_candidate = name == "normal" and len(set(column[:16].tolist())) <= 2  # a cheap look
@@ -206,6 +207,7 @@ def formula_terms(
 
 
 def function_terms(function: Any, y: Array) -> Terms:
+    """The user's function is tried once, to count and name its terms."""
     if not callable(function):
         raise InputError(
             f"tilt must be one of {listing(FAMILIES)}, a formula in y, a function or a "

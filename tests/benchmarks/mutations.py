@@ -22,7 +22,7 @@ inference/variances/by_model.py | 1 / (of_rows + | 1 / (of_rows / 2 + | welchs
 inference/variances/influence.py | np.maximum(self._model_variances, self._by_residuals[0]) | self._model_variances + 0 | augmented
 inference/variances/influence.py | variances += self._unseen_variances() | pass | without_events
 inference/variances/influence.py | usable or [ | [ | varying_between_sites
-inference/variances/residuals.py | np.maximum(1 - own_shares, 1e-3) | 1.0 | weights_and_clusters_enter
+inference/variances/residuals.py | np.maximum(1 - own_shares, LEAST_SHOWN) | 1.0 | weights_and_clusters_enter
 inference/distributions/correction.py | by_model.scaled(narrowing) | by_model | subgroup_as_it_is
 inference/distributions/correction.py | own if found is None else found | masses | subgroup_as_it_is
 inference/distributions/own_rows.py | + slopes @ x | + 0 * slopes @ x | augmented
@@ -77,9 +77,14 @@ inference/parameters/hypotheses.py | robust=bool(fit.problem.sites) | robust=Tru
 density/support.py | _has_ceiling(counts) | False | reaches_its_ceiling
 density/bins.py | in (BINWISE, PAIRWISE) | in (BINWISE,) | half_years
 density/bins.py | in (BINWISE, PAIRWISE) | in (PAIRWISE,) | a_narrow_peak_is_not
-density/bins.py | if is_open: | if False: | turns_up_beyond
+density/bins.py | compress(tails, self.open_ends) | () | turns_up_beyond
 inference/estimates/functionals.py | cdf._values < mass / 2 | cdf._values < 0 | last_one_at_risk
 likelihood/remainder/covariates.py | _standardised(_smooth_scores(knots, ranks) | _standardised(special.ndtri(ranks) | puts_no_step
+likelihood/problem/binning.py | means - deviations, means + deviations | means, means | bins_change_no_figure
+likelihood/problem/binning.py | steepness**3 < MOST_CUBES | steepness**3 < np.inf | bins_change_no_figure
+likelihood/optimize/solver.py | value=point.value + found.decrement / 2 | value=point.value | a_refit_among_many
+results/curves.py | if len(subgroups) > 1 and pooling == "adaptive": | if False: | agrees_with_its_own_rows
+results/curves.py | limits.lower[::-1].cummax() | limits.lower | band_only_falls
 """
 
 

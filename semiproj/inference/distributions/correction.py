@@ -220,6 +220,7 @@ class CorrectedDistribution(FittedDistribution):
         return is_binary * (self.own.trust * (high - low)[:, 0]) ** 2 * shortfall / self.size
 
     def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]:
+        """The corrected means, with two variances: the model's, and the residuals'."""
         totals = self.fit.problem.totals
         on_cells = features(self._cells.atoms).astype(float)
 

@@ -275,6 +275,7 @@ class NodeDistribution(FittedDistribution):
         return (means - value).T
 
     def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]:
+        """Through the parameters as far as the nodes resolve the features, and else by atom."""
         nodes = self.model.nodes
 
         def of_chunk(part: slice) -> list[Array]:

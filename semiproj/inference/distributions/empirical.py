@@ -132,6 +132,7 @@ class EmpiricalDistribution(FittedDistribution):
         return total
 
     def _linearise(self, features: Features, size: int) -> tuple[Array, Linearisation]:
+        """A mix of the samples' own means. A row moves that of its own sample alone."""
         means = {}
         for sample, own in self.own.items():
             parts = chunks(len(own.atoms), size // 4)

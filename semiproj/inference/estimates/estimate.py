@@ -33,7 +33,7 @@ from ..variances.influence import Influence, simultaneous_widening
 Limits = Callable[[Array], Array]  # from each quantity's critical value to quantities x 2
 SIGNS = np.array([-1, 1])
 ARITHMETIC: dict[np.ufunc, str] = {np.add: "+", np.subtract: "-", np.multiply: "*", np.divide: "/"}
-MAX_PAIRED = 200
+MAX_PAIRED = 200  # estimates, which make about 20,000 pairs
 MAX_IN_BAND = 400  # a simultaneous band's width comes from this many estimates, evenly spaced
 EDGE = 1e-9  # a probability this near zero or one is taken to be there
 LEAST_EIGENVALUE = 1e-10  # of a correlation matrix, in a direction that has a degree of freedom

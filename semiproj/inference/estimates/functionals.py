@@ -21,6 +21,8 @@ from ..variances.influence import Influence
 from .estimate import SIGNS, Estimate, join, log_limits, probability_limits, unseen_mass
 
 NO_SPREAD = 1e-6  # a standard error, in usual distances from the mean, that is only rounding
+PROBES = np.geomspace(1e-6, 1e3, 10)  # in ranges of the data: where f is tried beyond a limit
+TAILS = np.geomspace(0.7, 1e-3, 16)  # of the mass beyond a level: where the CDF's band is tried
 
 
 def points(values: ArrayLike, name: str, probabilities: bool = False) -> Array:
@@ -196,12 +198,13 @@ def _tabulated(function: Callable[[Array], Any], values: Array) -> Array:
 def expectation(
     distribution: FittedDistribution, name: str, function: Callable[[Array], Any]
 ) -> Estimate:
+    """The mean of the user's function, which must be level beyond any censoring limit."""
     at_atoms = _Function(distribution.fit.problem, partial(_tabulated, function))
     estimate = at_atoms.means(distribution, [])
     # The mass beyond a limit does no harm if the function is level there.
     needed = np.array(distribution.limits)
     for side in np.flatnonzero(np.isfinite(needed)):
-        distances = np.ptp(distribution.fit.problem.values) * np.geomspace(1e-6, 1e3, 10)
+        distances = np.ptp(distribution.fit.problem.values) * PROBES
         with np.errstate(all="ignore"):
             there = np.asarray(function(needed[side] + SIGNS[side] * distances), float)
         if np.allclose(there, there[0]):
@@ -219,6 +222,7 @@ def beyond(y: Array, low: Any, high: Any) -> Array:
 def cdf(
     distribution: FittedDistribution, name: str, response: int, y: Any, categories: list[Any]
 ) -> Estimate:
+    """The mean of the indicator of Y <= y. `y` may name `categories` of an ordered response."""
     given = np.ravel(np.array(y, object)).tolist() if categories else []
     if given and all(each in categories for each in given):
         at = np.array([categories.index(each) + 1.0 for each in given])
@@ -259,8 +263,7 @@ def _after_last_event(cdf: Estimate, mass: float, critical: Array) -> Array:
 
 def _crossing(marginal: Marginal, q: float, side: int, critical: float) -> float:
     """Where the CDF's own band leaves the level q, below or above the quantile; if it ever does."""
-    tails = np.geomspace(0.7, 1e-3, 16)  # the shares of the mass beyond q that are tried
-    y = marginal.quantile(side + (q - side) * tails)
+    y = marginal.quantile(side + (q - side) * TAILS)
     # The least value is a lower limit if the CDF just below it is surely short of q.
     at = y if side else np.nextafter(y, -np.inf)
     band = probability_limits(marginal.cdf(at), marginal.cdf_influence(at), np.array(critical))
@@ -296,6 +299,7 @@ def quantile(
     ties: Ties = "step",
     categories: list[Any] | None = None,
 ) -> Estimate:
+    """The inverse of the CDF, with Woodruff's limits. Tests use it with its ties spread."""
     levels = points(q, "q", probabilities=True)
     marginal = marginal_of(distribution, response, ties)
     value = marginal.quantile(levels)

@@ -19,14 +19,15 @@ from ...tilts.base import Tilt
 from . import hypotheses
 from .hypothesis_test import HypothesisTest, adjusted, chi_square_test, no_test, table_of
 
-MANY_SAMPLES = 10_000
-MANY_TERMS = 4
+MANY_SAMPLES = 10_000  # from which a refit is long enough to repay a thread,
+MANY_TERMS = 4  # if there are so many refits
 MAX_PAIRS = 20_000  # each takes a refit
 NESTING_TOLERANCE = 1e-6  # by which a smaller model's terms or likelihood may exceed a larger's
 
 
 @one_blas_thread()
 def anova(fit: Fit, tilt: Tilt, typ: int) -> pd.DataFrame:
+    """Each term after those before it (type 1), or after all that do not contain it (type 2)."""
     if typ not in (1, 2):
         raise InputError(
             f"typ must be 1 (terms added in turn) or 2 (each after the others), not {typ!r}."

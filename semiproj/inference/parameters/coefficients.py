@@ -64,6 +64,7 @@ class Coefficients:
 
     @classmethod
     def of(cls, fit: Fit, tilt: Tilt) -> Coefficients:
+        """With the model's covariance, or the sandwich if the fit is robust."""
         covariance = fit.solution.covariance
         df = None
         if fit.robust and fit.slopes.size:

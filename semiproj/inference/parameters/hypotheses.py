@@ -23,6 +23,7 @@ LEAST_SCORE_VARIANCE = 1e-13  # a scaled direction with less has no degree of fr
 NO_TERMS = "the formula has no terms with coefficients"
 UNSETTLED = "the restricted fit did not converge"
 NO_NULL = f"No such test: {IRREGULAR}. Use wald_test or lr_test on the values of theta that matter."
+FLAT = 1e3  # per row, added to a direction's information, so that a flat one is not scaled up
 
 
 def refuse_if_robust(fit: Fit, what: str, instead: str) -> None:
@@ -64,7 +65,7 @@ def score_test_at(fit: Fit, tested: Array, name: str = "Score test") -> Hypothes
     # The plain solve's ridge keeps rounding from growing along a direction of recession.
     directions = along - Curvature.solve(point.curvature, curved, fit.solution.free)
     information = np.vecdot(along.T, curved.T)
-    directions /= np.sqrt(np.abs(information) + 1e3 * problem.nobs)
+    directions /= np.sqrt(np.abs(information) + FLAT * problem.nobs)
     scores = partial(likelihood.score_along, point.z, directions)
 
     if fit.robust or not likelihood.concave:  # a general w can have negative curvature here
@@ -184,6 +185,7 @@ def best_test(fit: Fit, null: Restriction, within: Restriction | None = None) ->
 
 
 def homogeneity(fit: Fit, corrected: bool = True) -> HypothesisTest:
+    """That all samples are alike: the likelihood ratio, or the score test if the fit is robust."""
     df = len(fit.slopes)
     null = fit.likelihood.null_slopes
     if null is None:

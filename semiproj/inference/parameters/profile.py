@@ -8,7 +8,7 @@ from ...likelihood.optimize.fit import Fit
 from ...likelihood.optimize.separation import determined
 from ...likelihood.optimize.solver import Restriction
 
-NEWTON_STEPS = 12
+NEWTON_STEPS = 12  # toward one limit, after which bisection is surer
 SETTLED = 1e-6  # the squared length of a last step, in standard errors
 ASTRAY = 20  # Newton gives up this many squared critical values below the level
 DOUBLINGS = 50  # of the bracket, after which the limit is infinite

@@ -17,10 +17,11 @@ from .hypothesis_test import HypothesisTest
 
 type Seed = int | np.random.Generator | np.random.SeedSequence | None
 type Task = Callable[[np.random.Generator, int], Array]  # gives a row for each replicate
-MAX_RESAMPLES = 10**7
-MAX_REPEATED_ROWS = 10**8
+MAX_RESAMPLES = 10**7  # more is surely a slip, and would never end
+MAX_REPEATED_ROWS = 10**8  # frequencies are written out as rows, in memory
 MAX_BATCH = 250  # replicates that are refitted together, if they stay near the cache
 BATCHES_AT_ONCE = 8  # for each worker, between two updates of the progress bar
+TIE = 1e-6  # of the statistic: a replicate so near it is a tie, and counts as extreme
 
 
 def _run(task: Task, stream: np.random.Generator, count: int) -> Array:
@@ -100,7 +101,7 @@ def refit(
 def resampled_test(statistic: float, replicates: Array, df: float, method: str) -> HypothesisTest:
     """`replicates` has columns for the statistic (NaN if the refit failed) and for separation."""
     values, separated = replicates.T
-    tie = 1e-6 * max(abs(statistic), 1)  # ties count as extreme
+    tie = TIE * max(abs(statistic), 1)
     pvalue = (1 + len(values) - np.count_nonzero(values < statistic - tie)) / (1 + len(values))
     counts = len(values), int(separated.sum()), int(np.isnan(values).sum())
     return HypothesisTest(float(statistic), df, float(pvalue), method, 1.0, *counts)

@@ -12,6 +12,7 @@ from ...likelihood.table.penalty import PenalisedFit
 
 ABSENT = 1e-10  # the prior variance that takes a term out of the fit
 PROBED = {"location": 0.1, "spread": 0.02, "shape": 0.01}  # the variances that the test looks for
+TOLERANCE, MAX_STEPS = 1e-3, 50  # the decrement of the fit without a term, and the steps to it
 
 
 @one_blas_thread()
@@ -36,7 +37,7 @@ def site_pvalue(fit: Fit, term: int) -> float:
     z[positions] = 0
     variances = np.where(is_own, ABSENT, selected.variances)
     start = PenalisedFit.at(table, prior, variances.copy(), table.evaluate(z))
-    without = start.climbed(tolerance=1e-3, maxiter=50)
+    without = start.climbed(TOLERANCE, MAX_STEPS)
     if not without.converged:
         return np.nan
     variances[is_own] = [PROBED[group.name] for group in groups]

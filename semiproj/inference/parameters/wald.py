@@ -17,7 +17,7 @@ from ...tilts.base import TiltLabels
 from .coefficients import Coefficients, hotelling
 from .hypothesis_test import adjusted
 
-MAX_CONTRASTS = 5000
+MAX_CONTRASTS = 5000  # their covariance is held whole
 
 
 class Contrasts(ContrastResults):
@@ -127,6 +127,7 @@ def t_test_pairwise(
     alpha: float,
     level_names: Sequence[str] | None,
 ) -> PairwiseTests:
+    """For each pair of a factor's levels and each term of h, the difference of coefficients."""
     if not labels.log_linear:
         raise InputError(
             "With a tilts.Weight the samples need not share parameters. Use compare_samples()."

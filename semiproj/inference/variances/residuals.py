@@ -9,6 +9,8 @@ from ...blocks import Array
 from ...likelihood.optimize.fit import Fit
 from ...likelihood.problem.sampling import Sampling
 
+LEAST_SHOWN = 1e-3  # of a unit's variance. One unit with all the weight has no df in any case
+
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
@@ -38,7 +40,7 @@ class Residuals:
         factors = self.weights / rows.weights
         if not sampling.is_survey:
             # A unit that has the share s of a mean shows 1 - s of its variance, as in CR2.
-            factors /= np.sqrt(np.maximum(1 - own_shares, 1e-3))
+            factors /= np.sqrt(np.maximum(1 - own_shares, LEAST_SHOWN))
         # Satterthwaite's df, were the rows alike: one fewer than the units, if those are equal.
         df = (variances @ repeats) ** 2 / (variances**2 @ repeats) - 1
         df = min(df, sampling.df_of(variances, units))

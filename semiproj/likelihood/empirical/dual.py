@@ -33,6 +33,8 @@ MAX_CELLS = 1e6  # samples x atoms for an exact Bartlett factor, which holds eac
 PLAIN_REACH = 100  # terms beyond this mark an outlier, and the discriminant is then not used
 COARSE_STEPS = 40  # spent on a start from binned data
 REPLICATE_TOLERANCE = 1e-4  # on the decrement: loose, as the last step and its gain are added
+REPLICATE_STEPS = 1, 5  # for all replicates, and then for the slow few, which must not hold them up
+BETWEEN_LEFT = 0.1  # of the spread between samples, which keeps a separated discriminant finite
 
 
 def _residuals(pi: Array, sample: Array) -> Array:
@@ -228,6 +230,7 @@ class ExponentialDual(LogLinear, DualLikelihood):
         return self._coarse.homogeneity_factor()
 
     def bartlett_factor(self, z: Array, larger: Array, smaller: Array) -> float:
+        """Exact where each cell's score can be held, and else that of homogeneity."""
         problem = self.problem
         cells = problem.samples * problem.atoms
         work = cells * len(z) * min(cells, len(z) ** 2)
@@ -264,8 +267,8 @@ class ExponentialDual(LogLinear, DualLikelihood):
         problem = self.problem
         sums = counts @ problem.terms.T
         means = sums / sums[:, :1]
-        # A tenth of the spread between samples is left in, which keeps separated ones finite.
-        within = problem.terms * problem.totals @ problem.terms.T - 0.9 * means.T @ sums
+        squares = problem.terms * problem.totals @ problem.terms.T
+        within = squares - (1 - BETWEEN_LEFT) * means.T @ sums
         theta = problem.nobs * solve_symmetric(within, means.T).T
         theta[:, 0] += np.log(problem.sizes) - np.vecdot(theta, means) / 2
         return (theta - theta[problem.anchor]).ravel() @ self.embedding
@@ -293,6 +296,7 @@ class ExponentialDual(LogLinear, DualLikelihood):
     def solve_replicates(
         self, sample: Array, atom: Array, start: Array
     ) -> tuple[Array, Array, Array]:
+        """Newton's method on a stack of tables: replicates x samples x atoms."""
         problem = self.problem
         count = len(sample)
         if count == 1:
@@ -310,7 +314,7 @@ class ExponentialDual(LogLinear, DualLikelihood):
 
         value = np.zeros(count)
         waiting = np.ones(count, bool)
-        for maxiter in (1, 5):  # the slow few must not hold up the rest
+        for maxiter in REPLICATE_STEPS:
             tables = counts if waiting.all() else counts[waiting]
             stack = self.on(replace(problem, counts=tables, totals=tables.sum(-2)))
             found = newton(
@@ -330,6 +334,7 @@ class ExponentialDual(LogLinear, DualLikelihood):
     # Separation
 
     def information_root(self, z: Array, floor: float, levelled: bool) -> Array | None:
+        """Parameters x parameters: R of the QR of the cells' weighted scores, chunk by chunk."""
         problem = self.problem
         if not self.concave or problem.samples * problem.atoms * len(z) ** 2 > 2 * MAX_WORK:
             return None

@@ -16,6 +16,7 @@ class FirthDual(ExponentialDual):
     concave = False
 
     def evaluate(self, z: Array) -> Point:
+        """l + log det(I) / 2. The penalty's gradient is tr(I^-1 dI) / 2, summed atom by atom."""
         problem = self.problem
         plain = super().evaluate(z)
         assert isinstance(plain.curvature, DenseCurvature)

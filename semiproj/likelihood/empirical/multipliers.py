@@ -159,6 +159,7 @@ class WeightDual(DualLikelihood):
         return None if lam is None else np.concatenate([lam, slopes])
 
     def evaluate(self, z: Array) -> Point:
+        """The paper's Eq. (2) at z, or minus infinity where no masses meet its constraints."""
         size = self.n_nuisance
         log_w, first, second = self._log_weights(z)
         feasible = None

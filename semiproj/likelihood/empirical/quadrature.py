@@ -139,6 +139,7 @@ class Quadrature(TableLikelihood):
     @classmethod
     @one_blas_thread()
     def of(cls, problem: Problem) -> Quadrature:
+        """On the atoms themselves if they are few, and else on panels cut from their quarters."""
         if len(problem.values) > 1 and problem.atoms > MAX_EXACT_NODES:
             raise InputError(
                 f"With several responses and a continuous covariate, the limit is "

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...blocks import Array
 
-MAX_ITERATIONS = 200
+MAX_ITERATIONS = 200  # a separated fit can take a hundred
 ROUNDING = 1e-9  # a decrement that rounding can hold above a tighter tolerance, at the maximum
 TOLERANCE = 1e-14  # per observation: the decrement at which a fit has converged
 NOISE = 1e-12  # per observation: the rounding error of a log-likelihood

@@ -18,7 +18,7 @@ BELOW_REBOUND = 1e-4  # so a tolerance is at most this share of 1 / reach
 # A refit that is known to have a maximum stops sooner among many rows, where a pass is costly and
 # the likelihood all but quadratic. Its last step is taken on that quadratic.
 REFIT_POWER = 3  # of the rows over LEAST_NOBS, by which its tolerance grows
-REFIT_BELOW_REBOUND = 1e-2
+REFIT_BELOW_REBOUND = 1e-2  # as `BELOW_REBOUND`, for such a refit
 PLAIN_STEPS = 70  # after which a concave likelihood is taken to have a ridge
 RIDGE_STEPS = 12  # along a ridge, between checks that the value still rises
 RIDGE_TOLERANCE = 1e-11  # on the decrement there

@@ -38,6 +38,7 @@ def whitening(columns: Array) -> tuple[Array, Array]:
 
 
 def _whitening(columns: Array) -> tuple[Array, Array]:
+    """By the QR of the robustly scaled columns, with each far row pulled in to `BULK_EDGE`."""
     d, n = columns.shape
     median = np.sort(columns)[:, n // 2]
     centred = columns - median[:, None]

@@ -159,6 +159,7 @@ class Panel:
 
     @classmethod
     def of(cls, problem: Problem, atoms: slice) -> Panel:
+        """A run of ORDER atoms or fewer is its own rule."""
         y = problem.values[0, atoms]
         if len(y) <= ORDER:
             return cls(atoms, np.eye(len(y)), np.zeros(len(y)))

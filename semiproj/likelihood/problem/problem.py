@@ -26,6 +26,8 @@ GROUP_SIZE = 3  # rows to a sample, on average, from which samples count as grou
 SAME_ROW = 2e-11  # rows of the design that lie nearer than this are one
 CERTAIN = 1 - 1e-9  # a hazard that leaves none at risk
 LEAST_RESIDUAL = 1e-9  # the share of a term's length that the terms before it must leave
+TURNBULL_TOLERANCE = 1e-8  # on the share of the mass that one step moves
+OWN_ROWS = 2, 5  # that show a sample's own figures: if it has its own tilt, and if it shares one
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ class Rows:
             growth = np.maximum((entering - leaving).cumsum()[:-1], 0)
             change = np.abs(growth - 1) @ totals
             totals = np.maximum(totals * growth, LEAST_TOTAL)
-            if change < 1e-8 * totals.sum() + LEAST_TOTAL * atoms:
+            if change < TURNBULL_TOLERANCE * totals.sum() + LEAST_TOTAL * atoms:
                 break
         return totals
 
@@ -199,6 +201,7 @@ class Problem:
         anchor: int,
         rows: Rows,
     ) -> Problem:
+        """Count the rows by sample and atom: in a dense table, if that is small and uncensored."""
         samples = len(design)
         atoms = values.shape[1]
         counts: Array | SparseCounts
@@ -348,7 +351,7 @@ class Problem:
 
     def has_rows_enough(self, sample: int) -> bool:
         """Whether a sample's own figures are worth showing beside the model's."""
-        return self.sizes[sample] >= (2 if self.saturated else 5)
+        return self.sizes[sample] >= OWN_ROWS[not self.saturated]
 
     @cached_property
     def _finder(self) -> RowFinder:

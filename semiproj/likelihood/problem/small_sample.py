@@ -116,6 +116,7 @@ class WorkingModel:
         return sparse.csr_array((rows.squared_weights, (self._sampling.cluster, rows.sample)))
 
     def _of_clusters(self, a: Array) -> Correction:
+        """Each cluster is a unit. `a` is one contrast's value at each sample."""
         variance = self._clusters @ a**2
         informing = np.flatnonzero(variance > LEAST_INFORMING * variance.max())
         by_cluster = np.ones(len(variance))

@@ -41,7 +41,7 @@ TYPICAL = {
     "curve": {"location": 0.01, "spread": 0.001, "shape": 0.0003},
     "interaction": {"location": 0.001, "spread": 0.0002, "shape": 0.00005},
 }
-TYPICAL_TIE = 1.0
+TYPICAL_TIE = 1.0  # a level's own tie changes its odds severalfold
 TYPICAL_ODD_SHAPE = 1.0  # of a site that is unlike the rest
 # Misfit too small to detect still biases an estimate. A floor under the variance of the levels'
 # shapes keeps it in the intervals. It is this many over the rows of a level.
@@ -49,7 +49,7 @@ SAMPLE_FLOOR = 4.0
 FACTOR_FLOOR = 6.0
 COST = 0.01  # in log-odds, of each coefficient that screening adds
 
-LEAST_BINS, MOST_BINS = 64, 256
+LEAST_BINS, MOST_BINS = 64, 256  # of the response. The baseline costs their square
 SAMPLE_CELLS = 1e6  # samples x bins, in a saturated design
 # Eight cosines serve up to 400 rows a sample, and more rows can show finer misfit.
 COSINES, ROWS_SERVED, MOST_COSINES = 8, 400, 48
@@ -73,7 +73,7 @@ STRONG_GAIN = 0.002
 MAX_BLOCK_CELLS = 2 * 10**7  # levels x their tied values x bins
 MAX_TIED = 500  # values with a bin of their own
 TIE_WORK = 5e5  # such values x distinct rows, so that very many rows get only the strongest few
-LEAST_TIED = 8
+LEAST_TIED = 8  # however many the rows
 LEAST_BLOCK_TIES = 4  # tied values that a level's block has room for, however many the levels
 
 

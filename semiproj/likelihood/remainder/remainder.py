@@ -21,7 +21,7 @@ from .layout import Layout, Part
 from .shapes import Shapes
 
 COARSE_FUNCTIONS, COARSE_COLUMNS = 4, 12  # whose coefficients the design effect is judged on
-POLISHING_STEPS = 40
+POLISHING_STEPS = 40  # of Newton's method, at most, once the variances are chosen
 POLISHED = 1e-3  # the decrement at which they stop
 EXACT = 1e-11  # the same in a saturated design, whose samples keep their own means of h
 FAR = 200.0  # median distances from the median, which no sample of a usual shape reaches

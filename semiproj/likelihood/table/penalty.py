@@ -20,7 +20,7 @@ from .surrogate import Surrogate, misjudged
 from .table import Evaluation, Table
 
 FIXED = -1  # the group of the parameters whose precision is given, and not learnt
-MAX_ROUNDS = 100
+MAX_ROUNDS = 100  # of coefficients and variances in turn. Ten is usual
 MAX_UPDATES = 8  # of the variances in one round
 MAX_GROWTH = 10  # of a variance in one round
 LEAST_RATIO = 0.05  # of a variance to its value before one update
@@ -36,8 +36,8 @@ LARGE_BLOCK = 64  # NumPy inverts narrower blocks fastest, though it ignores tha
 MANY_CELLS = 5000
 EXACT_CELLS = 150  # that each further surrogate takes exactly
 CONCENTRATED = 0.8  # their share of the error. With less, the step is too long for all the rows
-MAX_SURROGATES = 3
-SURROGATE_STEPS = 40
+MAX_SURROGATES = 3  # for one step, each with more cells taken exactly
+SURROGATE_STEPS = 40  # of Newton's method on one, at most
 SURROGATE_CUT = 100  # a surrogate is climbed until the decrement has fallen by this factor
 NEAR = 0.5  # a decrement within which the approximation serves the variances without a new pass
 

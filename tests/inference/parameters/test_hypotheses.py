@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
@@ -140,3 +141,12 @@ def test_a_robust_score_test_scales_up_the_rows_with_leverage(data, monkeypatch)
     corrected = res.score_test(np.eye(4)[:2]).statistic
     monkeypatch.setattr(type(res._fit.likelihood), "leverages", lambda *_: 0.0)
     assert corrected < 0.99 * res.score_test(np.eye(4)[:2]).statistic
+
+
+def test_a_refit_among_many_rows_loses_nothing_by_stopping_early():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(30_000, 3)), columns=["y", "a", "b"])
+    data["y"] += 0.5 * data.a + 0.015 * data.b
+    large, small = (fit(data, f) for f in ("y ~ a + b", "y ~ b"))
+    statistic = large.anova().statistic["a"]
+    assert statistic == pytest.approx(large.llr - small.llr, abs=1e-4)

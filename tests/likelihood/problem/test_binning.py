@@ -1,4 +1,4 @@
-"""Large one-way fits take their Hessian from bins. The plain sums are the yardstick."""
+"""Large one-way fits are made on bins. The plain sums are the yardstick."""
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ SAMPLES = {
     "skewed": lambda rng, group: rng.lognormal(group / 20),
     "far apart": lambda rng, group: rng.normal(group),
     "outlier": lambda rng, group: np.append(rng.normal(group[1:] / 8), 1e6),
+    "step": lambda rng, group: rng.normal(size=len(group)) * (1 + (group > 4)),
     "spike": lambda rng, group: rng.gamma(2, 1 + group / 8) * (rng.random(len(group)) > 0.1),
 }
 
@@ -23,7 +24,7 @@ def test_bins_change_no_figure(monkeypatch, kind, weighted):
     group = rng.integers(9, size=60_000)
     y = SAMPLES[kind](rng, group)
     options = {
-        "tilt": "two-part" if kind == "spike" else "normal",
+        "tilt": {"spike": "two-part", "step": "y + I(y > 1) + I(y > 2)"}.get(kind, "normal"),
         "freq_weights": rng.integers(1, 4, len(y)) if weighted else None,
     }
     fast = DensityRatio(y, group, **options).fit()
