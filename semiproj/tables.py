@@ -41,7 +41,7 @@ def p_value(value: float) -> str:
         return "-"
     if value >= 0.001:
         return f"{value:.3f}"
-    return f"{value:.1e}" if value else "<1e-300"
+    return f"{value:.1e}" if value >= 1e-300 else "<1e-300"
 
 
 def coefficient_header(use_t: bool, alpha: float, first: str = "coef") -> list[str]:

@@ -194,9 +194,12 @@ class CurveMethods(EstimateMethods):
             estimates.append(functional(self._poolings[pooling].distribution(mixture), ""))
         return join(estimates)
 
-    def _corrected_curve(self, curve: Estimate, members: Array, column: int) -> Estimate:
-        """A level's means, moved as its own rows move its overall mean, and so as in `effects`."""
-        mixture = self._averaged(self._fit.problem.design, members, {})
+    def _corrected_curve(self, curve: Estimate, by: Any, members: Array, column: int) -> Estimate:
+        """A group's means, moved as its rows move its standardised mean, and so as in `effects`."""
+        if np.ndim(by) == 0 and by in self._data.design.levels:
+            mixture = self._mixture({by: self._data.column(by)[members].iloc[0]})
+        else:
+            mixture = self._averaged(self._fit.problem.design, members, {})
         corrected = self._poolings.distribution("adaptive", mixture)
         plug_in = self._poolings.adaptive.distribution(mixture)
         own, fitted = (functionals.mean(each, "", {"": column}) for each in (corrected, plug_in))
@@ -304,7 +307,7 @@ class CurveMethods(EstimateMethods):
                 table = _table(estimate, np.repeat(grid, len(names)), alpha)
             else:
                 if len(subgroups) > 1 and pooling == "adaptive":
-                    estimate = self._corrected_curve(estimate, members, column)
+                    estimate = self._corrected_curve(estimate, by, members, column)
                 table = self._mean_table(estimate, grid, column, alpha)
             if band is None:
                 table[["lower", "upper"]] = np.nan
