@@ -12,8 +12,8 @@ from .support import ONE_DEVIATION, Support
 
 EDGE_WIDTH = 1.5  # spacings of the outermost values, over which the density falls by e at an edge
 # Among few rows those spacings are often narrow by chance, and the edge would show as a corner. So
-# its width is at least this many spreads, over this power of the rows.
-LEAST_EDGE, EDGE_POWER = 1.7, 0.75
+# its width is at least this many spreads, over the rows.
+LEAST_EDGE = 5
 # Contrasts of neighbouring counts: the sixth difference, and the second of overlapping pairs.
 BINWISE = np.array([-1, 6, -15, 20, -15, 6, -1])
 PAIRWISE = np.array([-1, -2, 1, 4, 1, -2, -1])
@@ -185,7 +185,7 @@ def make_bins(support: Support) -> Bins:
     few = int(np.clip(np.sqrt(n) / 2, *END_VALUES))
     spacings = np.abs(support.quantile([few / n, 1 - few / n]) - extremes) / few
     spacings = np.maximum(spacings, cell / (support.counts[[0, -1]] + 1))  # within the last cell
-    edge_widths = np.maximum(EDGE_WIDTH * spacings, LEAST_EDGE * asinh.unit / n**EDGE_POWER) + tiny
+    edge_widths = np.maximum(EDGE_WIDTH * spacings, LEAST_EDGE * asinh.unit / n) + tiny
     if support.has_edges:  # a sharp one would claim to know where the response ends
         tails = np.abs(support.quantile(ONE_DEVIATION[::2]) - extremes)
         edge_widths = np.maximum(edge_widths, tails / 4)

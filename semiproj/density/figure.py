@@ -63,7 +63,7 @@ def _histogram_edges(support: Support, grid: Array, size: float, log: bool) -> A
             start -= (start - support.values[support.counts.argmax()] + cell / 2) % cell
         if start < 0 < stop:  # no bar mixes the signs
             start -= (start + cell / 2) % width
-        edges = np.arange(start, stop + width, width).clip(first, last)
+        edges = (start + width * np.arange((stop - start) // width + 2)).clip(first, last)
     if cell:
         inside = (edges > support.values[0]) & (edges < support.values[-1])
         edges[inside] = between_cells(edges[inside], support.values, cell)

@@ -85,7 +85,7 @@ likelihood/problem/binning.py | steepness**3 < MOST_CUBES | steepness**3 < np.in
 likelihood/optimize/solver.py | value=point.value + found.decrement / 2 | value=point.value | a_refit_among_many
 results/curves.py | if len(subgroups) > 1 and pooling == "adaptive": | if False: | agrees_with_its_own_rows
 results/curves.py | limits.lower[::-1].cummax() | limits.lower | band_only_falls
-density/bins.py | EDGE_POWER = 1.7, | EDGE_POWER = 0, | no_corner_at
+density/bins.py | LEAST_EDGE = 5 | LEAST_EDGE = 0 | no_corner_at
 """
 
 
