@@ -392,6 +392,8 @@ class Density:
 
     def _grid(self, log: bool = False) -> Array:
         """Points across the bulk of the curve: nearly all its mass, less tails too low to see."""
+        if log and (self._support.values[0] < 0 or self.discrete):
+            raise InputError("A log axis needs a continuous response that is never negative.")
         nodes = self._nodes
         masses = self.pdf(nodes) if self.discrete else self._cells[0]
         if not masses.any() or (self.discrete and len(nodes) <= ALL_DRAWN):
@@ -547,8 +549,6 @@ class Density:
         check_choice("band", band, ("pointwise", "simultaneous", None))
         if log is None:
             log = self._wants_log_axis() if ax is None else ax.get_xscale() == "log"
-        if log and (self._support.values[0] < 0 or self.discrete):
-            raise InputError("A log axis needs a continuous response that is never negative.")
         y = self._drawn_grid(log)
         sparse = y if self.discrete else np.union1d(y[::4], y[-1])
         limits = None

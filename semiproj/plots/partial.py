@@ -92,6 +92,15 @@ def _covariate_range(ax: Axes, groups: Collection[ChartGroup]) -> tuple[float, f
     return left, right
 
 
+def _set_limits(ax: Axes, groups: Collection[ChartGroup]) -> None:
+    """For these groups, and for whatever the Axes shows already."""
+    across, up = list(_covariate_range(ax, groups)), list(_shown_range(ax, groups))
+    if ax.has_data():
+        across += ax.get_xlim()
+        up += ax.get_ylim()
+    ax.set(xlim=(min(across), max(across)), ylim=(min(up), max(up)))
+
+
 def _scale_covariate(ax: Axes, x: Array, is_logged: bool) -> None:
     """Logarithmic if the formula says so, or if it is very skewed. Zeros get a linear stretch."""
     positive = x[x > 0]
@@ -256,8 +265,7 @@ def chart(
     if is_own:
         _scale_covariate(frames[0], x_values, is_logged)
         frames[0].set_yscale(axis_scale(np.concatenate([each.y for each in groups.values()])))
-    frames[0].set_ylim(_shown_range(frames[0], groups.values()))
-    frames[0].set_xlim(_covariate_range(frames[0], groups.values()))
+    _set_limits(frames[0], groups.values())
     as_bands = _make_room(frames[0], tables)
     if (x_values % 1 == 0).all() and frames[0].get_xscale() == "linear":
         frames[0].locator_params(axis="x", integer=True, steps=[1, 2, 5, 10])

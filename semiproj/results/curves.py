@@ -10,7 +10,7 @@ lazy from matplotlib.axes import Axes
 
 from .. import plots
 from ..blocks import Array, progress
-from ..data.design import level_name, short_name
+from ..data.design import level_name
 from ..exceptions import InputError, check_alpha, check_choice, listing
 from ..inference.distributions.empirical import own_sample
 from ..inference.distributions.marginal import marginal_of
@@ -169,8 +169,9 @@ class CurveMethods(EstimateMethods):
             raise InputError(
                 f"by may have up to {MAX_LEVELS} levels, and {listing(names)} has {len(groups)}."
             )
-        labels = (dict(zip(names, map(level_name, key), strict=True)) for key in groups)
-        return dict(zip(map(short_name, labels), groups.values(), strict=True))
+        # Columns may share a name, as two masks of one variable do.
+        parts = (map("{}={}".format, names, map(level_name, key), strict=True) for key in groups)
+        return dict(zip(map(", ".join, parts), groups.values(), strict=True))
 
     def _reached_level(self, subgroups: Iterable[Array]) -> float:
         """The median; or a lower quantile of times, if some subgroup is not followed so far."""
@@ -194,12 +195,9 @@ class CurveMethods(EstimateMethods):
             estimates.append(functional(self._poolings[pooling].distribution(mixture), ""))
         return join(estimates)
 
-    def _corrected_curve(self, curve: Estimate, by: Any, members: Array, column: int) -> Estimate:
-        """A group's means, moved as its rows move its standardised mean, and so as in `effects`."""
-        if np.ndim(by) == 0 and by in self._data.design.levels:
-            mixture = self._mixture({by: self._data.column(by)[members].iloc[0]})
-        else:
-            mixture = self._averaged(self._fit.problem.design, members, {})
+    def _corrected_curve(self, curve: Estimate, members: Array, column: int) -> Estimate:
+        """A group's means, moved so that over its own rows they average to those rows' mean."""
+        mixture = self._averaged(self._fit.problem.design, members, {})
         corrected = self._poolings.distribution("adaptive", mixture)
         plug_in = self._poolings.adaptive.distribution(mixture)
         own, fitted = (functionals.mean(each, "", {"": column}) for each in (corrected, plug_in))
@@ -307,7 +305,7 @@ class CurveMethods(EstimateMethods):
                 table = _table(estimate, np.repeat(grid, len(names)), alpha)
             else:
                 if len(subgroups) > 1 and pooling == "adaptive":
-                    estimate = self._corrected_curve(estimate, by, members, column)
+                    estimate = self._corrected_curve(estimate, members, column)
                 table = self._mean_table(estimate, grid, column, alpha)
             if band is None:
                 table[["lower", "upper"]] = np.nan

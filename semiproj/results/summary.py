@@ -28,6 +28,7 @@ NOTED_GAP = 0.25  # the share of rows at which the model extrapolates, from whic
 CONFLICT = 5  # the ratio of two p-values on either side of 5%, from which a note explains them
 MAX_DIFFERENCES = 30  # of one factor
 MAX_LISTED_CELLS = 24  # the same where samples share parameters
+BEND = 6.0  # df of a covariate's curve. Chance gives a few
 LEVEL = 0.05  # at which the notes call a test significant
 ROUNDING = 1e-9  # of its error: a difference that small is printed as zero
 PARTIAL_OVERLAP = (
@@ -447,6 +448,11 @@ class SummaryMethods(TestMethods, ComparisonMethods):
                 notes.append(
                     f"The test of {name} is of the whole distribution, and finds an effect that "
                     f"the means above leave in doubt. See {see}({name!r})."
+                )
+            elif pvalue > LEVEL and self._learnt.get(term, [0])[LEARNT.index("curve")] > BEND:
+                notes.append(
+                    f"The test of {name} is of its straight line alone, and the remainder finds a "
+                    f"bend. See plot_partial({name!r})."
                 )
             elif of_mean < LEVEL < pvalue and pvalue > CONFLICT * of_mean:
                 notes.append(
