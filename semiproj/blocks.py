@@ -83,7 +83,7 @@ def in_parallel[Item, Result](
         return
     count = math.ceil(len(blocks) / per_task)
     count = min(count + count % 2, len(blocks))  # an even number of even runs keeps two cores busy
-    ends = np.arange(count + 1) * len(blocks) // count
+    ends = [run * len(blocks) // count for run in range(count + 1)]
     runs = [blocks[start:stop] for start, stop in pairwise(ends)]
     with one_blas_thread() as threads, ThreadPoolExecutor(threads) as pool:
         yield from progress(pool.map(work, runs), "block", total=len(runs))

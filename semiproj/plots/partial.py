@@ -30,7 +30,7 @@ MAX_CHART_CURVES = 6  # on one Axes, if each group has several
 MAX_OVERLAPPING = 2  # bands at one point, if the groups are more than three
 TALLEST_BAND = 0.45  # of the frame, on average. A taller one would hide the curves
 GROWTHS = 1, 1.2, 1.4  # of the frame, that are tried before bands give way to outlines
-BULK = (0.01, "higher"), (0.99, "lower")  # of the responses, which the frame always holds
+BULK = 0.01, 0.99  # of the responses, which the frame always holds
 REACH = 0.3  # how far it follows a band beyond the bulk, as a share of that
 DATA_REACH = 0.6  # the same, for rows
 STUB = 0.03  # of the frame's width. A shorter curve is drawn as a point with a bar
@@ -65,7 +65,8 @@ def _shown_range(ax: Axes, groups: Collection[ChartGroup]) -> tuple[float, float
     observed = np.concatenate([group.y for group in groups])
     bulk = fitted.estimate.dropna().tolist()
     if observed.size:
-        bulk += [np.quantile(observed, q, method=method) for q, method in BULK]
+        bulk.append(np.quantile(observed, BULK[0], method="higher"))
+        bulk.append(np.quantile(observed, BULK[1], method="lower"))
     low, high = scale.transform([min(bulk), max(bulk)])
     span = high - low or abs(high) or 1.0
     limits = scale.transform(fitted.to_numpy().ravel())
@@ -129,7 +130,7 @@ def _make_room(ax: Axes, tables: Sequence[pd.DataFrame]) -> bool:
     scale = ax.yaxis.get_transform()
     low, high = scale.transform(limits)
     for growth in GROWTHS:
-        ax.set_ylim(scale.inverted().transform([low, low + growth * (high - low)]))
+        ax.set_ylim(*scale.inverted().transform([low, low + growth * (high - low)]))
         if max(_band_height(ax, table) for table in tables) <= TALLEST_BAND:
             return True
     ax.set_ylim(limits)

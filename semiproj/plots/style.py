@@ -77,7 +77,8 @@ def name_curves(panels: Sequence[Axes], variable: str, title: str) -> None:
     if title:
         panels[0].set_title(plain_text(title), fontsize="medium", wrap=True)
     if legend := panels[0].get_legend():
-        legend.set_title(plain_text(variable), {"size": "small"})
+        legend.set_title(plain_text(variable))
+        legend.get_title().set_fontsize("small")
 
 
 def echo_curves(panels: Sequence[Axes]) -> None:
