@@ -185,10 +185,11 @@ def make_bins(support: Support) -> Bins:
     few = int(np.clip(np.sqrt(n) / 2, *END_VALUES))
     spacings = np.abs(support.quantile([few / n, 1 - few / n]) - extremes) / few
     spacings = np.maximum(spacings, cell / (support.counts[[0, -1]] + 1))  # within the last cell
-    edge_widths = np.maximum(EDGE_WIDTH * spacings, LEAST_EDGE * asinh.unit / n) + tiny
     if support.has_edges:  # a sharp one would claim to know where the response ends
-        tails = np.abs(support.quantile(ONE_DEVIATION[::2]) - extremes)
-        edge_widths = np.maximum(edge_widths, tails / 4)
+        least = np.abs(support.quantile(ONE_DEVIATION[::2]) - extremes) / 4
+    else:
+        least = LEAST_EDGE * asinh.unit / n
+    edge_widths = np.maximum(EDGE_WIDTH * spacings, least) + tiny
     centres = (edges[1:] + edges[:-1]) / 2
     widths = _widths(support, edges, cell)
     open_ends = bool(edges[0] > low), bool(edges[-1] < high)
