@@ -4,6 +4,7 @@ Its methods are kept in one file for each kind. Their examples use ``res``, the 
 own example.
 """
 
+from .charts import ChartMethods
 from .curves import CurveMethods
 from .diagnostics import DiagnosticMethods
 from .predictions import PredictionMethods
@@ -12,7 +13,9 @@ from .saving import SavingMethods
 __all__ = ["DensityRatioResults"]
 
 
-class DensityRatioResults(CurveMethods, DiagnosticMethods, PredictionMethods, SavingMethods):
+class DensityRatioResults(
+    ChartMethods, CurveMethods, DiagnosticMethods, PredictionMethods, SavingMethods
+):
     """A fitted density ratio model.
 
     A distribution ``l`` is named by its sample's label, never by position; by a tuple with several

@@ -1,0 +1,237 @@
+"""The results' chart of means or quantiles over a covariate."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+lazy from matplotlib.axes import Axes
+
+from .. import plots
+from ..blocks import Array, progress
+from ..data.design import level_name
+from ..exceptions import InputError, check_choice, listing
+from ..inference.distributions.mixture import Mixture
+from ..inference.distributions.positivity import Covariates
+from ..inference.estimates import functionals
+from ..inference.estimates.estimate import Estimate, join
+from .curves import with_limits
+from .estimates import EstimateMethods, Functional
+
+FEW_CURVES = 3  # whose bands can still be told apart where they overlap
+MAX_LEVELS = 7  # of the factor in a partial plot, each with a colour
+# Each point of a curve over a covariate costs an average over the design, so a large one has fewer.
+GRID_POINTS, GRID_WORK = (25, 50), 10**6
+LEAST_CURVE_ROWS = 5  # of a level among larger ones. With fewer, its band would flood the frame
+GRID_ENDS = 0.01, 0.99  # of the covariate's values
+MAX_SCATTER = 10_000  # dots, beyond which they are a blot and slow to draw
+FOLLOWED_PAST = 1.25  # times a quantile's level, so that its interval has an upper end
+
+
+class ChartMethods(EstimateMethods):
+    def _separate_factor(self, name: Any, x: Array, curves: int) -> Any:
+        """The only other variable, if it makes few curves; else a factor that lacks parts of x."""
+        factors = self._data.design.levels
+        if len(factors) == 1:
+            ((variable, levels),) = factors.items()
+            is_alone = variable in self._data.columns and not self._others([name, variable])
+            if is_alone and len(levels) * curves <= FEW_CURVES:
+                return variable
+        covariate = Covariates(x[:, None], [0], np.ones(len(x)))
+        for variable, levels in factors.items():
+            if len(levels) <= MAX_LEVELS:
+                owns = (self._covered({variable: level})[0] for level in levels)
+                if any(covariate.lacking(own).any() for own in owns):
+                    return variable
+        return None
+
+    def _partial_groups(self, by: Any, x: Array) -> dict[str, Array]:
+        """The observations behind each set of curves."""
+        if by is None:
+            return {"": np.ones(len(x), bool)}
+        names, groups = self._subgroups(by)
+        if len(groups) > MAX_LEVELS:
+            raise InputError(
+                f"by may have up to {MAX_LEVELS} levels, and {listing(names)} has {len(groups)}."
+            )
+        # Columns may share a name, as two masks of one variable do.
+        parts = (map("{}={}".format, names, map(level_name, key), strict=True) for key in groups)
+        return dict(zip(map(", ".join, parts), groups.values(), strict=True))
+
+    def _reached_level(self, subgroups: Iterable[Array]) -> float:
+        """The median; or a lower quantile of times, if some subgroup is not followed so far."""
+        if not self._data.are_times:
+            return 0.5
+        y = self._fit.problem.values[0]
+        reached = 1.0
+        for members in subgroups:
+            mixture = Mixture.over(self._fit.problem, self._fit.problem.design, members)
+            distribution = self._poolings.adaptive.distribution(mixture)
+            reached = min(reached, distribution.masses @ (y <= distribution.limits[1]))
+        return next((level for level in (0.5, 0.25) if FOLLOWED_PAST * level < reached), 0.1)
+
+    def _partial_curves(
+        self, variable: Any, grid: Array, members: Array, functional: Functional, pooling: str
+    ) -> Estimate:
+        """Point by point, and at each all the functional's figures."""
+        estimates = []
+        for value in progress(grid.tolist(), "point"):
+            mixture = self._with_values({variable: value}, members, pooling)
+            estimates.append(functional(self._poolings[pooling].distribution(mixture), ""))
+        return join(estimates)
+
+    def _corrected_curve(self, curve: Estimate, members: Array, column: int) -> Estimate:
+        """A group's means, moved so that over its own rows they average to those rows' mean."""
+        mixture = self._averaged(self._fit.problem.design, members, {})
+        corrected = self._poolings.distribution("adaptive", mixture)
+        plug_in = self._poolings.adaptive.distribution(mixture)
+        own, fitted = (functionals.mean(each, "", {"": column}) for each in (corrected, plug_in))
+        # A shift could take the low end of a positive response's curve below zero.
+        is_positive = own._positive and own.value > 0
+        moved = curve * (own / fitted) if is_positive else curve + (own - fitted)
+        return Estimate(moved._values, moved._influence, curve.labels)
+
+    def _mean_table(self, means: Estimate, grid: Array, column: int, alpha: float) -> pd.DataFrame:
+        """A mean's limits are symmetric: on the log scale if the axis is, and within any bounds."""
+        table = with_limits(means, grid, alpha)
+        if plots.axis_scale(self._data.y[column]) == "log":
+            factor = np.exp(table.upper / table.estimate - 1)
+            table = table.assign(lower=table.estimate / factor, upper=table.estimate * factor)
+        support = self._supports[column]
+        return table.clip(support.low, support.high)
+
+    def plot_partial(
+        self,
+        variable: Any,
+        *,
+        by: Any = None,
+        quantiles: Sequence[float] | None = None,
+        ties: str | None = None,
+        band: str | None = "pointwise",
+        ax: Axes | None = None,
+        alpha: float = 0.05,
+        response: str | None = None,
+        pooling: str = "adaptive",
+    ) -> Axes:
+        """Draw the mean or some quantiles over a covariate, with pointwise bands and the data.
+
+        Parameters
+        ----------
+        variable : str
+            A numeric column of the design.
+        by : str, array_like or False, optional
+            A column with up to seven levels. Each gets curves across its own range, averaged over
+            its own rows, which also correct the level of its mean. By default, the only other
+            variable if it makes up to three curves, or any factor whose levels lack parts of the
+            range. False averages over all the rows.
+        quantiles : sequence of float, optional
+            By default the mean is drawn, or under censoring the median. Times that are not
+            followed well past their median get the 25% or the 10% quantile.
+        ties : {"step", "spread"}, optional
+            As in `predict`.
+        band : {"pointwise", None}
+            Bands give way to their outlines if one would fill over 45% of the frame.
+        ax : Axes, optional
+            Without it, the levels get a panel each if their curves would hide one another,
+            and a variable that is very skewed, or logged in the formula, gets a log axis.
+        alpha : float
+            0.05 gives 95% bands.
+        response : str, optional
+            Needed if there are several.
+        pooling : {"adaptive", "full", "none"}
+            As in `mean`.
+
+        Returns
+        -------
+        Axes
+            The first, if there are panels.
+
+        Examples
+        --------
+        >>> formula = "body_mass_g ~ C(sex) + flipper_length_mm"
+        >>> fit = DensityRatio.from_formula(formula, datasets.load_penguins()).fit()
+        >>> fit.plot_partial("flipper_length_mm", by="sex", quantiles=[0.1, 0.9]).get_ylabel()
+        'body_mass_g'
+        """
+        check_choice("band", band, ("pointwise", None))
+        data = self._data
+        column = data.response(response)
+        numeric = [name for name in data.columns if name not in data.design.levels]
+        if variable not in numeric or data.column(variable).dtype.kind not in "if":
+            raise InputError(
+                f"{variable!r} is no numeric column of the design; those are "
+                f"{listing(numeric) or 'none'}. For a factor, use plot_effects or plot_densities."
+            )
+        x = data.column(variable).to_numpy(float)
+        if by is None:
+            by = self._separate_factor(
+                variable, x, 1 if quantiles is None else len(np.ravel(quantiles))
+            )
+        elif by is False:
+            by = None
+        subgroups = self._partial_groups(by, x)
+        if quantiles is None and data.censored:
+            quantiles = [self._reached_level(subgroups.values())]
+        names = ["mean"]
+        functional: Functional = partial(functionals.mean, responses={"": column})
+        if quantiles is not None:
+            q = np.unique(functionals.points(quantiles, "quantiles", True))
+            names = [f"{100 * level:g}%" for level in q]
+            spread = self._ties(ties, column)
+            functional = partial(functionals.quantile, response=column, q=q, ties=spread)
+        y, is_censored = self._as_drawn(column)
+        step = len(x) // MAX_SCATTER + 1
+        points = int(np.clip(GRID_WORK / data.design.matrix.size, *GRID_POINTS))
+        groups = {}
+        for label, members in subgroups.items():
+            grid = _grid(x[members], points)
+            estimate = self._partial_curves(variable, grid, members, functional, pooling)
+            if quantiles is not None:
+                table = with_limits(estimate, np.repeat(grid, len(names)), alpha)
+            else:
+                if len(subgroups) > 1 and pooling == "adaptive":
+                    estimate = self._corrected_curve(estimate, members, column)
+                table = self._mean_table(estimate, grid, column, alpha)
+            if band is None:
+                table[["lower", "upper"]] = np.nan
+            remark = "(at one value only)" * (len(grid) == 1)
+            if table.estimate.isna().mean() > 0.5:
+                remark = "(mostly beyond the follow-up)"
+            if self._fit.rows.take(members).count < LEAST_CURVE_ROWS <= self.nobs / len(subgroups):
+                table, remark = table * np.nan, "(too few rows for a curve)"
+            curves = {name: table.iloc[j :: len(names)] for j, name in enumerate(names)}
+            label = f"{label} {remark}".strip()
+            shown = np.flatnonzero(members)[::step]
+            groups[label] = plots.ChartGroup(curves, x[shown], y[shown], is_censored[shown])
+        title = "Fitted mean" if quantiles is None else f"Fitted {names[0]} quantile"
+        title = title if len(names) == 1 else "Fitted quantiles"
+        title += f", with {1 - alpha:.0%} intervals" * bool(band)
+        title += f"; one row in {step} is drawn" * (step > 1)
+        named = [] if by is None else self._subgroups(by)[0]
+        if others := self._others([variable, *named]):
+            title += f"\nAveraged over {others}" + " in each group's own rows" * bool(named)
+        logs = (f"{name}({variable})" for name in ("log", "log2", "log10"))
+        is_logged = any(log in term for log in logs for term in data.design.terms)
+        return plots.chart(ax, groups, str(variable), data.responses[column], title, is_logged)
+
+    def _as_drawn(self, response: int) -> tuple[Array, Array]:
+        """Each response, or its limit or its interval's middle; and whether it is censored."""
+        bounds = self._data.bounds
+        if bounds is None:
+            return self._data.y[response], np.zeros(len(self._data.sample), bool)
+        return bounds.mean(0, where=np.isfinite(bounds)), bounds[0] < bounds[1]
+
+
+def _grid(x: Array, points: int) -> Array:
+    """Across the bulk of the values, and closer together where they are."""
+    distinct = np.unique(x)
+    # The ends are rows' values. Between two far rows, the curve would end over no data.
+    low, high = GRID_ENDS
+    ends = np.quantile(x, low, method="higher"), np.quantile(x, high, method="lower")
+    ends = ends if ends[0] < ends[1] else (distinct[0], distinct[-1])
+    if len(distinct) <= np.clip(len(x) / 3, 1, GRID_POINTS[0]):  # settings, each with several rows
+        return distinct[distinct == distinct.clip(*ends)]
+    by_rank = np.quantile(x, np.linspace(low, high, points)).clip(*ends)
+    spaced: Any = np.geomspace if plots.axis_scale(x) == "log" else np.linspace
+    return (by_rank + spaced(by_rank[0], by_rank[-1], points)) / 2
