@@ -1,5 +1,6 @@
 """`Density`: an estimated distribution, made of a curve, point masses, or both."""
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
@@ -549,6 +550,22 @@ class Density:
         check_choice("band", band, ("pointwise", "simultaneous", None))
         if log is None:
             log = self._wants_log_axis() if ax is None else ax.get_xscale() == "log"
+        return self._draw(ax, band, alpha, log, self._large_spikes(), style)
+
+    def _large_spikes(self) -> list[float]:
+        """Those that call for an arrow."""
+        return [at for at, mass in self._curve.spikes.items() if mass >= plots.SHOWN_SPIKE]
+
+    def _draw(
+        self,
+        ax: Axes | None,
+        band: str | None,
+        alpha: float,
+        log: bool,
+        arrows: Collection[float],
+        style: dict[str, Any],
+    ) -> Axes:
+        """As `plot`, with an arrow for each of its spikes that is among `arrows`."""
         y = self._drawn_grid(log)
         sparse = y if self.discrete else np.union1d(y[::4], y[-1])
         limits = None
@@ -559,7 +576,10 @@ class Density:
         if self.discrete:
             return plots.probabilities(ax, y, heights, limits, self._name, self._categories, style)
         curve = pd.Series(heights, y)
-        spikes = dict(zip(self._curve.spikes, self._spike_names().items(), strict=True))
+        named = zip(self._curve.spikes, self._spike_names().items(), strict=True)
+        spikes = {
+            at: (where, mass) for at, (where, mass) in named if at in arrows and round(mass, 2)
+        }
         return plots.density(
             ax, curve, limits, spikes, log, self._name, style, self._usual_height(log)
         )

@@ -1,6 +1,6 @@
 """All samples' densities in one figure, over their histograms."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ MAX_RUG = 200  # rows, whose marks can still be told apart
 HISTOGRAM_FACTOR, HISTOGRAM_BINS = 2.5, (6, 60)  # times the cube root of the rows, in this range
 NORMAL_WIDTH = 6  # interquartile ranges, which a normal curve is well within
 SLIVER = 0.4  # of a usual bin: an end bin that a bound cuts shorter would tower
+ARROWS = "An arrow is a point mass, drawn as a share of the frame's height. Curves hold the rest."
 type Observed = tuple[Array, Array, float]  # a sample's own values, their masses, and its size
 
 
@@ -116,6 +117,7 @@ def _draw_curves(
     band: str | None,
     log: bool,
     has_rugs: bool,
+    arrows: Collection[float],
 ) -> None:
     """Each over its histogram or its rug. The histograms share their bins."""
     grid = np.unique(np.concatenate([density._grid(log) for density in densities]))
@@ -136,7 +138,7 @@ def _draw_curves(
                 totals = np.histogram(values[smooth], edges, weights=masses[smooth])[0]
                 plots.histogram(ax, edges, totals / np.diff(np.log10(edges) if log else edges))
         style: dict[str, Any] = {"linestyle": dashes[index % len(dashes)]} if dashes else {}
-        density.plot(ax, band=band, log=log, **style)
+        density._draw(ax, band, 0.05, log, arrows, style)
     plots.show_histograms(ax)
 
 
@@ -275,8 +277,11 @@ def _finish(axes: list[Axes], densities: Sequence[Density], log: bool) -> list[s
     _crop(axes[0], densities, log)
     plots.label_log_axis(axes[0].xaxis)
     notes = _beyond_axis(axes[0], first._support)
+    if log and 0 in (first._support.values[0], *first._support.spikes):
+        notes.append("The log axis leaves out the zeros.")
     if sum(map(plots.drop_far_arrows, axes)):
-        notes.insert(0, "An arrow is a point mass, and its curve holds the rest.")
+        notes.insert(0, ARROWS)
+        plots.fit_arrow_labels(axes)
     tops = [panel.get_ylim()[1] for panel in axes]
     is_shared = max(tops) <= SHARED_SCALE * min(tops)
     for panel in axes:
@@ -305,6 +310,7 @@ def plot_densities(
     if log is None:
         log = _suits_log_axis(densities) or (ax is not None and ax.get_xscale() == "log")
     has_rugs = _has_rugs(densities, observed)
+    arrows = {at for each in densities if not each.discrete for at in each._large_spikes()}
     shown = sum(own is not None for own in observed)
     if ax is None and _needs_panels(densities, 0 if has_rugs else shown, bool(band), log):
         axes = plots.grid(len(densities))
@@ -318,7 +324,7 @@ def plot_densities(
         if all(density.discrete for density in some):
             _draw_bars(panel, some, own, band, _points(densities))
         else:
-            _draw_curves(panel, some, own, band, log, has_rugs)
+            _draw_curves(panel, some, own, band, log, has_rugs, arrows)
 
     if ax is None:
         notes = ["Dots are fitted, and bars are observed."] * bool(first.discrete and shown)

@@ -9,6 +9,7 @@ from .densities import (
     bars,
     density,
     drop_far_arrows,
+    fit_arrow_labels,
     has_histogram,
     histogram,
     label_points,
@@ -27,7 +28,7 @@ from .estimates import (
     survival,
     visible_ticks,
 )
-from .partial import ChartGroup, chart
+from .partial import ChartCaptions, ChartGroup, chart
 from .style import (
     BULK,
     DASHES,

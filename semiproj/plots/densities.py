@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.artist import Artist
 lazy from matplotlib.axes import Axes
 lazy from matplotlib.ticker import MaxNLocator, ScalarFormatter
 lazy from matplotlib.transforms import offset_copy
@@ -19,8 +20,9 @@ from .style import (
     shade,
 )
 
-SHOWN_SPIKE = 0.02  # the least mass that is drawn. A shorter arrow is all head
+SHOWN_SPIKE = 0.02  # the least mass that calls for arrows. A shorter one is all head
 LABELLED_SPIKE = 0.95  # a taller arrow has no room for its label, and the legend must do
+LABEL_ROOM, LABEL_HEIGHT = 32, 0.05  # of an arrow's label: in points, and as a share of the frame
 MAX_DOTS = 60  # probabilities; more run together, and are drawn as a line
 MAX_TICKED = 12  # points that each get a tick
 # The frame's top, over the curve's: with room for a legend, and at most for a band or a bar.
@@ -40,11 +42,10 @@ def density(
     given: dict[str, Any],
     usual_height: float,
 ) -> Axes:
-    """`spikes` gives the description and the mass of each point mass."""
+    """`spikes` gives the description and the mass of each point mass that is to be shown."""
     ax = axes(ax)
     style = curve_style(ax, {}, given)
     colour = style["color"]
-    spikes = {at: spike for at, spike in spikes.items() if spike[1] >= SHOWN_SPIKE}
     if style["label"] is not None and spikes:
         largest = sorted(spikes.values(), key=lambda spike: -spike[1])[:2]
         shares = ", ".join(f"{mass:.0%} {where}" for where, mass in largest)
@@ -75,36 +76,56 @@ def density(
             ax.locator_params(axis="x", nbins=4)
     for at, (_, mass) in spikes.items():
         if at > 0 or not log:
-            _arrow(ax, at, mass, colour)
+            _arrow(ax, at, mass, colour, 1 if curve.size and at > np.median(curve.index) else -1)
     return finish(ax, name, f"density of log10({name})" if log else "density")
 
 
-def _arrow(ax: Axes, at: float, mass: float, colour: str) -> None:
+def _arrow(ax: Axes, at: float, mass: float, colour: str, outward: int) -> None:
     """A probability has no height on a density's axis, so it is drawn as a share of that axis.
 
-    At one value the shorter arrow lies in front, and the labels take turns at each side.
+    At one value the shorter arrow lies in front. A label goes `outward`, away from the curve,
+    unless another is in its way.
     """
     gid = f"spike {at}"
-    earlier = sum(line.get_gid() == gid for line in ax.lines)
+    earlier = [np.max(line.get_ydata()) for line in ax.lines if line.get_gid() == gid]
     along = ax.get_xaxis_transform()
     style: dict[str, Any] = {"color": colour, "gid": gid, "zorder": 3 - mass}
-    head: dict[str, Any] = {"markevery": [1], "markersize": max(9 - 2 * earlier, 4)}
+    head: dict[str, Any] = {"markevery": [1], "markersize": max(9 - 2 * len(earlier), 4)}
     ax.plot([at, at], [0, mass], "^-", transform=along, clip_on=False, **head, **style)
-    if earlier < 2 and mass < LABELLED_SPIKE:
-        side = 1 if earlier else -1
-        style |= {"ha": "left" if earlier else "right", "va": "center", "fontsize": "small"}
+    in_the_way = sum(abs(mass - other) < LABEL_HEIGHT for other in earlier)
+    if in_the_way < 2 and mass < LABELLED_SPIKE:
+        side = -outward if in_the_way else outward
+        style |= {"ha": "left" if side > 0 else "right", "va": "center", "fontsize": "small"}
         style["bbox"] = {"facecolor": "white", "edgecolor": "none", "pad": 0.5, "alpha": 0.85}
         ax.annotate(f"{mass:.0%}", (at, mass), (7 * side, 0), along, "offset points", **style)
+
+
+def _place(part: Artist) -> float:
+    """Of an arrow, or of its label."""
+    return float(str(part.get_gid()).split()[1])
 
 
 def drop_far_arrows(ax: Axes) -> bool:
     """Those beyond the axis, which no frame clips. It tells whether any are left."""
     left, right = ax.get_xlim()
     parts = [each for each in (*ax.lines, *ax.texts) if str(each.get_gid()).startswith("spike")]
-    far = [each for each in parts if not left <= float(str(each.get_gid()).split()[1]) <= right]
+    far = [each for each in parts if not left <= _place(each) <= right]
     for artist in far:
         artist.remove()
     return len(far) < len(parts)
+
+
+def fit_arrow_labels(panels: Sequence[Axes]) -> None:
+    """Widen their shared axis, so that the labels of arrows at its ends lie inside the frame."""
+    labels = [text for ax in panels for text in ax.texts if str(text.get_gid()).startswith("spike")]
+    ax = panels[0]
+    scale = ax.xaxis.get_transform()
+    ends = scale.transform(ax.get_xlim())
+    room = np.ptp(ends) * LABEL_ROOM / (ax.bbox.width * 72 / ax.figure.dpi - LABEL_ROOM)
+    for label in labels:
+        side = 1 if label.get_horizontalalignment() == "left" else -1
+        ends = np.append(ends, scale.transform([_place(label)]) + side * room)
+    ax.set_xlim(*scale.inverted().transform([ends.min(), ends.max()]))
 
 
 def histogram(ax: Axes, edges: Array, heights: Array) -> None:

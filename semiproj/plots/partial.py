@@ -53,6 +53,13 @@ class ChartGroup(NamedTuple):
     censored: Array  # whether each y is only a limit
 
 
+class ChartCaptions(NamedTuple):
+    x: str
+    y: str
+    title: str
+    notes: list[str]
+
+
 def _near(values: Array, low: float, high: float, reach: float) -> Array:
     """Those that the frame takes in. It is not stretched towards a value that it cannot reach."""
     return values[(values >= low - reach) & (values <= high + reach)]
@@ -250,25 +257,31 @@ def _explanations(frames: Sequence[Axes]) -> list[str]:
     ):
         notes.append("A larger dot is several rows.")
     scales = {"horizontal": frames[0].get_xscale(), "vertical": frames[0].get_yscale()}
+    if set(scales.values()) == {"log"}:
+        return [*notes, "Both axes are logarithmic."]
     return notes + [f"The {axis} axis is {SCALES[s]}." for axis, s in scales.items() if s in SCALES]
 
 
 def chart(
-    ax: Axes | None, groups: Mapping[str, ChartGroup], x: str, y: str, title: str, is_logged: bool
+    ax: Axes | None,
+    groups: Mapping[str, ChartGroup],
+    captions: ChartCaptions,
+    covariate: Array,
+    is_logged: bool,
 ) -> Axes:
     """Curves over a covariate. Too many to tell apart get a panel for each group."""
+    x, y, title, notes = captions
     names = list(next(iter(groups.values())).curves)
     is_own = ax is None
     is_crowded = is_own and _is_crowded(groups.values(), len(names))
     frames = grid(len(groups), sharey=True) if is_crowded else [axes(ax)] * len(groups)
     tables = [table for group in groups.values() for table in group.curves.values()]
-    x_values = np.concatenate([each.x for each in groups.values()])
     if is_own:
-        _scale_covariate(frames[0], x_values, is_logged)
+        _scale_covariate(frames[0], covariate, is_logged)
         frames[0].set_yscale(axis_scale(np.concatenate([each.y for each in groups.values()])))
     _set_limits(frames[0], groups.values())
     as_bands = _make_room(frames[0], tables)
-    if (x_values % 1 == 0).all() and frames[0].get_xscale() == "linear":
+    if (covariate % 1 == 0).all() and frames[0].get_xscale() == "linear":
         frames[0].locator_params(axis="x", integer=True, steps=[1, 2, 5, 10])
     if frames[0].get_yscale() == "linear":
         frames[0].ticklabel_format(axis="y", scilimits=(-5, 8))
@@ -281,7 +294,9 @@ def chart(
         place = 0 if is_crowded else number - (len(groups) - 1) / 2
         _draw_rows(frame, group, COLOURS[number] if len(groups) > 1 else "0.4", dots, place)
         _draw_curves(frame, group, COLOURS[number], as_bands)
-        frame.plot([], [], color=COLOURS[number], label=plain_text(label) if label else None)
+        has_curve = any(table.estimate.notna().any() for table in group.curves.values())
+        key = "-" if has_curve else "."
+        frame.plot([], [], key, color=COLOURS[number], label=plain_text(label) if label else None)
     ax = finish(frames[0], x, y)
     lines = _dash_legend(names) if len(names) > 1 else []
     if not as_bands:
@@ -291,8 +306,10 @@ def chart(
         if is_echoed:
             echo_curves(frames)
         is_dodged = bool(dots.gap) and len(groups) > 1 and not is_crowded
-        notes = [ECHOES] * is_echoed + ["The groups' rows stand side by side."] * is_dodged
-        footnote(ax, notes + _explanations(frames))
+        layout = [ECHOES] * is_echoed + ["The groups' rows stand side by side."] * is_dodged
+        footnote(ax, notes + layout + _explanations(frames))
+    elif notes:  # the figure is the user's, and so gets no footnote
+        title += "\n" + " ".join(notes)
     if is_crowded:
         tidy_grid(frames, title)
         if lines:

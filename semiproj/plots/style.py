@@ -145,13 +145,21 @@ def needs_log_axis(low: float, middle: float, high: float) -> bool:
 
 def label_log_axis(axis: Axis) -> None:
     """Over a few decades, the powers of ten alone are too few to read values from."""
-    if axis.get_scale() != "log":
+    scale = axis.get_scale()
+    if scale not in ("log", "symlog"):
         return
-    ends = np.log10(axis.get_view_interval())
+    low, high = axis.get_view_interval()
+    least = low if scale == "log" else getattr(axis.get_transform(), "linthresh", low)
+    ends = np.log10([least, high])
     decades = np.ptp(ends)
     labels = axis.get_tick_space() / decades  # that fit in one decade
     if labels >= 2 and decades >= 1 and abs(ends).max() < 6:  # longer numbers need exponents
-        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if labels >= 4 else (1, 3)))
+        locator = ticker.LogLocator(subs=(1, 2, 5) if labels >= 4 else (1, 3))
+        if scale == "log":
+            axis.set_major_locator(locator)
+        else:
+            ticks = [at for at in locator.tick_values(least, high) if least <= at <= high]
+            axis.set_major_locator(ticker.FixedLocator([0, *ticks]))
         axis.set_major_formatter("{x:,g}")
         axis.set_minor_formatter(ticker.NullFormatter())
 

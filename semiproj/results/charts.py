@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,10 @@ from ..blocks import Array, progress
 from ..data.design import level_name
 from ..exceptions import InputError, check_choice, listing
 from ..inference.distributions.mixture import Mixture
-from ..inference.distributions.positivity import Covariates
+from ..inference.distributions.positivity import Covariates, in_gaps
 from ..inference.estimates import functionals
 from ..inference.estimates.estimate import Estimate, join
+from ..likelihood.problem.problem import mid_distribution
 from .curves import with_limits
 from .estimates import EstimateMethods, Functional
 
@@ -26,7 +27,24 @@ GRID_POINTS, GRID_WORK = (25, 50), 10**6
 LEAST_CURVE_ROWS = 5  # of a level among larger ones. With fewer, its band would flood the frame
 GRID_ENDS = 0.01, 0.99  # of the covariate's values
 MAX_SCATTER = 10_000  # dots, beyond which they are a blot and slow to draw
+# Among more rows than this a mean's band is a thin line, and their scatter would flatten it.
+MANY_ROWS = 2000
+DOTS, ROWS_PER_DOT = (4, 25), 50  # of one level, whose rows then give way to their means
 FOLLOWED_PAST = 1.25  # times a quantile's level, so that its interval has an upper end
+
+
+class Request(NamedTuple):
+    """What each group of a chart is to show."""
+
+    variable: Any
+    column: int  # of the response
+    functional: Functional
+    names: list[str]  # of its figures: "mean", or the quantiles' levels
+    band: str | None
+    alpha: float
+    pooling: str
+    binned: bool
+    least_rows: int  # for a curve
 
 
 class ChartMethods(EstimateMethods):
@@ -101,6 +119,88 @@ class ChartMethods(EstimateMethods):
         support = self._supports[column]
         return table.clip(support.low, support.high)
 
+    def _binned_rows(
+        self, x: Array, members: Array, curve: pd.Series, column: int, pooling: str
+    ) -> tuple[Array, Array]:
+        """The means of x and y in equal runs of a group's rows, with other variables averaged out.
+
+        Each row counts as the model's `curve` at its x, plus its residual.
+        """
+        problem = self._fit.problem
+        rows = problem.rows.take(members)
+        samples, sample = np.unique(rows.sample, return_inverse=True)
+        y = problem.values[[column]]
+        fitted = self._poolings[pooling].means(problem.design[samples], y)[sample, 0]
+        x = x[members].clip(curve.index[0], curve.index[-1])
+        adjusted = np.interp(x, curve.index, curve) + y[0, rows.atom] - fitted
+
+        rank = np.unique(x, return_inverse=True)[1]
+        shares = mid_distribution(rank, rows.weights / rows.weights.sum())
+        dots = np.clip(rows.count // ROWS_PER_DOT, *DOTS)
+        run = np.unique((shares * dots).astype(int), return_inverse=True)[1]
+        sizes = np.bincount(run, rows.weights)
+        return np.bincount(run, rows.weights * x) / sizes, np.bincount(
+            run, rows.weights * adjusted
+        ) / sizes
+
+    def _chart_group(
+        self, request: Request, x: Array, members: Array, is_level: bool
+    ) -> tuple[plots.ChartGroup, str]:
+        """One group's curves and dots, and a remark on any curve that is missing."""
+        column, names, pooling = request.column, request.names, request.pooling
+        points = int(np.clip(GRID_WORK / self._data.design.matrix.size, *GRID_POINTS))
+        grid = _grid(x[members], points)
+        estimate = self._partial_curves(
+            request.variable, grid, members, request.functional, pooling
+        )
+
+        if request.binned:
+            curve = pd.Series(estimate.value, grid)
+            dot_x, dot_y = self._binned_rows(x, members, curve, column, pooling)
+            dots = dot_x, dot_y, np.zeros(len(dot_x), bool)
+        else:
+            y, is_censored = self._as_drawn(column)
+            shown = np.flatnonzero(members)[:: _thinning(x)]
+            dots = x[shown], y[shown], is_censored[shown]
+
+        if names != ["mean"]:
+            table = with_limits(estimate, np.repeat(grid, len(names)), request.alpha)
+        else:
+            if is_level and pooling == "adaptive":
+                estimate = self._corrected_curve(estimate, members, column)
+            table = self._mean_table(estimate, grid, column, request.alpha)
+        if request.band is None:
+            table[["lower", "upper"]] = np.nan
+
+        remark = "(at one value only)" * (len(grid) == 1)
+        if table.estimate.isna().mean() > 0.5:
+            remark = "(mostly beyond the follow-up)"
+        if self._fit.rows.take(members).count < request.least_rows:
+            table, remark = table * np.nan, "(too few rows for a curve)"
+        table[in_gaps(table.index.to_numpy(), x, members, self._fit.rows.weights)] = np.nan
+        curves = {name: table.iloc[j :: len(names)] for j, name in enumerate(names)}
+        return plots.ChartGroup(curves, *dots), remark
+
+    def _chart_captions(self, request: Request, x: Array, by: Any) -> plots.ChartCaptions:
+        names = request.names
+        title = "Fitted mean" if names == ["mean"] else f"Fitted {names[0]} quantile"
+        title = title if len(names) == 1 else "Fitted quantiles"
+        title += f", with {1 - request.alpha:.0%} intervals" * bool(request.band)
+        named = [] if by is None else self._subgroups(by)[0]
+        others = self._others([request.variable, *named])
+        if others:
+            title += f"\nAveraged over {others}" + " in each group's own rows" * bool(named)
+        if request.binned:
+            notes = [
+                "Each dot is the mean of some neighbouring rows"
+                + ", adjusted for the other variables" * bool(others)
+                + "."
+            ]
+        else:
+            notes = [f"One row in {_thinning(x)} is drawn."] * (_thinning(x) > 1)
+        response = self._data.responses[request.column]
+        return plots.ChartCaptions(str(request.variable), response, title, notes)
+
     def plot_partial(
         self,
         variable: Any,
@@ -109,6 +209,7 @@ class ChartMethods(EstimateMethods):
         quantiles: Sequence[float] | None = None,
         ties: str | None = None,
         band: str | None = "pointwise",
+        binned: bool | None = None,
         ax: Axes | None = None,
         alpha: float = 0.05,
         response: str | None = None,
@@ -132,6 +233,9 @@ class ChartMethods(EstimateMethods):
             As in `predict`.
         band : {"pointwise", None}
             Bands give way to their outlines if one would fill over 45% of the frame.
+        binned : bool, optional
+            Draw the means of up to 25 runs of each level's rows, in place of the rows. It is the
+            default for the mean of over 2,000 rows.
         ax : Axes, optional
             Without it, the levels get a panel each if their curves would hide one another,
             and a variable that is very skewed, or logged in the formula, gets a log axis.
@@ -180,40 +284,24 @@ class ChartMethods(EstimateMethods):
             names = [f"{100 * level:g}%" for level in q]
             spread = self._ties(ties, column)
             functional = partial(functionals.quantile, response=column, q=q, ties=spread)
-        y, is_censored = self._as_drawn(column)
-        step = len(x) // MAX_SCATTER + 1
-        points = int(np.clip(GRID_WORK / data.design.matrix.size, *GRID_POINTS))
+        if binned and quantiles is not None:
+            raise InputError(
+                "binned=True draws means, and so needs a mean's curve: no quantiles or censoring."
+            )
+        if binned is None:
+            binned = quantiles is None and len(x) > MANY_ROWS
+        least_rows = LEAST_CURVE_ROWS * (self.nobs / len(subgroups) >= LEAST_CURVE_ROWS)
+        request = Request(
+            variable, column, functional, names, band, alpha, pooling, binned, least_rows
+        )
+
         groups = {}
         for label, members in subgroups.items():
-            grid = _grid(x[members], points)
-            estimate = self._partial_curves(variable, grid, members, functional, pooling)
-            if quantiles is not None:
-                table = with_limits(estimate, np.repeat(grid, len(names)), alpha)
-            else:
-                if len(subgroups) > 1 and pooling == "adaptive":
-                    estimate = self._corrected_curve(estimate, members, column)
-                table = self._mean_table(estimate, grid, column, alpha)
-            if band is None:
-                table[["lower", "upper"]] = np.nan
-            remark = "(at one value only)" * (len(grid) == 1)
-            if table.estimate.isna().mean() > 0.5:
-                remark = "(mostly beyond the follow-up)"
-            if self._fit.rows.take(members).count < LEAST_CURVE_ROWS <= self.nobs / len(subgroups):
-                table, remark = table * np.nan, "(too few rows for a curve)"
-            curves = {name: table.iloc[j :: len(names)] for j, name in enumerate(names)}
-            label = f"{label} {remark}".strip()
-            shown = np.flatnonzero(members)[::step]
-            groups[label] = plots.ChartGroup(curves, x[shown], y[shown], is_censored[shown])
-        title = "Fitted mean" if quantiles is None else f"Fitted {names[0]} quantile"
-        title = title if len(names) == 1 else "Fitted quantiles"
-        title += f", with {1 - alpha:.0%} intervals" * bool(band)
-        title += f"; one row in {step} is drawn" * (step > 1)
-        named = [] if by is None else self._subgroups(by)[0]
-        if others := self._others([variable, *named]):
-            title += f"\nAveraged over {others}" + " in each group's own rows" * bool(named)
+            group, remark = self._chart_group(request, x, members, len(subgroups) > 1)
+            groups[f"{label} {remark}".strip()] = group
         logs = (f"{name}({variable})" for name in ("log", "log2", "log10"))
         is_logged = any(log in term for log in logs for term in data.design.terms)
-        return plots.chart(ax, groups, str(variable), data.responses[column], title, is_logged)
+        return plots.chart(ax, groups, self._chart_captions(request, x, by), x, is_logged)
 
     def _as_drawn(self, response: int) -> tuple[Array, Array]:
         """Each response, or its limit or its interval's middle; and whether it is censored."""
@@ -221,6 +309,11 @@ class ChartMethods(EstimateMethods):
         if bounds is None:
             return self._data.y[response], np.zeros(len(self._data.sample), bool)
         return bounds.mean(0, where=np.isfinite(bounds)), bounds[0] < bounds[1]
+
+
+def _thinning(x: Array) -> int:
+    """One row in so many is drawn."""
+    return len(x) // MAX_SCATTER + 1
 
 
 def _grid(x: Array, points: int) -> Array:

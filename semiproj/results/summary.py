@@ -25,10 +25,10 @@ from .hypotheses import TestMethods
 
 MAX_LISTED = 200  # samples, in the table of sizes and alphas
 NOTED_GAP = 0.25  # the share of rows at which the model extrapolates, from which a note says so
+WITHHELD_GAP = 0.9  # and from which the difference is not printed
 CONFLICT = 5  # the ratio of two p-values on either side of 5%, from which a note explains them
 MAX_DIFFERENCES = 30  # of one factor
 MAX_LISTED_CELLS = 24  # the same where samples share parameters
-BEND = 6.0  # df of a covariate's curve. Chance gives a few
 LEVEL = 0.05  # at which the notes call a test significant
 ROUNDING = 1e-9  # of its error: a difference that small is printed as zero
 PARTIAL_OVERLAP = (
@@ -97,22 +97,17 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         ranges = by_level.agg(low=("x", "min"), high=("x", "max"), rows=("rows", "sum"))
         return ranges.set_axis([design.levels[factor][code] for code in ranges.index])
 
-    def _extrapolation_notes(self, variable: Any, shares: dict[Any, float]) -> list[str]:
-        """On levels that lack much of a covariate's range in the share of rows that they get."""
+    def _beyond_levels(self, factor: Any) -> dict[Any, tuple[float, Any]]:
+        """For each level: the largest share of rows beyond its range of a covariate, and which."""
         design, sizes = self._data.design, self._data.sizes
-        outside: dict[Any, dict[Any, float]] = {}  # by level and covariate
-        for name in design.covariates if variable in design.levels else ():
+        worst: dict[Any, tuple[float, Any]] = {}
+        for name in design.covariates if factor in design.levels else ():
             x = np.asarray(design.variables[name])
-            for level, low, high, _ in self._ranges(variable, name).itertuples():
-                outside.setdefault(level, {})[name] = sizes @ ((x < low) | (x > high)) / sizes.sum()
-        gaps: dict[Any, list[str]] = {}
-        for level, by_name in outside.items():
-            worst = max(by_name, key=by_name.__getitem__)
-            if by_name[worst] - (1 - shares[level]) > NOTED_GAP:
-                gap = f"{level_name(level)} ({by_name[worst]:.0%} of rows)"
-                gaps.setdefault(worst, []).append(gap)
-        start = f"{variable}: the model extrapolates beyond the range of"
-        return [f"{start} {name} in level {', '.join(own)}." for name, own in gaps.items()]
+            for level, low, high, _ in self._ranges(factor, name).itertuples():
+                share = sizes @ ((x < low) | (x > high)) / sizes.sum()
+                if share > worst.get(level, (0,))[0]:
+                    worst[level] = share, name
+        return worst
 
     def _quartile_notes(self, covariate: Any, lower: float, upper: float) -> list[str]:
         """On factors many of whose rows are in levels that do not reach both quartiles."""
@@ -126,7 +121,13 @@ class SummaryMethods(TestMethods, ComparisonMethods):
                 notes.append(f"{covariate}: the model extrapolates, since {which} both quartiles.")
         return notes
 
-    def _overlap_notes(self, variable: Any, base: Any, shares: dict[Any, float]) -> list[str]:
+    def _overlap_notes(
+        self,
+        variable: Any,
+        base: Any,
+        shares: dict[Any, float],
+        beyond: dict[Any, tuple[float, Any]],
+    ) -> list[str]:
         """`shares` gives the rows over which each level is compared with the `base`."""
         notes = []
         if apart := [level_name(level) for level, share in shares.items() if not share]:
@@ -136,8 +137,25 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             )
         if not all(share == 0 or np.isclose(share, 1) for share in shares.values()):
             notes.append(PARTIAL_OVERLAP)
+
         shares = {base: max(shares.values())} | shares
-        return notes + self._extrapolation_notes(variable, shares)
+        gaps: dict[Any, list[str]] = {}  # by covariate
+        for level, (share, name) in beyond.items():
+            if share - (1 - shares[level]) > NOTED_GAP:
+                gaps.setdefault(name, []).append(f"{level_name(level)} ({share:.0%} of rows)")
+        start = f"{variable}: the model extrapolates beyond the range of"
+        return notes + [f"{start} {name} in level {', '.join(own)}." for name, own in gaps.items()]
+
+    def _bend_notes(self) -> list[str]:
+        """On covariates whose test finds nothing, since their effect rises and falls."""
+        pooling = self._poolings.adaptive
+        bent = pooling.bends() if isinstance(pooling, PenalisedPooling) else []
+        return [
+            f"The test of {term} is of its straight line alone, and the remainder finds a bend. "
+            f"See plot_partial({term!r})."
+            for term, _, _, pvalue in self._term_tests
+            if pvalue > LEVEL and term in bent and term in self._data.columns
+        ]
 
     @one_blas_thread()
     def _differences_of(self, variable: Any) -> tuple[str, list[tuple[Any, ...]], list[str]]:
@@ -147,7 +165,14 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         if len(levels) > MAX_DIFFERENCES:
             raise InputError(f"it has {len(levels) + 1:,} levels. See effects({variable!r}).")
         pairs, shares = self._paired(variable, {v: (v, base) for v in levels}, None, "adaptive")
-        notes = self._overlap_notes(variable, base, shares)
+        # `_paired` finds no gap in a level of very few rows, however narrow their range is.
+        beyond = self._beyond_levels(variable)
+        for level in list(pairs):
+            gap = max(beyond.get(each, (0,))[0] for each in (level, base))
+            if gap - (1 - shares[level]) > WITHHELD_GAP:
+                del pairs[level]
+                shares[level] = 0.0
+        notes = self._overlap_notes(variable, base, shares, beyond)
         if variable not in data.design.levels and pairs:
             notes += self._quartile_notes(variable, base, levels[0])
         distributions = list(dict.fromkeys(each for pair in pairs.values() for each in pair))
@@ -189,6 +214,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             )
         if rows and set(covariates) & set(self._data.design.covariates):
             notes.append("A covariate's difference is between its upper and its lower quartile.")
+        notes += self._bend_notes() if rows else []
         if rows and len(self._data.design.variables) > 1:
             notes.append("The differences are standardised: averaged over the other variables.")
         if set(measures) - {"mean"}:
@@ -448,11 +474,6 @@ class SummaryMethods(TestMethods, ComparisonMethods):
                 notes.append(
                     f"The test of {name} is of the whole distribution, and finds an effect that "
                     f"the means above leave in doubt. See {see}({name!r})."
-                )
-            elif pvalue > LEVEL and self._learnt.get(term, [0])[LEARNT.index("curve")] > BEND:
-                notes.append(
-                    f"The test of {name} is of its straight line alone, and the remainder finds a "
-                    f"bend. See plot_partial({name!r})."
                 )
             elif of_mean < LEVEL < pvalue and pvalue > CONFLICT * of_mean:
                 notes.append(

@@ -83,7 +83,7 @@ likelihood/remainder/covariates.py | _standardised(_smooth_scores(knots, ranks) 
 likelihood/problem/binning.py | means - deviations, means + deviations | means, means | bins_change_no_figure
 likelihood/problem/binning.py | steepness**3 < MOST_CUBES | steepness**3 < np.inf | bins_change_no_figure
 likelihood/optimize/solver.py | value=point.value + found.decrement / 2 | value=point.value | a_refit_among_many
-results/charts.py | if len(subgroups) > 1 and pooling == "adaptive": | if False: | agrees_with_its_own_rows
+results/charts.py | if is_level and pooling == "adaptive": | if False: | agrees_with_its_own_rows
 results/curves.py | limits.lower[::-1].cummax() | limits.lower | band_only_falls
 density/bins.py | LEAST_EDGE = 5 | LEAST_EDGE = 0 | no_corner_at
 """

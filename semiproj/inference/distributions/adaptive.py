@@ -24,6 +24,7 @@ from .own_rows import OwnRows
 from .pooling import KEPT, NodePooling, NoPooling, Pooling, SmoothPooling, full_pooling
 
 LEARNT = ["curve", "shape", "interactions", "ties"]
+BENT = 5.0  # a log Bayes factor: odds of 150 to one
 WEAK = 100.0  # a variance under which each sample is as good as alone
 MILD = 1.0  # one under which what the tilt misses is not mistaken for noise
 
@@ -76,6 +77,12 @@ class PenalisedPooling(NodePooling):
         parts = (p for p in self.remainder.layout.parts if p.name in ("location", "tilt"))
         fixed = (part for part in parts if part.effect.kind != "sites")  # sites are summed whole
         return 1 + sum(degrees.get(part, len(part.functions) - 1) for part in fixed)
+
+    def bends(self) -> list[str]:
+        """The terms whose location is beyond doubt no straight line."""
+        parts = self.remainder.layout.parts
+        curves = [p for p in parts if (p.effect.kind, p.name) == ("curve", "location")]
+        return [p.effect.names[0] for p in curves if self.remainder.log_bayes_factor(p) > BENT]
 
     def without_sites(self, terms: list[int]) -> NodePooling:
         """With every site of these random terms made a typical one."""

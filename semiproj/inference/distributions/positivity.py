@@ -71,3 +71,14 @@ class Covariates:
         surprise = -count * (np.log(max(1 - gap, 1e-12)) + own_gap / RARE)
         left_out = gap * np.interp(gap, GAPS, [0, 1]) * np.interp(surprise, SURPRISES, [0, 1])
         return below[rank] <= left_out
+
+
+def in_gaps(points: Array, x: Array, own: Array, sizes: Array) -> Array:
+    """Whether each point lies in a stretch of x that has many rows, and none of the `own`."""
+    ends = np.unique(x[own])
+    between = ~np.isin(x, ends)
+    gaps = np.bincount(ends.searchsorted(x[between]), sizes[between], len(ends) + 1) / sizes.sum()
+    # As in `lacking`, the own rows all miss a gap with the chance (1 - gap)^count.
+    surprises = -(sizes @ own) * np.log1p(-gaps)
+    is_gap = (gaps > LEAST_SHARE) & (surprises > SURPRISES[0])
+    return is_gap[ends.searchsorted(points)] & ~np.isin(points, ends)

@@ -133,6 +133,17 @@ class Remainder:
         degrees = self.solution.curvature.degrees
         return {part: float(self.entries(part, degrees).sum()) for part in self.layout.learnt}
 
+    def log_bayes_factor(self, part: Part) -> float:
+        """For a part against its absence: its prior density at zero over its posterior one."""
+        fit = self.solution
+        positions = self.entries(part, np.arange(len(fit.z))).ravel()
+        axes = 1.0 * (np.arange(len(fit.z))[:, None] == positions)
+        covariance = fit.curvature.solve(axes)[positions]
+        # The precision is inflated by the design effect, and so is the rest of the curvature.
+        distance = fit.z[positions] @ np.linalg.solve(covariance, fit.z[positions])
+        narrowing = np.linalg.slogdet(covariance * fit.curvature.precision[positions])[1]
+        return float(distance / self.design_effect + narrowing) / 2
+
     def coarse_directions(self) -> Array:
         """Parameters x a few: the coarsest shapes of the first columns, which stand for all."""
         parts = self.layout.parts
