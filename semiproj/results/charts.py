@@ -23,7 +23,7 @@ from .estimates import EstimateMethods, Functional
 FEW_CURVES = 3  # whose bands can still be told apart where they overlap
 MAX_LEVELS = 7  # of the factor in a partial plot, each with a colour
 # Each point of a curve over a covariate costs an average over the design, so a large one has fewer.
-GRID_POINTS, GRID_WORK = (25, 50), 10**6
+GRID_POINTS, GRID_WORK = (25, 50), 4 * 10**6
 LEAST_CURVE_ROWS = 5  # of a level among larger ones. With fewer, its band would flood the frame
 GRID_ENDS = 0.01, 0.99  # of the covariate's values
 MAX_SCATTER = 10_000  # dots, beyond which they are a blot and slow to draw
@@ -96,6 +96,8 @@ class ChartMethods(EstimateMethods):
         estimates = []
         for value in progress(grid.tolist(), "point"):
             mixture = self._with_values({variable: value}, members, pooling)
+            if (mixture.rows == mixture.rows[0]).all():  # no other variable is left to vary
+                mixture = Mixture.at(mixture.rows[0])
             estimates.append(functional(self._poolings[pooling].distribution(mixture), ""))
         return join(estimates)
 

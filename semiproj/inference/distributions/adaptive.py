@@ -40,7 +40,11 @@ def learnt(fitted: Remainder) -> dict[str, list[float]]:
     """
     table: dict[str, list[float]] = {}
     for part, degrees in fitted.degrees().items():
-        by_effect = {"curve": "curve", "interaction": "interactions"}
+        by_effect = {
+            "curve": "curve",
+            "interaction": "interactions",
+            "level curves": "interactions",
+        }
         by_functions = {"shape": "shape", "tilt": "shape", "ties": "ties"}
         kind = by_effect.get(part.effect.kind) or by_functions.get(part.name)
         for name in part.effect.names:  # a random term has none

@@ -10,7 +10,7 @@ The constants were chosen on the tuning sets of tests/benchmarks.
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from ...blocks import Array
 from ..optimize.fit import Fit
 from ..problem.nodes import Nodes
 from . import screening
-from .covariates import DesignTerm, Effect, Factor, Interaction, Samples, effects_of
+from .covariates import DesignTerm, Effect, Factor, Interaction, LevelCurves, Samples, effects_of
 from .layout import Part
 from .mixed import Variances
 from .remainder import Remainder, SampleRemainder
@@ -40,6 +40,7 @@ TYPICAL = {
     "line": {"location": 0.3, "spread": 0.003, "shape": 0.001, "tilt": 0.001},
     "curve": {"location": 0.01, "spread": 0.001, "shape": 0.0003},
     "interaction": {"location": 0.001, "spread": 0.0002, "shape": 0.00005},
+    "level curves": {"location": 0.003, "spread": 0.0003},
 }
 TYPICAL_TIE = 1.0  # a level's own tie changes its odds severalfold
 TYPICAL_ODD_SHAPE = 1.0  # of a site that is unlike the rest
@@ -124,7 +125,7 @@ def _expected_odds(part: Part) -> float:
     fades for a wide factor, whose coefficients would each be shrunk to next to nothing.
     """
     effect = part.effect
-    if isinstance(effect, Interaction) and part.name == "location":
+    if isinstance(effect, Interaction) and (effect.kind, part.name) == ("interaction", "location"):
         has_factor = any(isinstance(parent, Factor) for parent in effect.parents)
         return EXPECTED_ODDS * has_factor * max(1 - effect.width / MAX_ADDED * 2, 0)
     return EXPECTED_ODDS * (effect.kind == "curve")
@@ -222,7 +223,17 @@ class Regression:
             z = remainder.solution.z
             evidence = screening.pair_evidence(remainder.model, z, main, functions)
             pairs = sorted(sorted(pairs, key=evidence.__getitem__)[-MAX_PAIRS:])
-        return [Interaction(main[j], main[k]) for j, k in pairs]
+        products = [Interaction(main[j], main[k]) for j, k in pairs]
+        return [*products, *self._level_curves(products)]
+
+    def _level_curves(self, products: Sequence[Interaction]) -> Iterator[Effect]:
+        """Where a factor's levels may differ in slope, they may also differ in their bends."""
+        curve_of = {curve.names: curve for curve in self.curves}
+        for product in products:
+            for factor, line in permutations(product.parents):
+                curve = curve_of.get(line.names)
+                if isinstance(factor, Factor) and curve and factor.width <= MAX_COLUMNS:
+                    yield LevelCurves(factor, curve)
 
     def _candidates(self, remainder: Remainder) -> Iterator[Part]:
         """Beyond a location, a part that would fill the budget alone is not tried."""

@@ -39,7 +39,7 @@ class DesignTerm(NamedTuple):
 
 
 class Effect(ABC):
-    kind: str  # "factor", "line", "curve", "interaction" or "sites"
+    kind: str  # "factor", "line", "curve", "interaction", "level curves" or "sites"
     names: tuple[str, ...]  # of the formula's terms that it belongs to
     width: int
 
@@ -160,6 +160,12 @@ class Interaction(Effect):
 
     def columns(self, rows: Array) -> Array:
         return pairs(*(parent.columns(rows) for parent in self.parents))
+
+
+class LevelCurves(Interaction):
+    """A factor by a covariate's curve."""
+
+    kind = "level curves"
 
 
 def columns_of(effects: Iterable[Effect], rows: Array) -> Iterator[Array]:

@@ -194,3 +194,12 @@ def test_many_rows_get_only_the_curves_that_they_hint_at(monkeypatch):
     parts = res._poolings.adaptive.remainder.layout.parts
     curves = [p.effect.names[0] for p in parts if (p.effect.kind, p.name) == ("curve", "location")]
     assert "x" in curves and "b" not in curves
+
+
+def test_a_bend_in_one_level_alone_is_kept():
+    rng = np.random.default_rng(0)
+    x, group = rng.uniform(size=3000), rng.integers(2, size=3000)
+    y = x + 1.5 * group * np.exp(-(((x - 0.4) / 0.15) ** 2)) + rng.normal(size=3000)
+    res = fit(pd.DataFrame({"y": y, "x": x, "group": group}), "y ~ C(group) + x")
+    new = pd.DataFrame({"x": [0.4, 0.4, 0.9, 0.9], "group": [0, 1, 0, 1]})
+    assert_allclose(res.predict(new), [0.4, 1.9, 0.9, 0.9], atol=0.2)
