@@ -285,7 +285,9 @@ def infer_support(
         if spiked[0] and values[1] - values[0] < np.ptp(values[1:]) / 4:
             low = values[0]
         if (spiked[-1] or is_cut) and values[-1] - values[-2] < np.ptp(values[:-1]) / 4:
-            high = values[-1]
+            # A last value that is as common as its neighbours fills a whole rounding cell.
+            cell = 0 if spiked[-1] else np.median(np.diff(values[-1 - NEARBY :]))
+            high = min(high, values[-1] + cell / 2)
     if censored_ends[0]:
         low = values[0]
     if censored_ends[-1]:

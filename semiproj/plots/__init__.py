@@ -28,7 +28,7 @@ from .estimates import (
     survival,
     visible_ticks,
 )
-from .partial import ChartCaptions, ChartGroup, chart
+from .partial import FEW_POINTS, ChartCaptions, ChartGroup, chart
 from .style import (
     BULK,
     DASHES,
@@ -43,6 +43,7 @@ from .style import (
     name_curves,
     needs_log_axis,
     panels,
+    scale_with_zeros,
     tidy_grid,
 )
 from .truncation import coefficients, mise, mise_by_basis

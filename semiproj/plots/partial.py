@@ -1,6 +1,6 @@
 """Means or quantiles over a covariate, with their intervals and the data."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +15,13 @@ from .style import (
     ECHOES,
     LEGEND,
     axes,
-    axis_scale,
     echo_curves,
     finish,
     footnote,
     grid,
     label_log_axis,
     plain_text,
+    scale_with_zeros,
     shade,
     tidy_grid,
 )
@@ -30,9 +30,11 @@ MAX_CHART_CURVES = 6  # on one Axes, if each group has several
 MAX_OVERLAPPING = 2  # bands at one point, if the groups are more than three
 TALLEST_BAND = 0.45  # of the frame, on average. A taller one would hide the curves
 GROWTHS = 1, 1.2, 1.4  # of the frame, that are tried before bands give way to outlines
-BULK = 0.01, 0.99  # of the responses, which the frame always holds
+BULK = 0.01, 0.99  # of the rows, which the frame always holds
 REACH = 0.3  # how far it follows a band beyond the bulk, as a share of that
 DATA_REACH = 0.6  # the same, for rows
+SMALL_VALUES = 0.1  # of the positive ones, which may lie in the linear stretch of a log axis
+FEW_POINTS = 10  # of a curve, which are then marked, since the lines merely join them
 STUB = 0.03  # of the frame's width. A shorter curve is drawn as a point with a bar
 MARGIN = 0.05  # around all that is shown
 DOT, LARGEST_DOT = 10, 90  # areas, in square points
@@ -60,6 +62,16 @@ class ChartCaptions(NamedTuple):
     notes: list[str]
 
 
+def _bulk(values: Array) -> list[float]:
+    """Its two ends, as values that occur."""
+    if not values.size:
+        return []
+    return [
+        np.quantile(values, BULK[0], method="higher"),
+        np.quantile(values, BULK[1], method="lower"),
+    ]
+
+
 def _near(values: Array, low: float, high: float, reach: float) -> Array:
     """Those that the frame takes in. It is not stretched towards a value that it cannot reach."""
     return values[(values >= low - reach) & (values <= high + reach)]
@@ -70,10 +82,7 @@ def _shown_range(ax: Axes, groups: Collection[ChartGroup]) -> tuple[float, float
     scale = ax.yaxis.get_transform()
     fitted = pd.concat([table for group in groups for table in group.curves.values()])
     observed = np.concatenate([group.y for group in groups])
-    bulk = fitted.estimate.dropna().tolist()
-    if observed.size:
-        bulk.append(np.quantile(observed, BULK[0], method="higher"))
-        bulk.append(np.quantile(observed, BULK[1], method="lower"))
+    bulk = [*fitted.estimate.dropna(), *_bulk(observed)]
     low, high = scale.transform([min(bulk), max(bulk)])
     span = high - low or abs(high) or 1.0
     limits = scale.transform(fitted.to_numpy().ravel())
@@ -88,9 +97,10 @@ def _shown_range(ax: Axes, groups: Collection[ChartGroup]) -> tuple[float, float
 
 
 def _covariate_range(ax: Axes, groups: Collection[ChartGroup]) -> tuple[float, float]:
-    """Of the curves, and of the rows that lie near them."""
+    """Of the curves and the bulk of the rows, and of the rows that lie near those."""
     scale = ax.xaxis.get_transform()
     drawn = np.concatenate([table.index for group in groups for table in group.curves.values()])
+    drawn = np.append(drawn, _bulk(np.concatenate([group.x for group in groups])))
     low, high = scale.transform([drawn.min(), drawn.max()])
     span = high - low or 1.0
     rows = scale.transform(np.concatenate([drawn, *(group.x for group in groups)]))
@@ -109,15 +119,14 @@ def _set_limits(ax: Axes, groups: Collection[ChartGroup]) -> None:
     ax.set(xlim=(min(across), max(across)), ylim=(min(up), max(up)))
 
 
-def _scale_covariate(ax: Axes, x: Array, is_logged: bool) -> None:
-    """Logarithmic if the formula says so, or if it is very skewed. Zeros get a linear stretch."""
-    positive = x[x > 0]
-    if is_logged:
-        ax.set_xscale("log")
-    elif x.min() == 0 and axis_scale(positive) == "log":
-        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive.min())), linscale=0.4)
+def _set_scale(set_scale: Callable[..., None], values: Array) -> None:
+    """Logarithmic if the values are very skewed. Zeros get a linear stretch."""
+    scale = scale_with_zeros(values)
+    if scale == "symlog":
+        small = np.quantile(values[values > 0], SMALL_VALUES)
+        set_scale(scale, linthresh=10 ** np.floor(np.log10(small)), linscale=0.4)
     else:
-        ax.set_xscale(axis_scale(x))
+        set_scale(scale)
 
 
 def _band_height(ax: Axes, table: pd.DataFrame) -> float:
@@ -203,7 +212,8 @@ def _draw_curves(ax: Axes, group: ChartGroup, colour: str, as_bands: bool) -> No
     """The intervals are bands, or else their outlines. An infinite limit runs to the edge."""
     dashes = _dashes(len(group.curves))
     for position, table in enumerate(group.curves.values()):
-        ax.plot(table.estimate, color=colour, linestyle=dashes[position], gid="curve")
+        style: dict[str, Any] = {"color": colour, "linestyle": dashes[position], "gid": "curve"}
+        ax.plot(table.estimate, marker="s" if len(table) <= FEW_POINTS else None, ms=4, **style)
         table = table.clip(*ax.get_ylim()).where(table.estimate.notna(), axis=0)
         scale = ax.xaxis.get_transform().transform
         if np.ptp(scale(table.index.to_numpy())) < STUB * np.ptp(scale(ax.get_xlim())):
@@ -277,8 +287,10 @@ def chart(
     frames = grid(len(groups), sharey=True) if is_crowded else [axes(ax)] * len(groups)
     tables = [table for group in groups.values() for table in group.curves.values()]
     if is_own:
-        _scale_covariate(frames[0], covariate, is_logged)
-        frames[0].set_yscale(axis_scale(np.concatenate([each.y for each in groups.values()])))
+        _set_scale(frames[0].set_xscale, covariate)
+        _set_scale(frames[0].set_yscale, np.concatenate([each.y for each in groups.values()]))
+        if is_logged:
+            frames[0].set_xscale("log")
     _set_limits(frames[0], groups.values())
     as_bands = _make_room(frames[0], tables)
     if (covariate % 1 == 0).all() and frames[0].get_xscale() == "linear":

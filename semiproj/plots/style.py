@@ -168,3 +168,10 @@ def axis_scale(values: Array) -> str:
     is_positive = values.size and values.min() > 0
     is_skewed = is_positive and needs_log_axis(*np.quantile(values, BULK))
     return "log" if is_skewed else "linear"
+
+
+def scale_with_zeros(values: Array) -> str:
+    """As `axis_scale`, but "symlog" where zeros alone stand in the way of a log axis."""
+    if values.size and values.min() == 0 and axis_scale(values[values > 0]) == "log":
+        return "symlog"
+    return axis_scale(values)

@@ -25,7 +25,8 @@ MAX_LEVELS = 7  # of the factor in a partial plot, each with a colour
 # Each point of a curve over a covariate costs an average over the design, so a large one has fewer.
 GRID_POINTS, GRID_WORK = (25, 50), 4 * 10**6
 LEAST_CURVE_ROWS = 5  # of a level among larger ones. With fewer, its band would flood the frame
-GRID_ENDS = 0.01, 0.99  # of the covariate's values
+# A curve leaves out so many rows at each end, within these shares. Fewer could bend it into a hook.
+END_ROWS, END_SHARES = 10, (0.01, 0.05)
 MAX_SCATTER = 10_000  # dots, beyond which they are a blot and slow to draw
 # Among more rows than this a mean's band is a thin line, and their scatter would flatten it.
 MANY_ROWS = 2000
@@ -45,6 +46,7 @@ class Request(NamedTuple):
     pooling: str
     binned: bool
     least_rows: int  # for a curve
+    has_settings: bool  # whether the covariate takes a few values, each in several rows
 
 
 class ChartMethods(EstimateMethods):
@@ -115,7 +117,7 @@ class ChartMethods(EstimateMethods):
     def _mean_table(self, means: Estimate, grid: Array, column: int, alpha: float) -> pd.DataFrame:
         """A mean's limits are symmetric: on the log scale if the axis is, and within any bounds."""
         table = with_limits(means, grid, alpha)
-        if plots.axis_scale(self._data.y[column]) == "log":
+        if plots.scale_with_zeros(self._data.y[column]) != "linear" and table.estimate.min() > 0:
             factor = np.exp(table.upper / table.estimate - 1)
             table = table.assign(lower=table.estimate / factor, upper=table.estimate * factor)
         support = self._supports[column]
@@ -151,7 +153,7 @@ class ChartMethods(EstimateMethods):
         """One group's curves and dots, and a remark on any curve that is missing."""
         column, names, pooling = request.column, request.names, request.pooling
         points = int(np.clip(GRID_WORK / self._data.design.matrix.size, *GRID_POINTS))
-        grid = _grid(x[members], points)
+        grid = _grid(x[members], points, request.has_settings)
         estimate = self._partial_curves(
             request.variable, grid, members, request.functional, pooling
         )
@@ -293,8 +295,18 @@ class ChartMethods(EstimateMethods):
         if binned is None:
             binned = quantiles is None and len(x) > MANY_ROWS
         least_rows = LEAST_CURVE_ROWS * (self.nobs / len(subgroups) >= LEAST_CURVE_ROWS)
+        has_settings = len(np.unique(x)) <= min(len(x) / 3, plots.FEW_POINTS)
         request = Request(
-            variable, column, functional, names, band, alpha, pooling, binned, least_rows
+            variable,
+            column,
+            functional,
+            names,
+            band,
+            alpha,
+            pooling,
+            binned,
+            least_rows,
+            has_settings,
         )
 
         groups = {}
@@ -318,14 +330,15 @@ def _thinning(x: Array) -> int:
     return len(x) // MAX_SCATTER + 1
 
 
-def _grid(x: Array, points: int) -> Array:
+def _grid(x: Array, points: int, has_settings: bool) -> Array:
     """Across the bulk of the values, and closer together where they are."""
     distinct = np.unique(x)
     # The ends are rows' values. Between two far rows, the curve would end over no data.
-    low, high = GRID_ENDS
+    low = np.clip(END_ROWS / len(x), *END_SHARES)
+    high = 1 - low
     ends = np.quantile(x, low, method="higher"), np.quantile(x, high, method="lower")
     ends = ends if ends[0] < ends[1] else (distinct[0], distinct[-1])
-    if len(distinct) <= np.clip(len(x) / 3, 1, GRID_POINTS[0]):  # settings, each with several rows
+    if has_settings or len(distinct) == 1:
         return distinct[distinct == distinct.clip(*ends)]
     by_rank = np.quantile(x, np.linspace(low, high, points)).clip(*ends)
     spaced: Any = np.geomspace if plots.axis_scale(x) == "log" else np.linspace

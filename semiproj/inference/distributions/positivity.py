@@ -78,7 +78,8 @@ def in_gaps(points: Array, x: Array, own: Array, sizes: Array) -> Array:
     ends = np.unique(x[own])
     between = ~np.isin(x, ends)
     gaps = np.bincount(ends.searchsorted(x[between]), sizes[between], len(ends) + 1) / sizes.sum()
-    # As in `lacking`, the own rows all miss a gap with the chance (1 - gap)^count.
-    surprises = -(sizes @ own) * np.log1p(-gaps)
+    # As in `lacking`, the own rows all miss a gap with the chance (1 - gap)^count. Rows with
+    # one x may be one subject's, and so count once.
+    surprises = -len(ends) * np.log1p(-gaps)
     is_gap = (gaps > LEAST_SHARE) & (surprises > SURPRISES[0])
     return is_gap[ends.searchsorted(points)] & ~np.isin(points, ends)
