@@ -92,7 +92,6 @@ class Bins:
         """
         distances = np.array([self.data_ends[0] - y, y - self.data_ends[1]])
         distances /= self.edge_widths[:, None]
-        distances[self.data_ends == self.edges[[0, -1]]] = -MOST_EDGE_FALL  # a bound needs no edge
         # max(d, 0), with a parabola in place of its corner, which the curve would show.
         hinge = np.maximum(distances, (distances.clip(-1, 1) + 1) ** 2 / 4)
         return np.minimum(np.logaddexp(0, distances) if self.soft else hinge, MOST_EDGE_FALL)

@@ -55,7 +55,10 @@ class Heights:
 
     def __call__(self, y: Array) -> Array:
         own = self.heights[..., self.edges[1:-1].searchsorted(y, "right")]
-        return np.exp(self._logs(y).clip(None, MOST_LOG)).clip(own / 2, 2 * own)
+        # Beyond the outer centres the logs go straight on, where the cubic could turn back.
+        inside = np.clip(y, *self._logs.x[[0, -1]])
+        logs = self._logs(inside) + self._logs(inside, 1) * (y - inside)
+        return np.exp(logs.clip(None, MOST_LOG)).clip(own / 2, 2 * own)
 
 
 def cells(nodes: Array, discrete: bool) -> tuple[Array, Array]:
