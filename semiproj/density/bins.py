@@ -175,7 +175,8 @@ def make_bins(support: Support) -> Bins:
     low = min(support.low, ends[0]) if support.low in support.regions else support.low
     high = max(support.high, ends[1]) if support.high in support.regions else support.high
     support = replace(support, low=low, high=high)
-    ends = ends.clip(low, high)
+    # The cell is only estimated, so one that all but reaches a bound leaves no sliver before it.
+    ends = np.where(abs(ends - [low, high]) < cell / 4, [low, high], ends.clip(low, high))
     below = _outer_edges(support, asinh, ends[0], -1)
     above = _outer_edges(support, asinh, ends[1], 1)
     edges = np.concatenate([below, ends, _inner_edges(support, asinh, ends), above])
