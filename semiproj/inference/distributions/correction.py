@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, special
 
 from ...blocks import Array, Index, sum_over_chunks
 from ...likelihood.problem.problem import Rows, mid_shares
@@ -37,6 +37,7 @@ SMOOTHING_STEPS = 200  # of the grid of ranks on which the correction is smoothe
 BANDWIDTH = 0.3  # times n^(-1/5): Silverman's rule, for uniform ranks
 LEAST_UNSPENT = 0.25  # the floor of 1 - df / n, so that a residual is at most doubled
 WILSON = 4  # z^2 in Wilson's upper limit for a count of none, z^2 / (n + z^2)
+NARROWING_CONFIDENCE = 0.95  # that the own rows vary less than the model expects
 LEAST_MASS = 1e-200  # keeps a cell that the model rules out open to the rows
 
 
@@ -228,8 +229,11 @@ class CorrectedDistribution(FittedDistribution):
             deviations = on_cells - (on_cells @ masses)[:, None]
             return deviations**2 @ masses + 1e-300
 
-        # The model's error is no floor for rows that vary far less than the model expects.
+        # The model's error is no floor for rows that vary far less than the model expects. A few
+        # rows often do so by chance, so their variance counts at its upper confidence limit.
+        df = max(self.size - 1, 1)
         ratio = variances(self._masses) / variances(self._model_masses)
+        ratio *= df / special.chdtri(df, NARROWING_CONFIDENCE)
         narrowing = np.sqrt(np.minimum(ratio, 1))
 
         def of_chunk(part: slice) -> list[Array]:
