@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import sparse, special
+from scipy import ndimage, sparse, special
 
 from ..blocks import Array
 from ..likelihood.table.terms import Columns
@@ -29,6 +29,20 @@ UNSEEN_GAP = 0.015  # between two CDFs, which no reader of their densities would
 MEAN_LEVEL, UNSEEN_SHIFT = 0.001, 0.1  # the same two for a mean. The shift is in deviations
 WIDENED_SIZE = 20  # a smaller sample is widened only as much, since the priors widen it besides
 STIFFNESSES = 1, 0.75, 0.5  # tried in turn, until the curves keep within their bands
+EVEN_STEPS = 5  # in a row, which chance does not make
+
+
+def _are_rounded(values: Array) -> Array:
+    """Whether each has a neighbour at the least step, or lies in a run of even steps.
+
+    The step may change, as where infants' ages are given in months and others' in years.
+    """
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    is_step = gaps <= ADJACENT * gaps.min()
+    largest = ndimage.maximum_filter1d(gaps, EVEN_STEPS)
+    is_middle = largest < ADJACENT * ndimage.minimum_filter1d(gaps, EVEN_STEPS)
+    is_step |= ndimage.maximum_filter1d(is_middle, EVEN_STEPS)
+    return is_step[1:] | is_step[:-1]
 
 
 def _allowance(size: Array) -> Array:
@@ -128,8 +142,7 @@ class Smoothing:
         beyond |= np.roll(beyond, 1, axis=1)
         if not self.support.discrete:
             # No curve comes nearer to a tie's step than half its height, unless that is rounding.
-            gaps = np.diff(self.counts.values, prepend=-np.inf, append=np.inf)
-            apart = self._smooth & (np.minimum(gaps[1:], gaps[:-1]) > ADJACENT * gaps.min())
+            apart = self._smooth & ~_are_rounded(self.counts.values)
             ties = self.counts.table[np.flatnonzero(self._has_curve)].tocoo()
             steep = (ties.data / 2 > (sizes * _allowance(sizes))[ties.row, 0]) & apart[ties.col]
             beyond[ties.row[steep], self._bin_of[ties.col[steep]]] = True

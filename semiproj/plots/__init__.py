@@ -28,7 +28,7 @@ from .estimates import (
     survival,
     visible_ticks,
 )
-from .partial import FEW_POINTS, ChartCaptions, ChartGroup, chart
+from .partial import FEW_POINTS, SMALL_VALUES, ChartCaptions, ChartGroup, chart
 from .style import (
     BULK,
     DASHES,

@@ -22,7 +22,8 @@ from .style import (
 
 SHOWN_SPIKE = 0.02  # the least mass that calls for arrows. A shorter one is all head
 LABELLED_SPIKE = 0.95  # a taller arrow has no room for its label, and the legend must do
-LABEL_ROOM, LABEL_HEIGHT = 32, 0.05  # of an arrow's label: in points, and as a share of the frame
+ARROW_GAP = 6  # points
+LABEL_ROOM, LABEL_HEIGHT = 36, 0.05  # of an arrow's label: in points, and as a share of the frame
 MAX_DOTS = 60  # probabilities; more run together, and are drawn as a line
 MAX_TICKED = 12  # points that each get a tick
 # The frame's top, over the curve's: with room for a legend, and at most for a band or a bar.
@@ -83,21 +84,29 @@ def density(
 def _arrow(ax: Axes, at: float, mass: float, colour: str, outward: int) -> None:
     """A probability has no height on a density's axis, so it is drawn as a share of that axis.
 
-    At one value the shorter arrow lies in front. A label goes `outward`, away from the curve,
-    unless another is in its way.
+    Arrows at one value stand side by side, away from the curve. Their labels lie further `outward`,
+    and one that would cover another goes above it.
     """
     gid = f"spike {at}"
-    earlier = [np.max(line.get_ydata()) for line in ax.lines if line.get_gid() == gid]
+    earlier = sum(line.get_gid() == gid for line in ax.lines)
     along = ax.get_xaxis_transform()
-    style: dict[str, Any] = {"color": colour, "gid": gid, "zorder": 3 - mass}
-    head: dict[str, Any] = {"markevery": [1], "markersize": max(9 - 2 * len(earlier), 4)}
-    ax.plot([at, at], [0, mass], "^-", transform=along, clip_on=False, **head, **style)
-    in_the_way = sum(abs(mass - other) < LABEL_HEIGHT for other in earlier)
-    if in_the_way < 2 and mass < LABELLED_SPIKE:
-        side = -outward if in_the_way else outward
-        style |= {"ha": "left" if side > 0 else "right", "va": "center", "fontsize": "small"}
+    beside = offset_copy(
+        along, ax.get_figure(root=True), outward * ARROW_GAP * earlier, units="points"
+    )
+    style: dict[str, Any] = {"color": colour, "gid": gid}
+    ax.plot(
+        [at, at], [0, mass], "^-", transform=beside, clip_on=False, markevery=[1], ms=6, **style
+    )
+
+    height = max(mass, LABEL_HEIGHT / 2)
+    labels: list[Any] = [text for text in ax.texts if text.get_gid() == gid]
+    for taken in sorted(label.xy[1] for label in labels):
+        height = taken + LABEL_HEIGHT if abs(height - taken) < LABEL_HEIGHT else height
+    if earlier < 2 and height < LABELLED_SPIKE:
+        style |= {"ha": "left" if outward > 0 else "right", "va": "center", "fontsize": "small"}
         style["bbox"] = {"facecolor": "white", "edgecolor": "none", "pad": 0.5, "alpha": 0.85}
-        ax.annotate(f"{mass:.0%}", (at, mass), (7 * side, 0), along, "offset points", **style)
+        offset = outward * 2 * ARROW_GAP, 0
+        ax.annotate(f"{mass:.0%}", (at, height), offset, along, "offset points", **style)
 
 
 def _place(part: Artist) -> float:

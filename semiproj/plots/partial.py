@@ -42,7 +42,6 @@ MAX_SETTINGS, ROWS_STACKED = 40, 5  # values of x, and rows at each, where group
 SETTING_ROOM = 220  # in so many points of the frame's width for all
 SPARSE = 200  # dots. Fewer are drawn larger and darker, and more smaller and fainter
 LIMIT: dict[str, Any] = {"linewidth": 0.6, "alpha": 0.7}  # the outline of a band
-SCALES = {"log": "logarithmic", "symlog": "logarithmic, but for a stretch that holds zero"}
 MARKS = {"+": "A cross is a censored row.", "D": "Diamonds mark rows beyond the frame."}
 
 
@@ -53,6 +52,7 @@ class ChartGroup(NamedTuple):
     x: Array
     y: Array
     censored: Array  # whether each y is only a limit
+    are_means: bool  # of many rows each. The bands are then as large as their scatter
 
 
 class ChartCaptions(NamedTuple):
@@ -86,7 +86,8 @@ def _shown_range(ax: Axes, groups: Collection[ChartGroup]) -> tuple[float, float
     low, high = scale.transform([min(bulk), max(bulk)])
     span = high - low or abs(high) or 1.0
     limits = scale.transform(fitted.to_numpy().ravel())
-    limits = limits[np.isfinite(limits)].clip(low - REACH * span, high + REACH * span)
+    reach = np.inf if any(group.are_means for group in groups) else REACH * span
+    limits = limits[np.isfinite(limits)].clip(low - reach, high + reach)
     shown = np.append(limits, _near(scale.transform(observed), low, high, DATA_REACH * span))
     least, most = shown.min(), shown.max()
     margin = MARGIN * span
@@ -219,7 +220,7 @@ def _draw_curves(ax: Axes, group: ChartGroup, colour: str, as_bands: bool) -> No
         if np.ptp(scale(table.index.to_numpy())) < STUB * np.ptp(scale(ax.get_xlim())):
             middle = table.iloc[[len(table) // 2]]
             ax.vlines(middle.index, middle.lower, middle.upper, color=colour, linewidth=2)
-            ax.plot(middle.estimate, "s", color=colour, markeredgecolor="black")
+            ax.plot(middle.estimate, "s", color=colour, markeredgecolor="black", gid="stub")
         elif as_bands:
             shade(ax, table.index, table.lower, table.upper, colour)
         else:
@@ -259,6 +260,8 @@ def _explanations(frames: Sequence[Axes]) -> list[str]:
     """Of the kinds of mark that were drawn, and of the axes."""
     markers = {line.get_marker() for frame in frames for line in frame.lines}
     notes = [note for mark, note in MARKS.items() if mark in markers]
+    if any(line.get_gid() == "stub" for frame in frames for line in frame.lines):
+        notes.append("A square with a bar stands for a curve that is too short to see.")
     dots: list[Any] = [each for frame in frames for each in frame.collections]
     if any(
         np.ptp(each.get_sizes())
@@ -267,9 +270,11 @@ def _explanations(frames: Sequence[Axes]) -> list[str]:
     ):
         notes.append("A larger dot is several rows.")
     scales = {"horizontal": frames[0].get_xscale(), "vertical": frames[0].get_yscale()}
-    if set(scales.values()) == {"log"}:
-        return [*notes, "Both axes are logarithmic."]
-    return notes + [f"The {axis} axis is {SCALES[s]}." for axis, s in scales.items() if s in SCALES]
+    logged = [axis for axis, scale in scales.items() if scale != "linear"]
+    if logged:
+        which = "Both axes are" if len(logged) > 1 else f"The {logged[0]} axis is"
+        notes.append(f"{which} logarithmic{', except near zero' * ('symlog' in scales.values())}.")
+    return notes
 
 
 def chart(
@@ -292,7 +297,7 @@ def chart(
         if is_logged:
             frames[0].set_xscale("log")
     _set_limits(frames[0], groups.values())
-    as_bands = _make_room(frames[0], tables)
+    as_bands = any(each.are_means for each in groups.values()) or _make_room(frames[0], tables)
     if (covariate % 1 == 0).all() and frames[0].get_xscale() == "linear":
         frames[0].locator_params(axis="x", integer=True, steps=[1, 2, 5, 10])
     if frames[0].get_yscale() == "linear":

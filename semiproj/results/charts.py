@@ -46,6 +46,7 @@ class Request(NamedTuple):
     pooling: str
     binned: bool
     least_rows: int  # for a curve
+    others: str  # the variables that are averaged over
     has_settings: bool  # whether the covariate takes a few values, each in several rows
 
 
@@ -124,19 +125,22 @@ class ChartMethods(EstimateMethods):
         return table.clip(support.low, support.high)
 
     def _binned_rows(
-        self, x: Array, members: Array, curve: pd.Series, column: int, pooling: str
+        self, request: Request, x: Array, members: Array, curve: pd.Series
     ) -> tuple[Array, Array]:
-        """The means of x and y in equal runs of a group's rows, with other variables averaged out.
+        """The means of x and y in equal runs of those of a group's rows that its curve spans.
 
-        Each row counts as the model's `curve` at its x, plus its residual.
+        Other variables are averaged out: a row counts as the `curve` at its x, plus its residual.
         """
         problem = self._fit.problem
+        members = members & (x >= curve.index[0]) & (x <= curve.index[-1])
         rows = problem.rows.take(members)
-        samples, sample = np.unique(rows.sample, return_inverse=True)
-        y = problem.values[[column]]
-        fitted = self._poolings[pooling].means(problem.design[samples], y)[sample, 0]
-        x = x[members].clip(curve.index[0], curve.index[-1])
-        adjusted = np.interp(x, curve.index, curve) + y[0, rows.atom] - fitted
+        x = x[members]
+        y = problem.values[[request.column]]
+        adjusted = y[0, rows.atom]
+        if request.others:
+            samples, sample = np.unique(rows.sample, return_inverse=True)
+            fitted = self._poolings[request.pooling].means(problem.design[samples], y)[sample, 0]
+            adjusted = adjusted - fitted + np.interp(x, curve.index, curve)
 
         rank = np.unique(x, return_inverse=True)[1]
         shares = mid_distribution(rank, rows.weights / rows.weights.sum())
@@ -160,7 +164,7 @@ class ChartMethods(EstimateMethods):
 
         if request.binned:
             curve = pd.Series(estimate.value, grid)
-            dot_x, dot_y = self._binned_rows(x, members, curve, column, pooling)
+            dot_x, dot_y = self._binned_rows(request, x, members, curve)
             dots = dot_x, dot_y, np.zeros(len(dot_x), bool)
         else:
             y, is_censored = self._as_drawn(column)
@@ -183,17 +187,16 @@ class ChartMethods(EstimateMethods):
             table, remark = table * np.nan, "(too few rows for a curve)"
         table[in_gaps(table.index.to_numpy(), x, members, self._fit.rows.weights)] = np.nan
         curves = {name: table.iloc[j :: len(names)] for j, name in enumerate(names)}
-        return plots.ChartGroup(curves, *dots), remark
+        return plots.ChartGroup(curves, *dots, request.binned), remark
 
     def _chart_captions(self, request: Request, x: Array, by: Any) -> plots.ChartCaptions:
         names = request.names
         title = "Fitted mean" if names == ["mean"] else f"Fitted {names[0]} quantile"
         title = title if len(names) == 1 else "Fitted quantiles"
         title += f", with {1 - request.alpha:.0%} intervals" * bool(request.band)
-        named = [] if by is None else self._subgroups(by)[0]
-        others = self._others([request.variable, *named])
+        others = request.others
         if others:
-            title += f"\nAveraged over {others}" + " in each group's own rows" * bool(named)
+            title += f"\nAveraged over {others}" + " in each group's own rows" * (by is not None)
         if request.binned:
             notes = [
                 "Each dot is the mean of some neighbouring rows"
@@ -296,6 +299,7 @@ class ChartMethods(EstimateMethods):
             binned = quantiles is None and len(x) > MANY_ROWS
         least_rows = LEAST_CURVE_ROWS * (self.nobs / len(subgroups) >= LEAST_CURVE_ROWS)
         has_settings = len(np.unique(x)) <= min(len(x) / 3, plots.FEW_POINTS)
+        others = self._others([variable, *([] if by is None else self._subgroups(by)[0])])
         request = Request(
             variable,
             column,
@@ -306,6 +310,7 @@ class ChartMethods(EstimateMethods):
             pooling,
             binned,
             least_rows,
+            others,
             has_settings,
         )
 
@@ -331,8 +336,8 @@ def _thinning(x: Array) -> int:
 
 
 def _grid(x: Array, points: int, has_settings: bool) -> Array:
-    """Across the bulk of the values, and closer together where they are."""
-    distinct = np.unique(x)
+    """Across the bulk of the values on the axis's scale, closer where they are, and at heaps."""
+    distinct, counts = np.unique(x, return_counts=True)
     # The ends are rows' values. Between two far rows, the curve would end over no data.
     low = np.clip(END_ROWS / len(x), *END_SHARES)
     high = 1 - low
@@ -341,5 +346,12 @@ def _grid(x: Array, points: int, has_settings: bool) -> Array:
     if has_settings or len(distinct) == 1:
         return distinct[distinct == distinct.clip(*ends)]
     by_rank = np.quantile(x, np.linspace(low, high, points)).clip(*ends)
-    spaced: Any = np.geomspace if plots.axis_scale(x) == "log" else np.linspace
-    return (by_rank + spaced(by_rank[0], by_rank[-1], points)) / 2
+    forward: Any = np.positive
+    back: Any = np.positive
+    if plots.scale_with_zeros(x) != "linear":
+        shift = np.quantile(x[x > 0], plots.SMALL_VALUES) * (x.min() == 0)
+        forward, back = (lambda at: np.log(at + shift)), (lambda at: np.exp(at) - shift)
+    even = np.linspace(*forward(by_rank[[0, -1]]), points)
+    inner = back((forward(by_rank) + even) / 2)[1:-1]
+    heaps = distinct[(counts > max(len(x) / points, 1)) & (distinct == distinct.clip(*ends))]
+    return np.unique(np.r_[by_rank[[0, -1]], inner.clip(*ends), heaps])

@@ -194,9 +194,12 @@ class SummaryMethods(TestMethods, ComparisonMethods):
     def _differences(self) -> tuple[str, list[tuple[Any, ...]], list[str]]:
         """What is compared, each `Difference`, and notes on them."""
         found = []
-        notes = []
+        design = self._data.design
         covariates = list(filter(self._is_covariate, self._data.columns))
-        for variable in [*self._data.design.levels, *covariates] if self.converged else ():
+        constant = [name for name, levels in design.levels.items() if len(levels) == 1]
+        factors = [name for name in design.levels if name not in constant]
+        notes = [f"{name} has only one level in the rows that are used." for name in constant]
+        for variable in [*factors, *covariates] if self.converged else ():
             try:
                 found.append(self._differences_of(variable))
             except InputError as error:
@@ -212,10 +215,10 @@ class SummaryMethods(TestMethods, ComparisonMethods):
                 "A difference has no error if one side rests on a single row or cluster. If that "
                 "is the reference, choose another, as in C(group, Treatment('b'))."
             )
-        if rows and set(covariates) & set(self._data.design.covariates):
+        if rows and set(covariates) & set(design.covariates):
             notes.append("A covariate's difference is between its upper and its lower quartile.")
         notes += self._bend_notes() if rows else []
-        if rows and len(self._data.design.variables) > 1:
+        if rows and len(design.variables) - len(constant) > 1:
             notes.append("The differences are standardised: averaged over the other variables.")
         if set(measures) - {"mean"}:
             notes.append(

@@ -86,8 +86,10 @@ likelihood/optimize/solver.py | value=point.value + found.decrement / 2 | value=
 results/charts.py | if is_level and pooling == "adaptive": | if False: | agrees_with_its_own_rows
 results/curves.py | limits.lower[::-1].cummax() | limits.lower | band_only_falls
 density/bins.py | LEAST_EDGE = 5 | LEAST_EDGE = 0 | no_corner_at
+inference/distributions/correction.py | NARROWING_CONFIDENCE = 0.95 | NARROWING_CONFIDENCE = 0.5 | happen_to_agree
+density/smoothing.py | EVEN_STEPS = 5 | EVEN_STEPS = 500 | infants_have_decimals
 likelihood/remainder/assembly.py | [*products, *self._level_curves(products)] | products | one_level_alone
-results/charts.py | y[0, rows.atom] - fitted | y[0, rows.atom] - np.interp(x, curve.index, curve) | binned_rows_follow
+results/charts.py | if request.others: | if False: | binned_rows_follow
 inference/distributions/positivity.py | (surprises > SURPRISES[0]) | (surprises > np.inf) | only_others_have
 inference/distributions/adaptive.py | BENT = 5.0 | BENT = 500.0 | a_plain_hump
 results/summary.py | WITHHELD_GAP = 0.9 | WITHHELD_GAP = 1.9 | all_extrapolation
