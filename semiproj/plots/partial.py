@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 lazy from matplotlib.axes import Axes
+lazy from matplotlib.legend import Legend
 lazy from matplotlib.lines import Line2D
 lazy from matplotlib.transforms import offset_copy
 
@@ -35,6 +36,7 @@ REACH = 0.3  # how far it follows a band beyond the bulk, as a share of that
 DATA_REACH = 0.6  # the same, for rows
 SMALL_VALUES = 0.1  # of the positive ones, which may lie in the linear stretch of a log axis
 FEW_POINTS = 10  # of a curve, which are then marked, since the lines merely join them
+LONG_NUMBER = 1e5  # such labels of the horizontal axis must be fewer, or they run together
 STUB = 0.03  # of the frame's width. A shorter curve is drawn as a point with a bar
 MARGIN = 0.05  # around all that is shown
 DOT, LARGEST_DOT = 10, 90  # areas, in square points
@@ -277,6 +279,14 @@ def _explanations(frames: Sequence[Axes]) -> list[str]:
     return notes
 
 
+def _hides_data(ax: Axes, legend: Legend) -> bool:
+    """Whether it lies over any dot or curve, even at its best place."""
+    ax.get_figure(root=True).draw_without_rendering()  # type: ignore[union-attr]
+    dots: list[Any] = [each.get_offsets() for each in ax.collections if each.get_gid() == "rows"]
+    points = np.vstack([*dots, *(line.get_xydata() for line in ax.lines)])
+    return legend.get_window_extent().count_contains(ax.transData.transform(points)) > 0
+
+
 def chart(
     ax: Axes | None,
     groups: Mapping[str, ChartGroup],
@@ -300,6 +310,10 @@ def chart(
     as_bands = any(each.are_means for each in groups.values()) or _make_room(frames[0], tables)
     if (covariate % 1 == 0).all() and frames[0].get_xscale() == "linear":
         frames[0].locator_params(axis="x", integer=True, steps=[1, 2, 5, 10])
+    if frames[0].get_xscale() == "linear" and not is_crowded:
+        frames[0].ticklabel_format(axis="x", scilimits=(-5, 8))
+        if np.abs(covariate).max() >= LONG_NUMBER:
+            frames[0].locator_params(axis="x", nbins=6)
     if frames[0].get_yscale() == "linear":
         frames[0].ticklabel_format(axis="y", scilimits=(-5, 8))
     if is_own:
@@ -334,5 +348,12 @@ def chart(
         return ax
     finish(ax, x, y, title)
     if handles := ax.get_legend_handles_labels()[0] + lines:
-        ax.legend(handles=handles, **LEGEND)
+        legend = ax.legend(handles=handles, **LEGEND)
+        if is_own and _hides_data(ax, legend):
+            legend = ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), **LEGEND)
+            figure = ax.get_figure(root=True)
+            assert figure is not None
+            figure.set_figwidth(
+                figure.get_figwidth() + legend.get_window_extent().width / figure.dpi
+            )
     return ax

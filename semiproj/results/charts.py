@@ -93,16 +93,22 @@ class ChartMethods(EstimateMethods):
         return next((level for level in (0.5, 0.25) if FOLLOWED_PAST * level < reached), 0.1)
 
     def _partial_curves(
-        self, variable: Any, grid: Array, members: Array, functional: Functional, pooling: str
-    ) -> Estimate:
-        """Point by point, and at each all the functional's figures."""
+        self, request: Request, grid: Array, members: Array
+    ) -> tuple[Estimate, Array]:
+        """At each point in turn, all the functional's figures; and the response's deviations."""
+        y = self._fit.problem.values[request.column]
+        pooling = request.pooling
         estimates = []
+        deviations = []
         for value in progress(grid.tolist(), "point"):
-            mixture = self._with_values({variable: value}, members, pooling)
+            mixture = self._with_values({request.variable: value}, members, pooling)
             if (mixture.rows == mixture.rows[0]).all():  # no other variable is left to vary
                 mixture = Mixture.at(mixture.rows[0])
-            estimates.append(functional(self._poolings[pooling].distribution(mixture), ""))
-        return join(estimates)
+            distribution = self._poolings[pooling].distribution(mixture)
+            estimates.append(request.functional(distribution, ""))
+            masses = distribution.masses
+            deviations.append(np.sqrt(masses @ (y - masses @ y) ** 2))
+        return join(estimates), np.array(deviations)
 
     def _corrected_curve(self, curve: Estimate, members: Array, column: int) -> Estimate:
         """A group's means, moved so that over its own rows they average to those rows' mean."""
@@ -115,9 +121,16 @@ class ChartMethods(EstimateMethods):
         moved = curve * (own / fitted) if is_positive else curve + (own - fitted)
         return Estimate(moved._values, moved._influence, curve.labels)
 
-    def _mean_table(self, means: Estimate, grid: Array, column: int, alpha: float) -> pd.DataFrame:
+    def _mean_table(
+        self, request: Request, means: Estimate, grid: Array, deviations: Array
+    ) -> pd.DataFrame:
         """A mean's limits are symmetric: on the log scale if the axis is, and within any bounds."""
-        table = with_limits(means, grid, alpha)
+        column = request.column
+        table = with_limits(means, grid, request.alpha)
+        # Where x all but decides y, the mean moves in steps. The delta method takes a step's slope
+        # to go on for ever, though among the rows a mean is known at least as well as by one row.
+        kept = np.where(means.se > deviations, deviations / (means.se + 1e-300), 1)
+        table = table.sub(means.value, axis=0).mul(kept, axis=0).add(means.value, axis=0)
         if plots.scale_with_zeros(self._data.y[column]) != "linear" and table.estimate.min() > 0:
             factor = np.exp(table.upper / table.estimate - 1)
             table = table.assign(lower=table.estimate / factor, upper=table.estimate * factor)
@@ -158,9 +171,7 @@ class ChartMethods(EstimateMethods):
         column, names, pooling = request.column, request.names, request.pooling
         points = int(np.clip(GRID_WORK / self._data.design.matrix.size, *GRID_POINTS))
         grid = _grid(x[members], points, request.has_settings)
-        estimate = self._partial_curves(
-            request.variable, grid, members, request.functional, pooling
-        )
+        estimate, deviations = self._partial_curves(request, grid, members)
 
         if request.binned:
             curve = pd.Series(estimate.value, grid)
@@ -176,7 +187,7 @@ class ChartMethods(EstimateMethods):
         else:
             if is_level and pooling == "adaptive":
                 estimate = self._corrected_curve(estimate, members, column)
-            table = self._mean_table(estimate, grid, column, request.alpha)
+            table = self._mean_table(request, estimate, grid, deviations)
         if request.band is None:
             table[["lower", "upper"]] = np.nan
 
@@ -239,7 +250,8 @@ class ChartMethods(EstimateMethods):
         ties : {"step", "spread"}, optional
             As in `predict`.
         band : {"pointwise", None}
-            Bands give way to their outlines if one would fill over 45% of the frame.
+            Bands give way to their outlines if one would fill over 45% of the frame. There are
+            none if the variable separates the response.
         binned : bool, optional
             Draw the means of up to 25 runs of each level's rows, in place of the rows. It is the
             default for the mean of over 2,000 rows.
@@ -300,6 +312,9 @@ class ChartMethods(EstimateMethods):
         least_rows = LEAST_CURVE_ROWS * (self.nobs / len(subgroups) >= LEAST_CURVE_ROWS)
         has_settings = len(np.unique(x)) <= min(len(x) / 3, plots.FEW_POINTS)
         others = self._others([variable, *([] if by is None else self._subgroups(by)[0])])
+        term_of = np.array(self._tilt.labels.term_of)
+        if self.params[term_of == variable].isna().any() and not has_settings:
+            band = None  # separation leaves the distributions between the rows without an error
         request = Request(
             variable,
             column,

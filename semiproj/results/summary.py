@@ -109,13 +109,13 @@ class SummaryMethods(TestMethods, ComparisonMethods):
                     worst[level] = share, name
         return worst
 
-    def _quartile_notes(self, covariate: Any, lower: float, upper: float) -> list[str]:
-        """On factors many of whose rows are in levels that do not reach both quartiles."""
+    def _quartile_notes(self, covariate: Any, lower: float, upper: float, kept: float) -> list[str]:
+        """On factors whose levels do not reach both quartiles, in much of the share `kept`."""
         notes = []
         for factor, levels in self._data.design.levels.items():
             ranges = self._ranges(factor, covariate)
             share = ranges.rows @ ((ranges.low > lower) | (ranges.high < upper)) / self.nobs
-            if share > NOTED_GAP and len(levels) <= MAX_DIFFERENCES:
+            if share - (1 - kept) > NOTED_GAP and len(levels) <= MAX_DIFFERENCES:
                 which = f"{share:.0%} of rows are in a level of {factor} that does not reach"
                 which = f"no level of {factor} reaches" if np.isclose(share, 1) else which
                 notes.append(f"{covariate}: the model extrapolates, since {which} both quartiles.")
@@ -174,7 +174,7 @@ class SummaryMethods(TestMethods, ComparisonMethods):
                 shares[level] = 0.0
         notes = self._overlap_notes(variable, base, shares, beyond)
         if variable not in data.design.levels and pairs:
-            notes += self._quartile_notes(variable, base, levels[0])
+            notes += self._quartile_notes(variable, base, levels[0], shares[levels[0]])
         distributions = list(dict.fromkeys(each for pair in pairs.values() for each in pair))
         measure = ""
         rows: list[tuple[Any, ...]] = []

@@ -86,6 +86,8 @@ likelihood/optimize/solver.py | value=point.value + found.decrement / 2 | value=
 results/charts.py | if is_level and pooling == "adaptive": | if False: | agrees_with_its_own_rows
 results/curves.py | limits.lower[::-1].cummax() | limits.lower | band_only_falls
 density/bins.py | LEAST_EDGE = 5 | LEAST_EDGE = 0 | no_corner_at
+likelihood/optimize/separation.py | LEAST_SCALE = 1e-4 | LEAST_SCALE = 1e-100 | separates_a_balanced
+results/charts.py | means.se > deviations | means.se > np.inf | salary_scale
 inference/distributions/correction.py | NARROWING_CONFIDENCE = 0.95 | NARROWING_CONFIDENCE = 0.5 | happen_to_agree
 density/smoothing.py | EVEN_STEPS = 5 | EVEN_STEPS = 500 | infants_have_decimals
 likelihood/remainder/assembly.py | [*products, *self._level_curves(products)] | products | one_level_alone

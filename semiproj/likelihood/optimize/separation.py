@@ -13,6 +13,7 @@ from .newton import LEAST_NOBS, NOISE, Point
 
 VANISHED = 1e-9  # a probability below this counts as zero in the limit
 NULL_VALUE = 1e-10  # likewise a singular value of the information's root, with its columns scaled
+LEAST_SCALE = 1e-4  # of those columns. In a balanced design, one may hold nothing but rounding
 NULL_SLOPES = 1e-7  # likewise the slopes' part of a unit null vector
 MAX_COSINE = 1e-6  # between a function that has an estimate and the directions of recession
 
@@ -30,7 +31,7 @@ def directions_of_recession(likelihood: Likelihood, point: Point, free: Array | 
         return basis @ vectors[:, np.abs(values) < NOISE * max(likelihood.problem.nobs, LEAST_NOBS)]
 
     size = likelihood.n_nuisance
-    receding = basis @ _null_slopes(limiting_root, size, basis, 1e-300)
+    receding = basis @ _null_slopes(limiting_root, size, basis, LEAST_SCALE)
     # A gap too narrow for the arithmetic stops the iteration before its probabilities vanish.
     rest = basis @ linalg.null_space(receding.T @ basis) if receding.size else basis
     stalled = rest @ _null_slopes(whole_root, size, rest, 1.0)
@@ -48,7 +49,7 @@ def _null_slopes(root: Array, size: int, basis: Array, least_scale: float) -> Ar
     _, values, vectors = np.linalg.svd(root / scale, full_matrices=False)
     null_slopes = vectors[values < NULL_VALUE, size:].T
     directions, lengths, _ = np.linalg.svd(null_slopes, full_matrices=False)
-    null = directions[:, lengths > NULL_SLOPES] / np.where(scale > 1e-300, scale, 1)[size:, None]
+    null = directions[:, lengths > NULL_SLOPES] / scale[size:, None]
     return null / np.linalg.norm(null, axis=0)
 
 
