@@ -366,7 +366,7 @@ def _grid(x: Array, points: int, has_settings: bool) -> Array:
     if plots.scale_with_zeros(x) != "linear":
         shift = np.quantile(x[x > 0], plots.SMALL_VALUES) * (x.min() == 0)
         forward, back = (lambda at: np.log(at + shift)), (lambda at: np.exp(at) - shift)
-    even = np.linspace(*forward(by_rank[[0, -1]]), points)
+    even = np.linspace(forward(by_rank[0]), forward(by_rank[-1]), points)
     inner = back((forward(by_rank) + even) / 2)[1:-1]
     heaps = distinct[(counts > max(len(x) / points, 1)) & (distinct == distinct.clip(*ends))]
     return np.unique(np.r_[by_rank[[0, -1]], inner.clip(*ends), heaps])

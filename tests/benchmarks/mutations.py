@@ -89,6 +89,7 @@ density/bins.py | LEAST_EDGE = 5 | LEAST_EDGE = 0 | no_corner_at
 likelihood/optimize/separation.py | LEAST_SCALE = 1e-4 | LEAST_SCALE = 1e-100 | separates_a_balanced
 results/charts.py | means.se > deviations | means.se > np.inf | salary_scale
 inference/distributions/correction.py | NARROWING_CONFIDENCE = 0.95 | NARROWING_CONFIDENCE = 0.5 | happen_to_agree
+inference/distributions/correction.py | MODEL_DF = 10 | MODEL_DF = 1000 | Gun
 density/smoothing.py | EVEN_STEPS = 5 | EVEN_STEPS = 500 | infants_have_decimals
 likelihood/remainder/assembly.py | [*products, *self._level_curves(products)] | products | one_level_alone
 results/charts.py | if request.others: | if False: | binned_rows_follow

@@ -37,6 +37,7 @@ SMOOTHING_STEPS = 200  # of the grid of ranks on which the correction is smoothe
 BANDWIDTH = 0.3  # times n^(-1/5): Silverman's rule, for uniform ranks
 LEAST_UNSPENT = 0.25  # the floor of 1 - df / n, so that a residual is at most doubled
 WILSON = 4  # z^2 in Wilson's upper limit for a count of none, z^2 / (n + z^2)
+MODEL_DF = 10  # the worth of the model's variance for one level: good to a factor of about 1.5
 NARROWING_CONFIDENCE = 0.95  # that the own rows vary less than the model expects
 LEAST_MASS = 1e-200  # keeps a cell that the model rules out open to the rows
 
@@ -230,11 +231,13 @@ class CorrectedDistribution(FittedDistribution):
             return deviations**2 @ masses + 1e-300
 
         # The model's error is no floor for rows that vary far less than the model expects. A few
-        # rows often do so by chance, so their variance counts at its upper confidence limit.
+        # rows often do so by chance, so the two variances are pooled by their df, but only up to
+        # the upper confidence limit of the rows' own.
         df = max(self.size - 1, 1)
         ratio = variances(self._masses) / variances(self._model_masses)
-        ratio *= df / special.chdtri(df, NARROWING_CONFIDENCE)
-        narrowing = np.sqrt(np.minimum(ratio, 1))
+        pooled = (df * ratio + MODEL_DF) / (df + MODEL_DF)
+        upper = df * ratio / special.chdtri(df, NARROWING_CONFIDENCE)
+        narrowing = np.sqrt(np.minimum(pooled, upper).clip(max=1))
 
         def of_chunk(part: slice) -> list[Array]:
             return [features(part) @ (self.unit(part) * totals[part])]
