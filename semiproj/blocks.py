@@ -14,8 +14,9 @@ import numpy as np
 from threadpoolctl import LibController, ThreadpoolController
 from tqdm import tqdm
 
-type Array = np.ndarray
-type Index = slice | np.ndarray
+# With NumPy's default shape, tuple[Any, ...], mypy takes six times as long.
+type Array = np.ndarray[Any, np.dtype[Any]]
+type Index = slice | Array
 
 CACHE = 2**17  # numbers that a core's own cache holds
 BLOCK = 2 * CACHE  # in smaller blocks, threads mostly wait for the interpreter
