@@ -84,12 +84,15 @@ def _shown_range(ax: Axes, groups: Collection[ChartGroup]) -> tuple[float, float
     scale = ax.yaxis.get_transform()
     fitted = pd.concat([table for group in groups for table in group.curves.values()])
     observed = np.concatenate([group.y for group in groups])
+    if ax.get_yscale() == "log":  # which has no place for a mean of zeros
+        observed = observed[observed > 0]
     bulk = [*fitted.estimate.dropna(), *_bulk(observed)]
     low, high = scale.transform([min(bulk), max(bulk)])
     span = high - low or abs(high) or 1.0
     limits = scale.transform(fitted.to_numpy().ravel())
-    reach = np.inf if any(group.are_means for group in groups) else REACH * span
-    limits = limits[np.isfinite(limits)].clip(low - reach, high + reach)
+    sizes = [sum(table.size for table in group.curves.values()) for group in groups]
+    reach = np.repeat([np.inf if group.are_means else REACH * span for group in groups], sizes)
+    limits = limits.clip(low - reach, high + reach)[np.isfinite(limits)]
     shown = np.append(limits, _near(scale.transform(observed), low, high, DATA_REACH * span))
     least, most = shown.min(), shown.max()
     margin = MARGIN * span
@@ -150,7 +153,7 @@ def _make_room(ax: Axes, tables: Sequence[pd.DataFrame]) -> bool:
     low, high = scale.transform(limits)
     for growth in GROWTHS:
         ax.set_ylim(*scale.inverted().transform([low, low + growth * (high - low)]))
-        if max(_band_height(ax, table) for table in tables) <= TALLEST_BAND:
+        if all(_band_height(ax, table) <= TALLEST_BAND for table in tables):
             return True
     ax.set_ylim(limits)
     return False
@@ -292,22 +295,26 @@ def chart(
     groups: Mapping[str, ChartGroup],
     captions: ChartCaptions,
     covariate: Array,
+    heights: Array,
     is_logged: bool,
 ) -> Axes:
-    """Curves over a covariate. Too many to tell apart get a panel for each group."""
+    """Curves over a covariate. Too many to tell apart get a panel for each group.
+
+    The values `covariate` and `heights` decide the two scales.
+    """
     x, y, title, notes = captions
     names = list(next(iter(groups.values())).curves)
     is_own = ax is None
     is_crowded = is_own and _is_crowded(groups.values(), len(names))
     frames = grid(len(groups), sharey=True) if is_crowded else [axes(ax)] * len(groups)
-    tables = [table for group in groups.values() for table in group.curves.values()]
     if is_own:
         _set_scale(frames[0].set_xscale, covariate)
-        _set_scale(frames[0].set_yscale, np.concatenate([each.y for each in groups.values()]))
+        _set_scale(frames[0].set_yscale, heights)
         if is_logged:
             frames[0].set_xscale("log")
     _set_limits(frames[0], groups.values())
-    as_bands = any(each.are_means for each in groups.values()) or _make_room(frames[0], tables)
+    may_flood = [each for each in groups.values() if not each.are_means]
+    as_bands = _make_room(frames[0], [t for each in may_flood for t in each.curves.values()])
     if (covariate % 1 == 0).all() and frames[0].get_xscale() == "linear":
         frames[0].locator_params(axis="x", integer=True, steps=[1, 2, 5, 10])
     if frames[0].get_xscale() == "linear" and not is_crowded:
@@ -324,7 +331,7 @@ def chart(
     for number, (frame, (label, group)) in enumerate(zip(frames, groups.items(), strict=True)):
         place = 0 if is_crowded else number - (len(groups) - 1) / 2
         _draw_rows(frame, group, COLOURS[number] if len(groups) > 1 else "0.4", dots, place)
-        _draw_curves(frame, group, COLOURS[number], as_bands)
+        _draw_curves(frame, group, COLOURS[number], as_bands or group.are_means)
         has_curve = any(table.estimate.notna().any() for table in group.curves.values())
         key = "-" if has_curve else "."
         frame.plot([], [], key, color=COLOURS[number], label=plain_text(label) if label else None)

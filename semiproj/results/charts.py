@@ -17,6 +17,7 @@ from ..inference.distributions.positivity import Covariates, in_gaps
 from ..inference.estimates import functionals
 from ..inference.estimates.estimate import Estimate, join
 from ..likelihood.problem.problem import mid_distribution
+from . import chart_grid
 from .curves import with_limits
 from .estimates import EstimateMethods, Functional
 
@@ -25,12 +26,11 @@ MAX_LEVELS = 7  # of the factor in a partial plot, each with a colour
 # Each point of a curve over a covariate costs an average over the design, so a large one has fewer.
 GRID_POINTS, GRID_WORK = (25, 50), 4 * 10**6
 LEAST_CURVE_ROWS = 5  # of a level among larger ones. With fewer, its band would flood the frame
-# A curve leaves out so many rows at each end, within these shares. Fewer could bend it into a hook.
-END_ROWS, END_SHARES = 10, (0.01, 0.05)
 MAX_SCATTER = 10_000  # dots, beyond which they are a blot and slow to draw
 # Among more rows than this a mean's band is a thin line, and their scatter would flatten it.
 MANY_ROWS = 2000
 DOTS, ROWS_PER_DOT = (4, 25), 50  # of one level, whose rows then give way to their means
+LEAST_DOT_ROWS = 10  # since the mean of fewer would stretch the frame as a single row does
 FOLLOWED_PAST = 1.25  # times a quantile's level, so that its interval has an upper end
 
 
@@ -48,9 +48,21 @@ class Request(NamedTuple):
     least_rows: int  # for a curve
     others: str  # the variables that are averaged over
     has_settings: bool  # whether the covariate takes a few values, each in several rows
+    separates: bool  # whether it does the response, which is then undetermined between the rows
 
 
 class ChartMethods(EstimateMethods):
+    @property
+    def _freq(self) -> Array:
+        """The observations that each row stands for."""
+        rows = self._fit.rows
+        return np.ones(len(rows)) if rows.freq is None else rows.freq
+
+    @property
+    def _thinning(self) -> int:
+        """One observation in so many is drawn."""
+        return int(self._fit.rows.count) // MAX_SCATTER + 1
+
     def _separate_factor(self, name: Any, x: Array, curves: int) -> Any:
         """The only other variable, if it makes few curves; else a factor that lacks parts of x."""
         factors = self._data.design.levels
@@ -124,83 +136,118 @@ class ChartMethods(EstimateMethods):
     def _mean_table(
         self, request: Request, means: Estimate, grid: Array, deviations: Array
     ) -> pd.DataFrame:
-        """A mean's limits are symmetric: on the log scale if the axis is, and within any bounds."""
-        column = request.column
+        """With symmetric limits."""
         table = with_limits(means, grid, request.alpha)
         # Where x all but decides y, the mean moves in steps. The delta method takes a step's slope
         # to go on for ever, though among the rows a mean is known at least as well as by one row.
         kept = np.where(means.se > deviations, deviations / (means.se + 1e-300), 1)
-        table = table.sub(means.value, axis=0).mul(kept, axis=0).add(means.value, axis=0)
-        if plots.scale_with_zeros(self._data.y[column]) != "linear" and table.estimate.min() > 0:
-            factor = np.exp(table.upper / table.estimate - 1)
-            table = table.assign(lower=table.estimate / factor, upper=table.estimate * factor)
-        support = self._supports[column]
-        return table.clip(support.low, support.high)
+        return table.sub(means.value, axis=0).mul(kept, axis=0).add(means.value, axis=0)
 
     def _binned_rows(
-        self, request: Request, x: Array, members: Array, curve: pd.Series
+        self, request: Request, x: Array, members: Array, curve: pd.Series, breaks: Array
     ) -> tuple[Array, Array]:
         """The means of x and y in equal runs of those of a group's rows that its curve spans.
 
-        Other variables are averaged out: a row counts as the `curve` at its x, plus its residual.
+        No run crosses any of the `breaks`. Other variables are averaged out: a run counts as the
+        `curve` there, plus its mean residual. A very skewed response takes a ratio instead.
         """
         problem = self._fit.problem
         members = members & (x >= curve.index[0]) & (x <= curve.index[-1])
         rows = problem.rows.take(members)
         x = x[members]
-        y = problem.values[[request.column]]
-        adjusted = y[0, rows.atom]
-        if request.others:
-            samples, sample = np.unique(rows.sample, return_inverse=True)
-            fitted = self._poolings[request.pooling].means(problem.design[samples], y)[sample, 0]
-            adjusted = adjusted - fitted + np.interp(x, curve.index, curve)
-
         rank = np.unique(x, return_inverse=True)[1]
         shares = mid_distribution(rank, rows.weights / rows.weights.sum())
         dots = np.clip(rows.count // ROWS_PER_DOT, *DOTS)
-        run = np.unique((shares * dots).astype(int), return_inverse=True)[1]
-        sizes = np.bincount(run, rows.weights)
-        return np.bincount(run, rows.weights * x) / sizes, np.bincount(
-            run, rows.weights * adjusted
-        ) / sizes
+        dots = np.clip(rows.count // LEAST_DOT_ROWS, 1, dots)
+        run = np.unique((shares * dots).astype(int) + breaks.searchsorted(x), return_inverse=True)[
+            1
+        ]
+
+        def means(values: Array) -> Array:
+            return np.bincount(run, rows.weights * values) / np.bincount(run, rows.weights)
+
+        y = problem.values[[request.column]]
+        observed = means(y[0, rows.atom])
+        if not request.others:
+            return means(x), observed
+        samples, sample = np.unique(rows.sample, return_inverse=True)
+        fitted = means(self._poolings[request.pooling].means(problem.design[samples], y)[sample, 0])
+        averaged = means(np.interp(x, curve.index, curve))
+        if self._is_skewed(request.column):
+            return means(x), averaged * observed / (fitted + 1e-300)
+        return means(x), averaged + observed - fitted
+
+    def _is_skewed(self, column: int) -> bool:
+        return plots.scale_with_zeros(self._data.y[column]) != "linear"
+
+    def _drawn_rows(self, column: int, x: Array, members: Array) -> tuple[Array, Array, Array]:
+        """Each x; each response, or its limit or its interval's middle; and which are censored."""
+        ends = self._freq[members].cumsum()
+        observations = np.arange(0, ends[-1], self._thinning)
+        shown = np.flatnonzero(members)[ends.searchsorted(observations, "right")]
+        if self._data.bounds is None:
+            return x[shown], self._data.y[column][shown], np.zeros(len(shown), bool)
+        bounds = self._data.bounds[:, shown]
+        return x[shown], bounds.mean(0, where=np.isfinite(bounds)), bounds[0] < bounds[1]
 
     def _chart_group(
         self, request: Request, x: Array, members: Array, is_level: bool
     ) -> tuple[plots.ChartGroup, str]:
         """One group's curves and dots, and a remark on any curve that is missing."""
         column, names, pooling = request.column, request.names, request.pooling
-        points = int(np.clip(GRID_WORK / self._data.design.matrix.size, *GRID_POINTS))
-        grid = _grid(x[members], points, request.has_settings)
-        estimate, deviations = self._partial_curves(request, grid, members)
+        freq = self._freq[members]
+        if request.has_settings:
+            grid, is_void = chart_grid.at_settings(x[members], freq)
+        else:
+            size = int(np.clip(GRID_WORK / self._data.design.matrix.size, *GRID_POINTS))
+            grid, is_void = chart_grid.across(x[members], freq, size, request.separates)
+        is_gap = is_void | in_gaps(grid, x, members, self._fit.rows.weights)
+        fitted_at = grid[~is_gap]
+        estimate, deviations = self._partial_curves(request, fitted_at, members)
 
         if request.binned:
-            curve = pd.Series(estimate.value, grid)
-            dot_x, dot_y = self._binned_rows(request, x, members, curve)
+            curve = pd.Series(estimate.value, fitted_at)
+            dot_x, dot_y = self._binned_rows(request, x, members, curve, grid[is_gap])
             dots = dot_x, dot_y, np.zeros(len(dot_x), bool)
         else:
-            y, is_censored = self._as_drawn(column)
-            shown = np.flatnonzero(members)[:: _thinning(x)]
-            dots = x[shown], y[shown], is_censored[shown]
+            dots = self._drawn_rows(column, x, members)
 
         if names != ["mean"]:
-            table = with_limits(estimate, np.repeat(grid, len(names)), request.alpha)
+            table = with_limits(estimate, np.repeat(fitted_at, len(names)), request.alpha)
         else:
             if is_level and pooling == "adaptive":
                 estimate = self._corrected_curve(estimate, members, column)
-            table = self._mean_table(request, estimate, grid, deviations)
+            table = self._mean_table(request, estimate, fitted_at, deviations)
         if request.band is None:
             table[["lower", "upper"]] = np.nan
 
         remark = "(at one value only)" * (len(grid) == 1)
         if table.estimate.isna().mean() > 0.5:
             remark = "(mostly beyond the follow-up)"
-        if self._fit.rows.take(members).count < request.least_rows:
+        if freq.sum() < request.least_rows:
             table, remark = table * np.nan, "(too few rows for a curve)"
-        table[in_gaps(table.index.to_numpy(), x, members, self._fit.rows.weights)] = np.nan
-        curves = {name: table.iloc[j :: len(names)] for j, name in enumerate(names)}
-        return plots.ChartGroup(curves, *dots, request.binned), remark
+        curves = {name: table.iloc[j :: len(names)].reindex(grid) for j, name in enumerate(names)}
+        are_means = request.binned and freq.sum() >= DOTS[0] * ROWS_PER_DOT
+        return plots.ChartGroup(curves, *dots, are_means), remark
 
-    def _chart_captions(self, request: Request, x: Array, by: Any) -> plots.ChartCaptions:
+    def _heights(self, request: Request, groups: Iterable[plots.ChartGroup]) -> Array:
+        """The values that decide the vertical scale. Local means are too noisy for that."""
+        if not request.binned:
+            return np.concatenate([group.y for group in groups])
+        if not self._is_skewed(request.column):
+            return np.empty(0)
+        return np.concatenate([group.curves["mean"].estimate.dropna() for group in groups])
+
+    def _on_scale(self, column: int, group: plots.ChartGroup, heights: Array) -> plots.ChartGroup:
+        """With a mean's limits symmetric in logs if the axis is so, and within any bounds."""
+        table = group.curves["mean"]
+        if plots.scale_with_zeros(heights) != "linear" and table.estimate.min() > 0:
+            factor = np.exp(table.upper / table.estimate - 1)
+            table = table.assign(lower=table.estimate / factor, upper=table.estimate * factor)
+        support = self._supports[column]
+        return group._replace(curves={"mean": table.clip(support.low, support.high)})
+
+    def _chart_captions(self, request: Request, by: Any) -> plots.ChartCaptions:
         names = request.names
         title = "Fitted mean" if names == ["mean"] else f"Fitted {names[0]} quantile"
         title = title if len(names) == 1 else "Fitted quantiles"
@@ -209,13 +256,11 @@ class ChartMethods(EstimateMethods):
         if others:
             title += f"\nAveraged over {others}" + " in each group's own rows" * (by is not None)
         if request.binned:
-            notes = [
-                "Each dot is the mean of some neighbouring rows"
-                + ", adjusted for the other variables" * bool(others)
-                + "."
-            ]
+            adjusted = ", adjusted for the other variables" * bool(others)
+            notes = [f"Each dot is the mean of some neighbouring rows{adjusted}."]
+            notes += ["Rows beyond a curve's ends are left out."] * (not request.has_settings)
         else:
-            notes = [f"One row in {_thinning(x)} is drawn."] * (_thinning(x) > 1)
+            notes = [f"One row in {self._thinning} is drawn."] * (self._thinning > 1)
         response = self._data.responses[request.column]
         return plots.ChartCaptions(str(request.variable), response, title, notes)
 
@@ -307,13 +352,15 @@ class ChartMethods(EstimateMethods):
             raise InputError(
                 "binned=True draws means, and so needs a mean's curve: no quantiles or censoring."
             )
+        count = self._fit.rows.count
         if binned is None:
-            binned = quantiles is None and len(x) > MANY_ROWS
+            binned = quantiles is None and count > MANY_ROWS
         least_rows = LEAST_CURVE_ROWS * (self.nobs / len(subgroups) >= LEAST_CURVE_ROWS)
-        has_settings = len(np.unique(x)) <= min(len(x) / 3, plots.FEW_POINTS)
+        has_settings = len(np.unique(x)) <= min(count / 3, plots.FEW_POINTS)
         others = self._others([variable, *([] if by is None else self._subgroups(by)[0])])
         term_of = np.array(self._tilt.labels.term_of)
-        if self.params[term_of == variable].isna().any() and not has_settings:
+        separates = bool(self.params[term_of == variable].isna().any())
+        if separates and not has_settings:
             band = None  # separation leaves the distributions between the rows without an error
         request = Request(
             variable,
@@ -327,46 +374,16 @@ class ChartMethods(EstimateMethods):
             least_rows,
             others,
             has_settings,
+            separates,
         )
 
         groups = {}
         for label, members in subgroups.items():
             group, remark = self._chart_group(request, x, members, len(subgroups) > 1)
             groups[f"{label} {remark}".strip()] = group
+        heights = self._heights(request, groups.values())
+        if quantiles is None:
+            groups = {key: self._on_scale(column, group, heights) for key, group in groups.items()}
         logs = (f"{name}({variable})" for name in ("log", "log2", "log10"))
         is_logged = any(log in term for log in logs for term in data.design.terms)
-        return plots.chart(ax, groups, self._chart_captions(request, x, by), x, is_logged)
-
-    def _as_drawn(self, response: int) -> tuple[Array, Array]:
-        """Each response, or its limit or its interval's middle; and whether it is censored."""
-        bounds = self._data.bounds
-        if bounds is None:
-            return self._data.y[response], np.zeros(len(self._data.sample), bool)
-        return bounds.mean(0, where=np.isfinite(bounds)), bounds[0] < bounds[1]
-
-
-def _thinning(x: Array) -> int:
-    """One row in so many is drawn."""
-    return len(x) // MAX_SCATTER + 1
-
-
-def _grid(x: Array, points: int, has_settings: bool) -> Array:
-    """Across the bulk of the values on the axis's scale, closer where they are, and at heaps."""
-    distinct, counts = np.unique(x, return_counts=True)
-    # The ends are rows' values. Between two far rows, the curve would end over no data.
-    low = np.clip(END_ROWS / len(x), *END_SHARES)
-    high = 1 - low
-    ends = np.quantile(x, low, method="higher"), np.quantile(x, high, method="lower")
-    ends = ends if ends[0] < ends[1] else (distinct[0], distinct[-1])
-    if has_settings or len(distinct) == 1:
-        return distinct[distinct == distinct.clip(*ends)]
-    by_rank = np.quantile(x, np.linspace(low, high, points)).clip(*ends)
-    forward: Any = np.positive
-    back: Any = np.positive
-    if plots.scale_with_zeros(x) != "linear":
-        shift = np.quantile(x[x > 0], plots.SMALL_VALUES) * (x.min() == 0)
-        forward, back = (lambda at: np.log(at + shift)), (lambda at: np.exp(at) - shift)
-    even = np.linspace(forward(by_rank[0]), forward(by_rank[-1]), points)
-    inner = back((forward(by_rank) + even) / 2)[1:-1]
-    heaps = distinct[(counts > max(len(x) / points, 1)) & (distinct == distinct.clip(*ends))]
-    return np.unique(np.r_[by_rank[[0, -1]], inner.clip(*ends), heaps])
+        return plots.chart(ax, groups, self._chart_captions(request, by), x, heights, is_logged)

@@ -92,7 +92,12 @@ inference/distributions/correction.py | NARROWING_CONFIDENCE = 0.95 | NARROWING_
 inference/distributions/correction.py | MODEL_DF = 10 | MODEL_DF = 1000 | Gun
 density/smoothing.py | EVEN_STEPS = 5 | EVEN_STEPS = 500 | infants_have_decimals
 likelihood/remainder/assembly.py | [*products, *self._level_curves(products)] | products | one_level_alone
-results/charts.py | if request.others: | if False: | binned_rows_follow
+results/charts.py | if not request.others: | if True: | binned_rows_follow
+results/charts.py | if rows.freq is None else rows.freq | if True else rows.freq | frequencies_as_repeated
+results/charts.py | + breaks.searchsorted(x) | + 0 | lies_in_a_void
+results/charts.py | LEAST_DOT_ROWS = 10 | LEAST_DOT_ROWS = 1 | one_dot_and_outlines
+results/chart_grid.py | WIDEST_VOID = 0.2 | WIDEST_VOID = 0.9 | lies_in_a_void
+results/chart_grid.py | freq), 0)] | freq), 0.01)] | rare_last_setting
 inference/distributions/positivity.py | (surprises > SURPRISES[0]) | (surprises > np.inf) | only_others_have
 inference/distributions/adaptive.py | BENT = 5.0 | BENT = 500.0 | a_plain_hump
 results/summary.py | WITHHELD_GAP = 0.9 | WITHHELD_GAP = 1.9 | all_extrapolation

@@ -356,3 +356,71 @@ def test_a_charts_legend_hides_no_row():
     ax = fit(data, "y ~ C(arm) + x").plot_partial("x")
     ax.figure.canvas.draw()
     assert ax.get_legend().get_window_extent().x0 > ax.bbox.x1
+
+
+def curves_of(ax):
+    return [line.get_xydata() for line in ax.lines if line.get_gid() == "curve"]
+
+
+def dots_of(ax):
+    return [each for each in ax.collections if each.get_gid() == "rows"]
+
+
+@pytest.mark.parametrize("binned", [None, False])
+def test_a_chart_takes_frequencies_as_repeated_rows(binned):
+    table = pd.DataFrame({"dose": np.arange(24) // 2, "dead": [0, 1] * 12})
+    risk = 1 / (1 + np.exp(3 - table.dose / 2))
+    table["n"] = (500 * np.where(table.dead, risk, 1 - risk)).astype(int)
+    short = fit(table, "dead ~ dose", freq_weights="n").plot_partial("dose", binned=binned)
+    long = fit(table.loc[table.index.repeat(table.n)], "dead ~ dose")
+    long = long.plot_partial("dose", binned=binned)
+    assert_allclose(curves_of(short), curves_of(long), atol=1e-4)
+    assert_allclose(dots_of(short)[0].get_offsets(), dots_of(long)[0].get_offsets())
+    assert_allclose(dots_of(short)[0].get_sizes(), dots_of(long)[0].get_sizes())
+
+
+@pytest.mark.parametrize("slope", [0.6, 0.9])
+def test_a_chart_of_counts_holds_its_whole_curve(slope):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.uniform(0, 10, 3000), "z": rng.normal(size=3000)})
+    data["y"] = rng.poisson(np.exp(slope * data.x + data.z - 5))
+    ax = fit(data, "y ~ x + z").plot_partial("x")
+    (curve,) = curves_of(ax)
+    low, high = ax.get_ylim()
+    assert low < curve[:, 1].min() and curve[:, 1].max() < high
+    assert (dots_of(ax)[0].get_offsets()[:, 1] >= 0).all() or ax.get_yscale() == "linear"
+
+
+def test_a_chart_keeps_a_rare_last_setting():
+    x = np.repeat([0, 1, 2, 3, 4], [2500] * 4 + [90])
+    y = x - 8 * (x == 4) + np.random.default_rng(0).normal(size=len(x))
+    (curve,) = curves_of(fit(pd.DataFrame({"x": x, "y": y}), "y ~ x").plot_partial("x"))
+    assert_allclose(curve[-1], [4, -4], atol=0.3)
+
+
+def test_neither_curve_nor_dot_lies_in_a_void():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.uniform(0, 3, 1110), rng.uniform(7, 10, 1000)]
+    data = pd.DataFrame({"x": x, "y": (x - 5) ** 2 + rng.normal(size=len(x))})
+    ax = fit(data, "y ~ x").plot_partial("x")
+    (curve,) = curves_of(ax)
+    assert np.array_equal(np.isnan(curve[:, 1]), abs(curve[:, 0] - 5) < 2)
+    assert np.isnan(curve).any()
+    assert (abs(dots_of(ax)[0].get_offsets()[:, 0] - 5) > 2).all()
+
+
+def test_a_small_level_among_many_rows_has_one_dot_and_outlines():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": ["c"] * 6 + ["a", "b"] * 1500, "x": rng.uniform(0, 10, 3006)})
+    data["y"] = 0.05 * data.x + rng.normal(size=3006) * np.where(data.g == "c", 5, 1)
+    ax = fit(data, "y ~ x + C(g)").plot_partial("x")
+    assert [len(each.get_offsets()) for each in dots_of(ax)] == [25, 25, 1]
+    assert len(ax.collections) == 3 + 2  # the dots, and the large levels' bands
+
+
+def test_a_covariate_that_separates_the_response_is_charted_at_its_rows():
+    x = np.random.default_rng(0).uniform(0, 10, 40)
+    res = quietly(DensityRatio.from_formula("y ~ x", pd.DataFrame({"x": x, "y": 1 * (x > 5)})))
+    (curve,) = curves_of(res.plot_partial("x"))
+    assert np.isin(curve[:, 0], x).all()
+    assert_allclose(curve[:, 1].round(), curve[:, 0] > 5)
