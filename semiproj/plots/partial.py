@@ -222,6 +222,8 @@ def _draw_curves(ax: Axes, group: ChartGroup, colour: str, as_bands: bool) -> No
         ax.plot(table.estimate, marker="s" if len(table) <= FEW_POINTS else None, ms=4, **style)
         table = table.clip(*ax.get_ylim()).where(table.estimate.notna(), axis=0)
         scale = ax.xaxis.get_transform().transform
+        if table.estimate.isna().all():
+            continue
         if np.ptp(scale(table.index.to_numpy())) < STUB * np.ptp(scale(ax.get_xlim())):
             middle = table.iloc[[len(table) // 2]]
             ax.vlines(middle.index, middle.lower, middle.upper, color=colour, linewidth=2)

@@ -35,8 +35,10 @@ def line():
 
 
 @pytest.mark.parametrize("cov_type", ["nonrobust", "HC0"])
-def test_an_average_counts_the_sampling_of_its_covariates(line, cov_type):
-    assert fit(line, "y ~ x", cov_type=cov_type).mean({}).se == pytest.approx(line.y.sem(), 0.03)
+@pytest.mark.parametrize("pooling", ["adaptive", "full"])
+def test_an_average_counts_the_sampling_of_its_covariates(line, cov_type, pooling):
+    mean = fit(line, "y ~ x", cov_type=cov_type).mean({}, pooling=pooling)
+    assert mean.se == pytest.approx(line.y.sem(), 0.03)
 
 
 def test_a_narrow_range_has_the_noise_within_its_bin():
