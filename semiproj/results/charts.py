@@ -59,7 +59,7 @@ class ChartMethods(EstimateMethods):
         return np.ones(len(rows)) if rows.freq is None else rows.freq
 
     @property
-    def _thinning(self) -> int:
+    def _drawn_step(self) -> int:
         """One observation in so many is drawn."""
         return int(self._fit.rows.count) // MAX_SCATTER + 1
 
@@ -183,7 +183,7 @@ class ChartMethods(EstimateMethods):
     def _drawn_rows(self, column: int, x: Array, members: Array) -> tuple[Array, Array, Array]:
         """Each x; each response, or its limit or its interval's middle; and which are censored."""
         ends = self._freq[members].cumsum()
-        observations = np.arange(0, ends[-1], self._thinning)
+        observations = np.arange(0, ends[-1], self._drawn_step)
         shown = np.flatnonzero(members)[ends.searchsorted(observations, "right")]
         if self._data.bounds is None:
             return x[shown], self._data.y[column][shown], np.zeros(len(shown), bool)
@@ -230,7 +230,7 @@ class ChartMethods(EstimateMethods):
         are_means = request.binned and freq.sum() >= DOTS[0] * ROWS_PER_DOT
         return plots.ChartGroup(curves, *dots, are_means), remark
 
-    def _heights(self, request: Request, groups: Iterable[plots.ChartGroup]) -> Array:
+    def _vertical_values(self, request: Request, groups: Iterable[plots.ChartGroup]) -> Array:
         """The values that decide the vertical scale. Local means are too noisy for that."""
         if not request.binned:
             return np.concatenate([group.y for group in groups])
@@ -260,7 +260,7 @@ class ChartMethods(EstimateMethods):
             notes = [f"Each dot is the mean of some neighbouring rows{adjusted}."]
             notes += ["Rows beyond a curve's ends are left out."] * (not request.has_settings)
         else:
-            notes = [f"One row in {self._thinning} is drawn."] * (self._thinning > 1)
+            notes = [f"One row in {self._drawn_step} is drawn."] * (self._drawn_step > 1)
         response = self._data.responses[request.column]
         return plots.ChartCaptions(str(request.variable), response, title, notes)
 
@@ -381,7 +381,7 @@ class ChartMethods(EstimateMethods):
         for label, members in subgroups.items():
             group, remark = self._chart_group(request, x, members, len(subgroups) > 1)
             groups[f"{label} {remark}".strip()] = group
-        heights = self._heights(request, groups.values())
+        heights = self._vertical_values(request, groups.values())
         if quantiles is None:
             groups = {key: self._on_scale(column, group, heights) for key, group in groups.items()}
         logs = (f"{name}({variable})" for name in ("log", "log2", "log10"))

@@ -30,7 +30,7 @@ CONFLICT = 5  # the ratio of two p-values on either side of 5%, from which a not
 MAX_DIFFERENCES = 30  # of one factor
 MAX_LISTED_CELLS = 24  # the same where samples share parameters
 LEVEL = 0.05  # at which the notes call a test significant
-ROUNDING = 1e-9  # of its error: a difference that small is printed as zero
+ROUNDING = 1e-9  # a difference below this share of its error is none, as is an error beside a mean
 PARTIAL_OVERLAP = (
     "A difference that shows a share of rows is averaged over those alone: for the others, one of "
     "its two sides has almost no comparable rows."
@@ -187,7 +187,9 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             stem = f"{response}, " if len(data.responses) > 1 else ""
             is_factor = variable in data.design.levels
             names = [stem + _contrast(variable, v, base, is_factor, shares[v]) for v in pairs]
-            rows += zip(names, gaps.value.tolist(), gaps.se.tolist(), gaps.df.tolist(), strict=True)
+            largest = max(abs(mean.value) for mean in means)
+            errors = np.where((gaps.value == 0) & (gaps.se < ROUNDING * largest), 0, gaps.se)
+            rows += zip(names, gaps.value.tolist(), errors.tolist(), gaps.df.tolist(), strict=True)
         return measure, rows, notes
 
     @cached_property
@@ -373,7 +375,8 @@ class SummaryMethods(TestMethods, ComparisonMethods):
         rows = []
         for name, estimate, error, df in map(Difference._make, differences):
             estimate = 0.0 if abs(estimate) < ROUNDING * error else estimate
-            ratio = estimate / error if error > 0 else np.nan
+            error = error or np.nan  # rows that do not vary show nothing of it
+            ratio = estimate / error
             half = critical_value(alpha, df) * error
             pvalue = two_sided_pvalue(ratio, df)
             figures = (estimate, error, ratio, pvalue, estimate - half, estimate + half)
@@ -426,6 +429,10 @@ class SummaryMethods(TestMethods, ComparisonMethods):
             notes.append(NOT_CONVERGED)
         if self._separation:
             notes.append(self._separation)
+        if data.dropped and data.entry is not None:
+            notes.append(
+                "A row that leaves as it enters has no time at risk, and counts as missing."
+            )
         if data.design.aliased:
             notes.append(
                 f"Empty cells or a basis's constant leave out {listing(data.design.aliased)}."

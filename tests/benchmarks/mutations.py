@@ -33,7 +33,7 @@ likelihood/remainder/assembly.py | np.argsort(-factors | np.argsort(factors | hi
 inference/variances/by_model.py | if parameters.prior_precision is not None: | if False: | prior_expects
 inference/variances/by_model.py | *self._site_terms(diagonal), | | counts_their_sampling
 inference/variances/by_model.py | + self._of_site_variances() | | few_whole_sites
-inference/variances/by_model.py | *self._noise_terms(diagonal) | | youdens_cut_off
+inference/variances/by_model.py | *self._noise_terms(diagonal) | zero | youdens_cut_off
 inference/variances/sandwich.py | if by_cluster is None else | if True else | cluster_corrections
 inference/variances/influence.py | None] + self.slack | None] | bounds_of_a_difference
 inference/parameters/hypotheses.py | + likelihood.prior_variance(directions) | | sites_variance
@@ -100,6 +100,8 @@ results/chart_grid.py | WIDEST_VOID = 0.2 | WIDEST_VOID = 0.9 | lies_in_a_void
 results/chart_grid.py | freq), 0)] | freq), 0.01)] | rare_last_setting
 inference/distributions/positivity.py | (surprises > SURPRISES[0]) | (surprises > np.inf) | only_others_have
 inference/distributions/adaptive.py | BENT = 5.0 | BENT = 500.0 | a_plain_hump
+inference/estimates/functionals.py | @ masses < EDGE | @ masses < 0 | no_failures_differ
+likelihood/optimize/separation.py | < VANISHED * likelihood | < 1e-12 * likelihood | separated_level_beside
 results/summary.py | WITHHELD_GAP = 0.9 | WITHHELD_GAP = 1.9 | all_extrapolation
 """
 

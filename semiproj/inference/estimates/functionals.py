@@ -18,7 +18,7 @@ from ...likelihood.problem.problem import Problem, mid_distribution
 from ..distributions.distribution import FittedDistribution, applied, tabulated
 from ..distributions.marginal import Marginal, Ties, at_most, common_ground, marginal_of
 from ..variances.influence import Influence
-from .estimate import SIGNS, Estimate, join, log_limits, probability_limits, unseen_mass
+from .estimate import EDGE, SIGNS, Estimate, join, log_limits, probability_limits, unseen_mass
 
 NO_SPREAD = 1e-6  # a standard error, in usual distances from the mean, that is only rounding
 PROBES = np.geomspace(1e-6, 1e3, 10)  # in ranges of the data: where f is tried beyond a limit
@@ -110,7 +110,12 @@ def _means(distribution: FittedDistribution, table: Array, labels: list[str]) ->
     value, influence = distribution.expect(tabulated(table))
     if table.dtype == bool:
         return probability(value, influence, labels, len(table) == 1)
-    return mean_estimate(value, influence, table, labels)
+    # A function that has one value on all the mass has that mean. The rest would be rounding, which
+    # a difference of two such means would then find significant.
+    masses = distribution.masses
+    commonest = table[:, masses.argmax()]
+    is_constant = (table != commonest[:, None]) @ masses < EDGE
+    return mean_estimate(np.where(is_constant, commonest, value), influence, table, labels)
 
 
 class _Function:

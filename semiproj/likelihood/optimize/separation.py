@@ -9,7 +9,7 @@ from scipy import linalg
 
 from ...blocks import Array
 from .likelihood import Likelihood
-from .newton import LEAST_NOBS, NOISE, Point
+from .newton import Point
 
 VANISHED = 1e-9  # a probability below this counts as zero in the limit
 NULL_VALUE = 1e-10  # likewise a singular value of the information's root, with its columns scaled
@@ -26,9 +26,10 @@ def directions_of_recession(likelihood: Likelihood, point: Point, free: Array | 
     limiting_root = likelihood.information_root(point.z, VANISHED, levelled=True)
     whole_root = likelihood.information_root(point.z, 0, levelled=False)
     if limiting_root is None or whole_root is None:
+        # Vanished probabilities give a direction at most their own size of information a row.
         basis = linalg.orth(basis)
         values, vectors = np.linalg.eigh(basis.T @ likelihood.levelled_information(point) @ basis)
-        return basis @ vectors[:, np.abs(values) < NOISE * max(likelihood.problem.nobs, LEAST_NOBS)]
+        return basis @ vectors[:, np.abs(values) < VANISHED * likelihood.problem.nobs]
 
     size = likelihood.n_nuisance
     receding = basis @ _null_slopes(limiting_root, size, basis, LEAST_SCALE)

@@ -8,6 +8,7 @@ from scipy import special, stats
 from statsmodels.duration.survfunc import SurvfuncRight
 
 from semiproj import DensityRatio, InputError, over
+from semiproj.exceptions import SeparationWarning
 from semiproj.likelihood.table import penalty
 from tests.helpers import fit
 
@@ -129,7 +130,8 @@ def test_an_arm_without_events_is_not_known_to_have_none():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": rng.normal(size=400), "arm": np.arange(400) % 2, "y": 0})
     data.loc[[1, 3, 5, 7], "y"] = 1
-    res = fit(data, FORMULA)
+    with pytest.warns(SeparationWarning, match="No finite estimate"):
+        res = fit(data, FORMULA)
     assert 0.01 < res.mean({"arm": 0}).conf_int()[1] < 0.04  # Wilson's is 0.019
     assert res.effects("arm").pvalue.iloc[0] > 0.05  # Fisher's is 0.12
 
