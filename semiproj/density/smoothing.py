@@ -27,6 +27,7 @@ SHARED_BIAS = 3.0
 KOLMOGOROV = 1.63  # the 99% point of the largest gap between two CDFs, times the root of the size
 UNSEEN_GAP = 0.015  # between two CDFs, which no reader of their densities would see
 MEAN_LEVEL, UNSEEN_SHIFT = 0.001, 0.1  # the same two for a mean. The shift is in deviations
+PILE_LEVEL = 0.01  # the chance of no row beyond a sample's last point mass, which is then its bound
 WIDENED_SIZE = 20  # a smaller sample is widened only as much, since the priors widen it besides
 STIFFNESSES = 1, 0.75, 0.5  # tried in turn, until the curves keep within their bands
 EVEN_STEPS = 5  # in a row, which chance does not make
@@ -160,10 +161,23 @@ class Smoothing:
         slack = critical / np.sqrt(max(size - 1, 1)) + UNSEEN_SHIFT
         return bool(abs(gap) / size > slack * deviation > 0)
 
+    def own_rows(self, sample: int) -> tuple[Array, Array]:
+        """Its values in order, and their counts."""
+        own = self.counts.table[[sample]].sorted_indices()
+        return self.counts.values[own.indices], own.data
+
+    def _passes_a_pile(self, sample: int) -> bool:
+        """Whether the curve expects rows beyond the sample's own bound, where none is seen."""
+        support = self.support.cut_at_piles(*self.own_rows(sample))
+        at, fitted = self._drawn
+        expected = fitted[self._row[sample]] @ ((at < support.low) | (at > support.high))
+        return bool(np.exp(-expected) < PILE_LEVEL)
+
     def contradicts(self, sample: int) -> bool:
         if not self._has_curve[sample]:
             return False
-        return self.beyond_band[self._row[sample]].any() or self._moves_the_mean(sample)
+        is_beyond_band = self.beyond_band[self._row[sample]].any()
+        return is_beyond_band or self._moves_the_mean(sample) or self._passes_a_pile(sample)
 
     def uncarried(self) -> Array:
         """The ties that take a curve out of its sample's band, and any others of their order.
@@ -271,5 +285,6 @@ def own_curve(smoothing: Smoothing, sample: int, pooling: str, factor: float = 1
     if not (smoothing.remainder and smoothing.contradicts(sample)):
         return smoothing.curve(sample, pooling, factor)
     counts = smoothing.counts.alone(sample)
-    support = smoothing.support.within(counts.values[counts.table.indices], counts.table.data)
+    own = smoothing.own_rows(sample)
+    support = smoothing.support.cut_at_piles(*own).within(*own)
     return settled(counts, support).curve(0, "none (its rows contradict the joint fit)", factor)

@@ -83,6 +83,15 @@ class Support:
             self, values=values[kept], counts=ties, step=_rounding_step(values[kept], ties)
         )
 
+    def cut_at_piles(self, values: Array, counts: Array) -> Support:
+        """For a sample whose rows pile up on a point mass at its own end: none lies beyond that."""
+        if self.given or self.discrete:
+            return self
+        is_pile = np.isin(values, self.spikes) & _heavy_ties(counts)
+        low = values[0] if is_pile[0] else self.low
+        high = values[-1] if is_pile[-1] else self.high
+        return replace(self, low=float(low), high=float(high))
+
     def with_spikes(self, more: Array) -> Support:
         spiked = replace(self, spikes=tuple(np.union1d(self.spikes, more)))
         kept = np.isin(self.values, more, invert=True)

@@ -51,6 +51,21 @@ class Request(NamedTuple):
     separates: bool  # whether it does the response, which is then undetermined between the rows
 
 
+def _as_known_as_one_row(means: Estimate, deviations: Array) -> Estimate:
+    """With errors of at most the response's `deviations`.
+
+    Where x all but decides y, the mean moves in steps. The delta method takes a step's slope to go
+    on for ever, though among the rows a mean is known at least as well as by one row.
+    """
+    kept = np.where(means.se > deviations, deviations / (means.se + 1e-300), 1)
+    values = means._values[:, None]
+
+    def limits(critical: Array) -> Array:
+        return values + kept[:, None] * (means._interval(critical) - values)
+
+    return Estimate(means._values, means._influence.scale(kept), means.labels, _limits=limits)
+
+
 class ChartMethods(EstimateMethods):
     @property
     def _freq(self) -> Array:
@@ -133,16 +148,6 @@ class ChartMethods(EstimateMethods):
         moved = curve * (own / fitted) if is_positive else curve + (own - fitted)
         return Estimate(moved._values, moved._influence, curve.labels)
 
-    def _mean_table(
-        self, request: Request, means: Estimate, grid: Array, deviations: Array
-    ) -> pd.DataFrame:
-        """With symmetric limits."""
-        table = with_limits(means, grid, request.alpha)
-        # Where x all but decides y, the mean moves in steps. The delta method takes a step's slope
-        # to go on for ever, though among the rows a mean is known at least as well as by one row.
-        kept = np.where(means.se > deviations, deviations / (means.se + 1e-300), 1)
-        return table.sub(means.value, axis=0).mul(kept, axis=0).add(means.value, axis=0)
-
     def _binned_rows(
         self, request: Request, x: Array, members: Array, curve: pd.Series, breaks: Array
     ) -> tuple[Array, Array]:
@@ -212,12 +217,11 @@ class ChartMethods(EstimateMethods):
         else:
             dots = self._drawn_rows(column, x, members)
 
-        if names != ["mean"]:
-            table = with_limits(estimate, np.repeat(fitted_at, len(names)), request.alpha)
-        else:
+        if names == ["mean"]:
+            estimate = _as_known_as_one_row(estimate, deviations)
             if is_level and pooling == "adaptive":
                 estimate = self._corrected_curve(estimate, members, column)
-            table = self._mean_table(request, estimate, fitted_at, deviations)
+        table = with_limits(estimate, np.repeat(fitted_at, len(names)), request.alpha)
         if request.band is None:
             table[["lower", "upper"]] = np.nan
 

@@ -90,6 +90,7 @@ likelihood/optimize/separation.py | LEAST_SCALE = 1e-4 | LEAST_SCALE = 1e-100 | 
 results/charts.py | means.se > deviations | means.se > np.inf | salary_scale
 inference/distributions/correction.py | NARROWING_CONFIDENCE = 0.95 | NARROWING_CONFIDENCE = 0.5 | happen_to_agree
 inference/distributions/correction.py | MODEL_DF = 10 | MODEL_DF = 1000 | Gun
+density/smoothing.py | PILE_LEVEL = 0.01 | PILE_LEVEL = 0.0 | nothing_beyond_its
 density/smoothing.py | EVEN_STEPS = 5 | EVEN_STEPS = 500 | infants_have_decimals
 likelihood/remainder/assembly.py | [*products, *self._level_curves(products)] | products | one_level_alone
 results/charts.py | if not request.others: | if True: | binned_rows_follow

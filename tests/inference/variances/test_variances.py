@@ -117,8 +117,9 @@ def test_a_combination_of_noise_has_twice_the_variance():
     assert np.median([auc.se for auc in aucs]) > 1.25 * of_one_marker
 
 
-def test_youdens_cut_off_has_the_error_of_its_choice(res):
-    youden = res.roc("c", "a").youden
+@pytest.mark.parametrize("pooling", ["adaptive", "full"])
+def test_youdens_cut_off_has_the_error_of_its_choice(res, pooling):
+    youden = res.roc("c", "a", pooling=pooling).youden
     assert youden.se[0] == pytest.approx(np.ptp(youden.conf_int()[0]) / 3.92, rel=0.35)
 
 
